@@ -1,0 +1,76 @@
+"""An outbox: what you write while the network is bad is delivered exactly once, in order."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from sendonce.errors import (
+    DiskFullError,
+    InvalidInputError,
+    KeyInUseError,
+    NotFoundError,
+    SendonceError,
+    StoreError,
+    StoreFormatError,
+)
+
+if TYPE_CHECKING:
+    from sendonce.outbox.async_outbox import AsyncOutbox
+    from sendonce.outbox.attempt import Attempt, Transport
+    from sendonce.outbox.http import Http
+    from sendonce.outbox.item_view import FlushReport, ItemView
+    from sendonce.outbox.outbox import Outbox
+    from sendonce.protocol.classify import classify_response
+    from sendonce.rules.actions import Result
+    from sendonce.rules.item import Answer
+    from sendonce.rules.outcome import Outcome
+    from sendonce.rules.policy import Policy
+    from sendonce.stores import MemoryStore, Store
+
+__all__ = [
+    "Answer",
+    "AsyncOutbox",
+    "Attempt",
+    "DiskFullError",
+    "FlushReport",
+    "Http",
+    "InvalidInputError",
+    "ItemView",
+    "KeyInUseError",
+    "MemoryStore",
+    "NotFoundError",
+    "Outbox",
+    "Outcome",
+    "Policy",
+    "Result",
+    "SendonceError",
+    "Store",
+    "StoreError",
+    "StoreFormatError",
+    "Transport",
+    "classify_response",
+]
+
+# Loaded on first use, so that a short-lived program pays only for what it calls.
+_HOMES = {
+    "Answer": "rules.item",
+    "AsyncOutbox": "outbox.async_outbox",
+    "Attempt": "outbox.attempt",
+    "FlushReport": "outbox.item_view",
+    "Http": "outbox.http",
+    "ItemView": "outbox.item_view",
+    "MemoryStore": "stores",
+    "Outbox": "outbox.outbox",
+    "Outcome": "rules.outcome",
+    "Policy": "rules.policy",
+    "Result": "rules.actions",
+    "Store": "stores",
+    "Transport": "outbox.attempt",
+    "classify_response": "protocol.classify",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'sendonce' has no attribute {name!r}")
+        return getattr(import_module(f"sendonce.{_HOMES[name]}"), name)

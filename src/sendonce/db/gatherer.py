@@ -1,0 +1,61 @@
+"""Lets the tasks of an event loop share commits."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from os import getpid
+from typing import Any
+
+from sendonce.db.interface import Failure
+
+_Calls = list[tuple[Any, asyncio.Future[Any]]]
+
+
+class Gatherer:
+    """Calls that arrive while one group runs form the next, so the thread hop is paid once."""
+
+    def __init__(self, run_each: Callable[[Sequence[Any]], list[Any]]) -> None:
+        self._run_each = run_each
+        self._waiting: dict[asyncio.AbstractEventLoop, tuple[_Calls, asyncio.Task[None]]] = {}
+        self._executors: dict[int, ThreadPoolExecutor] = {}
+
+    def call(self, work: Any) -> asyncio.Future[Any]:
+        loop = asyncio.get_running_loop()
+        if loop not in self._waiting:
+            calls: _Calls = []
+            self._waiting[loop] = calls, loop.create_task(self._serve(loop, calls))
+        future = loop.create_future()
+        self._waiting[loop][0].append((work, future))
+        return future
+
+    async def _serve(self, loop: asyncio.AbstractEventLoop, calls: _Calls) -> None:
+        try:
+            await asyncio.sleep(0)  # An eager task must not start before its first call is listed.
+            while calls:
+                group = [call for call in calls if not call[1].cancelled()]
+                calls.clear()
+                await self._run(loop, group)
+        finally:
+            del self._waiting[loop]
+
+    async def _run(self, loop: asyncio.AbstractEventLoop, group: _Calls) -> None:
+        works = [work for work, _ in group]
+        try:
+            results = await loop.run_in_executor(self._executor(), self._run_each, works)
+        except Exception as error:
+            results = [Failure(error)] * len(group)
+        for (_, future), result in zip(group, results, strict=True):
+            if future.cancelled():
+                continue
+            if not isinstance(result, Failure):
+                future.set_result(result)
+            elif isinstance(result.error, StopIteration):  # A future refuses to carry one.
+                future.set_exception(RuntimeError("The function raised StopIteration."))
+            else:
+                future.set_exception(result.error)
+
+    def _executor(self) -> ThreadPoolExecutor:
+        # Our own thread, as the loop's pool may be full of slow work; and a fork keeps no thread.
+        if getpid() not in self._executors:
+            self._executors[getpid()] = ThreadPoolExecutor(1, "sendonce-commit")
+        return self._executors[getpid()]

@@ -1,0 +1,142 @@
+"""One connection to an SQLite file: its settings, its errors and its transactions."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import apsw
+
+from sendonce.db.interface import Database, Row, Transaction
+from sendonce.db.migrations import FORMATS_TABLE
+from sendonce.errors import DiskFullError, StoreError, StoreFormatError
+
+_SETTINGS = """
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
+    PRAGMA foreign_keys = ON;
+    PRAGMA journal_size_limit = 8388608;
+    PRAGMA cache_size = -8192;
+"""
+_BUSY_PAUSE = 0.001
+_DAMAGE = (apsw.NotADBError, apsw.CorruptError)
+STORAGE_FAULTS = (*_DAMAGE, apsw.FullError, apsw.IOError, apsw.ReadOnlyError, apsw.CantOpenError)
+
+
+def explain(error: Exception, path: str) -> StoreError:
+    """One of `STORAGE_FAULTS`, or an `OSError`, as an error of ours."""
+    ours: StoreError
+    if isinstance(error, apsw.FullError):
+        ours = DiskFullError(f"The disk that holds {path} is full. Nothing was changed.")
+    elif isinstance(error, apsw.NotADBError):
+        ours = StoreFormatError(f"{path} is not a sendonce store: it is not an SQLite file.")
+    elif isinstance(error, apsw.CorruptError):
+        ours = StoreFormatError(f"{path} is damaged ({error}). Restore it from a backup.")
+    else:
+        ours = StoreError(f"Cannot use {path}: {getattr(error, 'strerror', None) or error}.")
+    ours.__cause__ = error
+    return ours
+
+
+def open_connection(path: str, *, ours_only: bool) -> apsw.Connection:
+    try:
+        # Only a new file is touched: closing a descriptor drops the process's locks on that file.
+        if not os.path.exists(path):
+            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        connection = apsw.Connection(path, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=256)
+        try:
+            connection.set_busy_handler(_keep_waiting)
+            _prepare(connection, path, ours_only)
+        except BaseException:
+            connection.close()
+            raise
+    except (OSError, *STORAGE_FAULTS) as error:
+        raise explain(error, path) from error
+    return connection
+
+
+def _keep_waiting(_tries: int = 0) -> bool:
+    """No backoff: a writer that polls rarely would starve beside a busy one."""
+    time.sleep(_BUSY_PAUSE)
+    return True
+
+
+def _prepare(connection: apsw.Connection, path: str, ours_only: bool) -> None:
+    tables = [name for (name,) in connection.execute("SELECT name FROM sqlite_schema")]
+    if ours_only and tables and FORMATS_TABLE not in tables:
+        raise StoreFormatError(
+            f"{path} is not a sendonce store: it is another program's database. "
+            "To share it on purpose, pass sendonce.db.connect(path)."
+        )
+    connection.execute(_SETTINGS).fetchall()
+    while connection.pragma("journal_mode") != "wal":
+        try:
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL").fetchall()
+            if connection.pragma("journal_mode", "wal") != "wal":
+                raise StoreError(f"Cannot use {path}: its file system has no write-ahead log.")
+        except apsw.BusyError:  # SQLite skips the busy handler when two upgrade their locks.
+            _keep_waiting()
+
+
+class SqliteTransaction(Transaction):
+    def __init__(self, database: Database, connection: apsw.Connection) -> None:
+        self.database = database
+        self.connection = connection
+        self.callbacks: list[Callable[[], object]] = []
+        self._cursor: apsw.Cursor | None = connection.cursor()
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        try:
+            return (self._cursor or _ended()).execute(sql, parameters).fetchall()
+        except STORAGE_FAULTS as error:
+            raise explain(error, self.database.name) from error
+
+    def execute_many(self, sql: str, parameters: Iterable[Sequence[Any]]) -> list[Row]:
+        try:
+            return (self._cursor or _ended()).executemany(sql, parameters).fetchall()
+        except STORAGE_FAULTS as error:
+            raise explain(error, self.database.name) from error
+
+    def lock(self, name: str, wait: float | None = None) -> bool:
+        return True  # A writer holds the whole file.
+
+    def savepoint(self) -> "_Savepoint":
+        return _Savepoint(self)
+
+    def on_commit(self, callback: Callable[[], object]) -> None:
+        self.callbacks.append(callback)
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.execute("SELECT 1 FROM sqlite_schema WHERE name = ?", (name,)))
+
+    def now(self) -> float:
+        return time.time()
+
+    def end(self) -> None:
+        """Undo whatever is not committed, and refuse further use."""
+        if self._cursor:
+            self._cursor.close(force=True)
+        self._cursor = None
+        if self.connection.in_transaction:
+            self.connection.execute("ROLLBACK")
+
+
+def _ended() -> apsw.Cursor:
+    raise StoreError("This transaction has ended. Use it only inside the function that got it.")
+
+
+class _Savepoint:
+    def __init__(self, tx: SqliteTransaction) -> None:
+        self._tx = tx
+        self._callbacks_before = len(tx.callbacks)
+
+    def __enter__(self) -> None:
+        self._tx.execute("SAVEPOINT sendonce")
+
+    def __exit__(self, raised: object, *_: object) -> None:
+        if raised is None:
+            self._tx.execute("RELEASE sendonce")
+            return
+        del self._tx.callbacks[self._callbacks_before :]
+        if self._tx.connection.in_transaction:  # A full disk may have ended it already.
+            self._tx.execute("ROLLBACK TO sendonce; RELEASE sendonce")

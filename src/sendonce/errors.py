@@ -1,0 +1,29 @@
+"""Every error that sendonce raises, named for whose fault it is."""
+
+
+class SendonceError(Exception):
+    """The base of them all."""
+
+
+class InvalidInputError(SendonceError, ValueError):
+    """The caller passed something unusable. Nothing was changed."""
+
+
+class KeyInUseError(InvalidInputError):
+    """The outbox already holds this key, with other content."""
+
+
+class NotFoundError(SendonceError, LookupError):
+    """The outbox holds no such item."""
+
+
+class StoreError(SendonceError):
+    """The database could not be read or written."""
+
+
+class DiskFullError(StoreError):
+    """There is no room for the write. What was stored before is intact."""
+
+
+class StoreFormatError(StoreError):
+    """The file is foreign, damaged or from a newer release. It was left untouched."""

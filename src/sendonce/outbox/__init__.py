@@ -1,0 +1,1 @@
+"""The outbox and its sender. The rules decide, a store commits, the sender performs effects."""

@@ -1,0 +1,181 @@
+"""The updates that add items."""
+
+import hashlib
+import io
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import IO, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from sendonce.errors import InvalidInputError, KeyInUseError
+from sendonce.outbox.bodies import PART_BYTES, Spool, split, spool, write_parts
+from sendonce.outbox.item_view import ItemView
+from sendonce.outbox.ledger import Ledger
+from sendonce.outbox.listing import unsent_of
+from sendonce.outbox.new_items import AddOptions, Decide, new_item
+from sendonce.outbox.queue import Queue
+from sendonce.protocol.headers import checked_headers
+from sendonce.protocol.payload import canonical_payload, encode_payload
+from sendonce.rules.item import Item
+
+MAX_FILE_BYTES = 100 * 1024 * 1024
+_GROUP_ITEMS = 1000
+_GROUP_BYTES = 1024 * 1024
+
+FileSource = str | os.PathLike[str] | bytes | IO[bytes]
+LaneOf = str | Callable[[Any], str | None] | None
+# An item, and its body if that is to be stored in parts.
+_Group = list[tuple[Item, bytes]]
+
+
+def prepare_add(
+    queue: Queue, kind: str, payload: object, options: AddOptions
+) -> Callable[[Ledger], ItemView]:
+    """Check and copy now, and return the update to run."""
+    item, body = _payload_item(queue, kind, payload, options)
+    return lambda ledger: _add(ledger, item, split(body), options.get("decide"))
+
+
+def add_file(
+    queue: Queue, kind: str, source: FileSource, content_type: str, options: AddOptions
+) -> ItemView:
+    content_type = checked_headers({"content-type": content_type})["content-type"]
+    with spool() as parts:
+        digest, size = hashlib.sha256(), 0
+        for part in _read_file(source):
+            size += len(part)
+            if size > MAX_FILE_BYTES:
+                raise InvalidInputError(f"The file is larger than {MAX_FILE_BYTES >> 20} MiB.")
+            digest.update(part)
+            parts.append(part)
+        item = new_item(
+            kind,
+            options,
+            _now(queue),
+            queue.policy,
+            body=None,
+            size=size,
+            essence=digest.digest(),
+            content_type=content_type,
+        )
+        update = partial(_add, item=item, parts=parts, decide=options.get("decide"))
+        return queue.update(update, options.get("using"))
+
+
+def add_many(
+    queue: Queue, kind: str, payloads: Iterable[object], lane: LaneOf, options: AddOptions
+) -> int:
+    if not isinstance(payloads, Iterable) or isinstance(payloads, str | bytes | dict):
+        raise InvalidInputError(f"add_many takes several payloads; got {type(payloads).__name__}.")
+    with spool() as groups:
+        for group in _grouped(queue, kind, payloads, lane, options):
+            groups.append(msgspec.msgpack.encode(group))
+        using = options.get("using")
+        # Listeners hear of them group by group afterwards, so that memory stays bounded.
+        count = queue.update(partial(_add_groups, groups, using is not None), using)
+        if using is None and queue.listeners:
+            for group in _unpacked(groups):
+                queue.tell(queue.read(partial(_show_group, group)))
+        queue.tell([])
+        return count
+
+
+def _add(ledger: Ledger, item: Item, parts: Iterable[bytes], decide: Decide | None) -> ItemView:
+    if item.key_given:
+        for held in ledger.view.scan("key", [(item.key, item.owner or "")], 1):
+            if held.digest != item.digest:
+                raise KeyInUseError(f"The outbox already holds {item.key}, with other content.")
+            return ledger.show(held)
+    if decide is not None:
+        unsent = [ledger.show(each) for each in unsent_of(ledger, item.owner or "")]
+        verdict = decide(list(unsent))
+        if verdict == "hold":
+            item = replace(item, held=True)
+        elif isinstance(verdict, ItemView) and verdict in unsent:
+            return verdict
+        elif verdict is not None:
+            raise InvalidInputError('decide must return one of its items, "hold" or None.')
+    [item] = ledger.add([item])
+    write_parts(ledger.view, item, parts)
+    ledger.changes.append((None, item))
+    return ledger.show(item)
+
+
+def _payload_item(
+    queue: Queue, kind: str, payload: object, options: AddOptions
+) -> tuple[Item, bytes]:
+    body = encode_payload(payload)
+    essence = canonical_payload(payload)
+    item = new_item(
+        kind, options, _now(queue), queue.policy, body=body, size=len(body), essence=essence
+    )
+    return item, b"" if item.parts is None else body
+
+
+def _now(queue: Queue) -> float:
+    return (queue.clock or time.time)()
+
+
+def _grouped(
+    queue: Queue, kind: str, payloads: Iterable[object], lane: LaneOf, options: AddOptions
+) -> Iterator[_Group]:
+    group: _Group = []
+    size = 0
+    for number, payload in enumerate(payloads):
+        options["lane"] = lane(payload) if callable(lane) else lane
+        try:
+            group.append(_payload_item(queue, kind, payload, options))
+        except InvalidInputError as error:
+            raise InvalidInputError(f"At index {number}: {error}") from None
+        size += group[-1][0].size
+        if len(group) == _GROUP_ITEMS or size >= _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    yield group
+
+
+def _unpacked(groups: Spool) -> Iterator[_Group]:
+    return map(msgspec.msgpack.Decoder(_Group).decode, groups)
+
+
+def _add_groups(groups: Spool, record_changes: bool, ledger: Ledger) -> int:
+    count = 0
+    for group in _unpacked(groups):
+        added = ledger.add([item for item, _ in group])
+        for item, body in group:
+            if body:
+                write_parts(ledger.view, item, split(body))
+        if record_changes:
+            ledger.changes += [(None, item) for item in added]
+        ledger.forget_heads()
+        count += len(group)
+    return count
+
+
+def _show_group(group: _Group, ledger: Ledger) -> list[ItemView]:
+    keys = [(item.key, item.owner or "") for item, _ in group]
+    return [ledger.show(item) for item in ledger.view.scan("key", keys, 1)]
+
+
+def _read_file(source: FileSource) -> Iterator[bytes]:
+    """Parts that are all full, but for the last."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        source = io.BytesIO(source)
+    if isinstance(source, str | os.PathLike):
+        try:
+            with open(source, "rb") as file:
+                yield from _read_file(file)
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise InvalidInputError(f"Cannot read {os.fspath(source)!r:.300}: {cause}.") from error
+    elif hasattr(source, "read") and source.read(0) == b"":
+        while part := source.read(PART_BYTES):
+            while len(part) < PART_BYTES and (more := source.read(PART_BYTES - len(part))):
+                part += more
+            yield part
+    else:
+        raise InvalidInputError("A file is a path, bytes, or a file opened in binary mode.")

@@ -1,0 +1,126 @@
+"""One HTTP exchange, and the truth about how it failed. Only this module imports pyreqwest."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+
+from pyreqwest.client import SyncClient, SyncClientBuilder
+from pyreqwest.exceptions import BuilderError, DetailedPyreqwestError
+from pyreqwest.http import HeaderMap
+from pyreqwest.proxy import ProxyBuilder
+
+from sendonce.errors import InvalidInputError
+from sendonce.rules.item import MAX_ANSWER_BYTES, Answer
+from sendonce.rules.outcome import Outcome
+
+PemFile = str | os.PathLike[str]
+
+# Long enough for a TLS handshake over a satellite link.
+MAX_CONNECT_SECONDS = 15.0
+# pyreqwest raises ConnectError also when a connection breaks after the request was written.
+# Only this cause, from the layer that opens connections, proves that nothing left.
+_NEVER_OPENED = "client error (Connect)"
+
+# pyreqwest has two runtimes, and one that has started does not survive a fork. So the process
+# that sends first takes the one, and a child of it takes the other.
+_first_to_send: list[int] = []
+
+
+class HttpClient:
+    """Follows no redirect, keeps no cookie, and never repeats a request that was written."""
+
+    def __init__(
+        self,
+        ca_bundle: PemFile | None = None,
+        client_cert: PemFile | None = None,
+        proxy: str | None = None,
+    ) -> None:
+        self._roots = _read_pem("ca_bundle", ca_bundle)
+        self._identity = _read_pem("client_cert", client_cert)
+        self._proxy = proxy
+        self._clients: dict[tuple[int, float], SyncClient] = {}
+        try:
+            self._builder()
+        except ValueError as error:
+            what = "proxy is not a URL, or a certificate file is not valid PEM"
+            raise InvalidInputError(f"The {what} ({type(error).__name__}).") from None
+
+    def exchange(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | Iterator[bytes],
+        timeout: float,
+        most: int = MAX_ANSWER_BYTES,
+    ) -> Answer | Outcome:
+        """The answer, cut off after `most` bytes; or else why there is none."""
+        try:
+            client = self._client(min(MAX_CONNECT_SECONDS, timeout / 2))
+        except (RuntimeError, BuilderError) as error:
+            return Outcome.offline(f"Cannot make an HTTP client: {error}")
+        try:
+            builder = client.request(method, url).headers(headers)
+            builder.timeout(timedelta(seconds=timeout))
+            builder.body_bytes(body) if isinstance(body, bytes) else builder.body_stream(body)
+            request = builder.build_streamed()
+        except ValueError:
+            return Outcome.refused("The URL or a header is not valid in HTTP.")
+        try:
+            with request as response:
+                content = bytes(response.body_reader.read(most + 1) or b"")
+                kept_headers = _readable(response.headers)
+                return Answer(content[:most], response.status, kept_headers, len(content) > most)
+        except DetailedPyreqwestError as error:
+            # The first cause quotes the URL, whose query may be private.
+            causes = [cause["message"] for cause in error.details["causes"] or ()][1:]
+            words = ": ".join(each for each in causes if not each.startswith("client error"))
+            if _NEVER_OPENED in causes:
+                return Outcome.offline(words)
+            timed_out = isinstance(error, TimeoutError)
+            return Outcome.no_answer(words or error.message, timed_out=timed_out)
+
+    def _client(self, connect_timeout: float) -> SyncClient:
+        pid = os.getpid()
+        client = self._clients.get((pid, connect_timeout))
+        if client is None:
+            if not _first_to_send:
+                _first_to_send.append(pid)
+            builder = self._builder().connect_timeout(timedelta(seconds=connect_timeout))
+            built = builder.runtime_multithreaded(pid != _first_to_send[0]).build()
+            client = self._clients.setdefault((pid, connect_timeout), built)
+        return client
+
+    def _builder(self) -> SyncClientBuilder:
+        builder = SyncClientBuilder().follow_redirects(False).user_agent("sendonce")
+        if self._roots:
+            builder.add_root_certificate_pem(self._roots)
+        if self._identity:
+            builder.identity_pem(self._identity)
+        if self._proxy:
+            builder.proxy(ProxyBuilder.all(self._proxy))
+        return builder
+
+
+def _read_pem(option: str, path: PemFile | None) -> bytes | None:
+    if path is None:
+        return None
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise InvalidInputError(f"Cannot read the {option} {path}: {error.strerror}.") from error
+    if b"-----BEGIN " not in content:
+        raise InvalidInputError(f"The {option} {path} is not a PEM file.")
+    return content
+
+
+def _readable(headers: HeaderMap) -> dict[str, str]:
+    """All but cookies, which are credentials, and values that are not ASCII, which raise."""
+    kept = {}
+    for name in headers:
+        if name != "set-cookie":
+            with suppress(ValueError):
+                kept[name] = headers[name]
+    return kept

@@ -1,0 +1,72 @@
+"""The headers of a keyed request and its answer. Names are in lower case throughout."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from sendonce.errors import InvalidInputError
+
+KEY = "idempotency-key"
+REPLAYED = "idempotent-replayed"
+WRITTEN_AT = "written-at"
+OWNER = "sendonce-owner"
+
+MAX_KEY_LENGTH = 255
+MAX_CLAMPED_SECONDS = 120
+
+_KEY = re.compile(rf'("?)([!#-\[\]-~]{{1,{MAX_KEY_LENGTH}}})\1')
+_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_VALUE = re.compile(r"[\t -~]*")
+
+
+def parse_key(header: str) -> str | None:
+    """The key, bare or in double quotes: visible ASCII but for quotes and backslashes."""
+    match = _KEY.fullmatch(header.strip(" \t"))
+    return match[2] if match else None
+
+
+def format_written_at(written_at: datetime) -> str:
+    """For a time in UTC."""
+    return written_at.isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def parse_written_at(header: str | None, now: float) -> datetime | None:
+    """The writer's claim, or None if it is missing, malformed, without a zone or far ahead."""
+    try:
+        written = datetime.fromisoformat((header or "").upper())
+        if written.tzinfo is None or written.timestamp() > now + MAX_CLAMPED_SECONDS:
+            return None
+        return min(written.astimezone(UTC), datetime.fromtimestamp(now, UTC))
+    except (ValueError, OverflowError):
+        return None
+
+
+def parse_retry_after(header: str | None, now: float) -> float | None:
+    """Seconds to wait, from either form of Retry-After."""
+    if header is None:
+        return None
+    if header.isascii() and header.isdigit():
+        return float(header)
+    from email.utils import parsedate_to_datetime  # Rarely needed, and slow to import.
+
+    try:
+        date = parsedate_to_datetime(header)
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now
+    except (ValueError, OverflowError):
+        return None
+
+
+def media_type(headers: Mapping[str, str]) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def checked_headers(headers: object) -> dict[str, str]:
+    """A copy with lower-case names. Errors never show a value, which may be a secret."""
+    if not isinstance(headers, Mapping):
+        raise InvalidInputError(f"headers must be a mapping; got {type(headers).__name__}.")
+    for name, value in headers.items():
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise InvalidInputError("A header's name must be one word, without spaces or a colon.")
+        if not isinstance(value, str) or not _VALUE.fullmatch(value.strip()):
+            raise InvalidInputError(f"The header {name} must be one line of ASCII text.")
+    return {name.lower(): value.strip() for name, value in headers.items()}

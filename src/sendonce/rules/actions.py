@@ -1,0 +1,81 @@
+"""The four things that a person can do to an item."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from sendonce.rules.item import Item, Tries
+from sendonce.rules.lanes import rejoined
+from sendonce.rules.policy import Policy
+from sendonce.rules.status import question_for, status_of
+
+Refusal = Literal["not_found", "in_flight", "sent", "not_awaiting_approval", "not_stuck"]
+
+
+class Result(msgspec.Struct, frozen=True):
+    """What an action did. `key` is the item's key from now on."""
+
+    ok: bool
+    key: str
+    new_key: bool = False
+    may_have_arrived: bool = False
+    reason: Refusal | None = None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+# From the item, the time, the policy and an unused key, to the item afterwards (None: removed).
+Action = Callable[[Item, float, Policy, str], tuple[Item | None, Result]]
+
+
+def cancel(item: Item, now: float, policy: Policy, spare_key: str) -> tuple[Item | None, Result]:
+    if item.touched:
+        return _refuse(item, "sent" if item.state == "sent" else "in_flight")
+    return None, Result(True, item.key)
+
+
+def discard(item: Item, now: float, policy: Policy, spare_key: str) -> tuple[Item | None, Result]:
+    status = status_of(item, now, policy)
+    if status in ("sent", "sending"):
+        return _refuse(item, "sent" if status == "sent" else "in_flight")
+    return None, Result(True, item.key, may_have_arrived=item.touched)
+
+
+def retry(item: Item, now: float, policy: Policy, spare_key: str) -> tuple[Item | None, Result]:
+    if status_of(item, now, policy) != "stuck":
+        return _refuse(item, "not_stuck")
+    return _start_again(item, spare_key)
+
+
+def approve(item: Item, now: float, policy: Policy, spare_key: str) -> tuple[Item | None, Result]:
+    if status_of(item, now, policy) != "needs_confirmation":
+        return _refuse(item, "not_awaiting_approval")
+    fresh, result = _start_again(item, spare_key)
+    if question_for(item, now, policy) == "key_expired":
+        fresh = replace(fresh, key_expires_at=None)
+    return replace(fresh, approved_at=now, held=False), result
+
+
+def _start_again(item: Item, spare_key: str) -> tuple[Item, Result]:
+    fresh = replace(
+        rejoined(item),
+        state="waiting",
+        tries=Tries(),
+        claim=None,
+        delay=None,
+        stuck_reason=None,
+        answer=None,
+        asked_at=None,
+    )
+    # The old key can only conflict again. A new one can publish a second copy, so it is reported.
+    new_key = item.stuck_reason == "conflict"
+    if new_key:
+        fresh = replace(fresh, key=spare_key, key_given=False, key_expires_at=None)
+    return fresh, Result(True, fresh.key, new_key, may_have_arrived=item.touched)
+
+
+def _refuse(item: Item, reason: Refusal) -> tuple[Item, Result]:
+    return item, Result(False, item.key, may_have_arrived=item.touched, reason=reason)

@@ -1,0 +1,49 @@
+"""Order. In each lane one item has the turn, and only that item can start a request."""
+
+from enum import IntEnum
+
+from msgspec.structs import replace
+
+from sendonce.rules.item import Item
+
+
+class Place(IntEnum):
+    """Where an item stands in its lane. Items of one place stand in the order of adding."""
+
+    TURN = 0
+    BEHIND = 1
+    ASIDE = 2
+    DONE = 3
+
+
+def awaits_person(item: Item) -> bool:
+    return item.state == "stuck" or item.held or item.asked_at is not None
+
+
+def place_of(item: Item) -> Place:
+    if item.state == "sent":
+        return Place.DONE
+    if not item.strict_order and awaits_person(item):
+        return Place.ASIDE
+    return Place.BEHIND if item.turn_at is None else Place.TURN
+
+
+def is_free(item: Item) -> bool:
+    """Nothing keeps it back, unless it is its lane."""
+    return item.state == "waiting" and item.delay is None and not awaits_person(item)
+
+
+def rejoined(item: Item) -> Item:
+    """An item that stood aside comes back without the turn, which has moved on."""
+    if item.lane is not None and place_of(item) is Place.ASIDE:
+        return replace(item, turn_at=None)
+    return item
+
+
+def pass_turn(first: Item, second: Item | None, now: float) -> list[tuple[Item, Item]]:
+    """Changes that give the turn to the oldest item in line, from the two that stand first."""
+    if first.turn_at is None:
+        return [(first, replace(first, turn_at=now))]
+    if second is not None and second.id < first.id and first.state != "sending":
+        return [(first, replace(first, turn_at=None)), (second, replace(second, turn_at=now))]
+    return []

@@ -1,0 +1,100 @@
+"""A request and a response, apart from any framework."""
+
+import time
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+
+from sendonce.errors import InvalidInputError
+from sendonce.protocol import headers as wire
+from sendonce.protocol.fingerprint import without_bom
+
+
+class RefusalError(Exception):
+    """Raised inside a handler, it undoes the handler's writes and becomes the answer."""
+
+    def __init__(self, response: "Response") -> None:
+        super().__init__(response.status)
+        self.response = response
+
+
+class Request(msgspec.Struct, gc=False):
+    """Header names are in lower case. `owner` is the account, known after authentication."""
+
+    method: str
+    path: str
+    headers: Mapping[str, str]
+    body: bytes = b""
+    query: str = ""
+    owner: str | None = None
+    params: dict[str, str] = {}  # What the braces of a `Receiver` route matched.
+
+    @property
+    def key(self) -> str | None:
+        return wire.parse_key(self.headers.get(wire.KEY, ""))
+
+    @property
+    def written_at(self) -> datetime | None:
+        """When the writer says that it was written. A claim: never use it for order."""
+        return wire.parse_written_at(self.headers.get(wire.WRITTEN_AT), time.time())
+
+    def json(self, type: Any = Any) -> Any:  # noqa: A002 (as in msgspec)
+        """The body, checked against a type if one is given. If it does not fit, a 400 goes back."""
+        try:
+            return msgspec.json.decode(without_bom(self.body), type=type)
+        except (ValueError, RecursionError) as error:
+            detail = f"The body is not the JSON that is expected: {error}."
+            raise RefusalError(problem(400, "invalid_body", detail)) from None
+
+    def __repr__(self) -> str:
+        return f"<request {self.method} {self.path!r}>"
+
+
+class Response:
+    """`body` is bytes, or any other value to be sent as JSON."""
+
+    __slots__ = ("body", "headers", "status")
+
+    def __init__(
+        self,
+        body: object = b"",
+        status: int = 200,
+        headers: Mapping[str, str] | Iterable[tuple[str, str]] = (),
+    ) -> None:
+        if not isinstance(status, int) or not 200 <= status <= 599:
+            raise InvalidInputError(f"A response's status is from 200 to 599; got {status!r}.")
+        pairs = headers.items() if isinstance(headers, Mapping) else headers
+        self.status = int(status)
+        self.headers = [(name.lower(), value) for name, value in pairs]
+        self.body = body if isinstance(body, bytes) else msgspec.json.encode(body)
+        if self.body is not body and all(name != "content-type" for name, _ in self.headers):
+            self.headers.append(("content-type", "application/json"))
+
+    @property
+    def is_success(self) -> bool:
+        return self.status < 300
+
+    def __repr__(self) -> str:
+        return f"<response {self.status}>"
+
+
+def problem(status: int, code: str, detail: str, **more: object) -> Response:
+    """An RFC 9457 error. `code` is for programs, and `detail` tells a person what to change."""
+    title = next((known.phrase for known in HTTPStatus if known == status), "Error")
+    document = {"title": title, "status": status, "code": code, "detail": detail, **more}
+    return Response(document, status, {"content-type": "application/problem+json"})
+
+
+def not_now(status: int, code: str, detail: str) -> Response:
+    """A problem that passes by itself."""
+    response = problem(status, code, detail)
+    response.headers.append(("retry-after", "1"))
+    return response
+
+
+def no_accounts(request: object) -> str:
+    """The `owner` of a server without accounts: all clients share one set of keys."""
+    return ""

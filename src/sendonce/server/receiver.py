@@ -1,0 +1,126 @@
+"""A whole ASGI app for keyed writes, on a `sendonce.db` database."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+
+from sendonce.db import Database, connect
+from sendonce.db.connect import Location
+from sendonce.errors import InvalidInputError, StoreError
+from sendonce.server import asgi_io, idempotent, records
+from sendonce.server.asgi_io import HungUpError, Receive, Scope, Send
+from sendonce.server.idempotent import Handler, Ticket
+from sendonce.server.messages import RefusalError, Request, Response, problem
+from sendonce.server.routes import Routes
+
+log = logging.getLogger("sendonce.server")
+
+OwnerOf = Callable[[Request], Awaitable[str | None] | str | None]
+
+
+class Receiver:
+    """`routes` maps "POST /path" to `handler(tx, request)`. Requests that arrive together share a
+    commit, so a handler is a plain function that does its work in `tx` and does not dawdle.
+
+    `owner` gives the account of a request's credentials, or None for a 401. It runs on the event
+    loop before the body is read, and may be async. Without accounts, pass `no_accounts`.
+    """
+
+    def __init__(
+        self,
+        database: Location | Database,
+        routes: Mapping[str, Handler],
+        *,
+        owner: OwnerOf,
+        max_body: int = idempotent.MAX_BODY_BYTES,
+    ) -> None:
+        if not callable(owner):
+            raise InvalidInputError("owner must be a function of the request, or no_accounts.")
+        for route, handler in routes.items():
+            if not callable(handler) or inspect.iscoroutinefunction(handler):
+                raise InvalidInputError(
+                    f"The handler of {route} must be a plain function, not async."
+                )
+        self._routes = Routes(routes)
+        self._owner_of = owner
+        self._max_body = max_body
+        self._running: dict[tuple[str, str], list[asyncio.Future[None]]] = {}
+        self.database = connect(database)
+        records.create_tables(self.database)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            for stage in ("startup", "shutdown"):
+                await receive()
+                await send({"type": f"lifespan.{stage}.complete"})
+        if scope["type"] != "http":
+            return
+        request = asgi_io.request_from(scope)
+        try:
+            handler = await self._identify(request, scope.get("root_path", ""))
+            request.body = await asgi_io.read_body(request, receive, self._max_body)
+            response = await self._respond(request, handler)
+        except HungUpError:
+            return
+        except Exception as error:
+            response = _response_to(error)
+        await asgi_io.send_response(send, idempotent.with_echo(request, response))
+
+    async def _identify(self, request: Request, mounted_at: str) -> Handler:
+        """Find the request's route and its account."""
+        path = request.path.removeprefix(mounted_at)
+        found = self._routes.match(request.method, path)
+        if found is None:
+            raise RefusalError(_no_route(self._routes.methods_for(path)))
+        handler, request.params = found
+        owner = self._owner_of(request)
+        request.owner = await owner if isinstance(owner, Awaitable) else owner
+        if request.owner is None:
+            raise RefusalError(idempotent.unauthenticated())
+        return handler
+
+    async def _respond(self, request: Request, handler: Handler) -> Response:
+        ticket = idempotent.admit(request)
+        if not isinstance(ticket, Ticket):
+            assert ticket is not None
+            return ticket
+        name = ticket.owner, ticket.key
+        if name in self._running and not await self._outwait(name):
+            return idempotent.in_progress()
+        is_first = name not in self._running
+        waiters = self._running.setdefault(name, [])
+        try:
+            run = partial(idempotent.run, ticket=ticket, request=request, handler=handler)
+            return await self.database.transact_async(run)
+        finally:
+            if is_first:
+                del self._running[name]
+                for waiter in waiters:
+                    waiter.set_result(None)
+
+    async def _outwait(self, name: tuple[str, str]) -> bool:
+        """Wait briefly for the copy that is running, so that retries do not pile up behind it."""
+        ended = asyncio.get_running_loop().create_future()
+        self._running[name].append(ended)
+        await asyncio.wait([ended], timeout=idempotent.IN_PROGRESS_WAIT_SECONDS)
+        return ended.done()
+
+
+def _no_route(allowed: list[str]) -> Response:
+    if not allowed:
+        return problem(404, "not_found", "There is no such path here.")
+    response = problem(405, "method_not_allowed", f"This path takes {', '.join(allowed)}.")
+    response.headers.append(("allow", ", ".join(allowed)))
+    return response
+
+
+def _response_to(error: Exception) -> Response:
+    if isinstance(error, RefusalError):
+        return error.response
+    if isinstance(error, StoreError):
+        log.error("%s", error)
+        return idempotent.unavailable()
+    log.error("A handler raised. Nothing was stored.", exc_info=error)
+    return problem(500, "internal_error", "The server failed, and stored nothing. Try again.")

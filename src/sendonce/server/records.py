@@ -1,0 +1,75 @@
+"""The stored keys and answers. They are kept for good, since a phone may retry after weeks."""
+
+import time
+from typing import NamedTuple
+
+import msgspec
+
+from sendonce.db import Database, Transaction, migrate
+from sendonce.rules.policy import Duration, seconds
+from sendonce.server.messages import Response
+
+MIGRATIONS = [
+    """
+    CREATE TABLE sendonce_keys (
+        owner TEXT NOT NULL,
+        key TEXT NOT NULL,
+        fingerprint BYTEA NOT NULL,
+        arrived_at DOUBLE PRECISION NOT NULL,
+        answer BYTEA,
+        PRIMARY KEY (owner, key)
+    );
+    """,
+]
+
+_StoredAnswer = tuple[int, list[tuple[str, str]], bytes]
+# A cookie is a credential; the rest describe one delivery of the answer.
+_NEVER_STORED = {"set-cookie", "date", "content-length", "transfer-encoding", "connection"}
+
+
+class Record(NamedTuple):
+    fingerprint: bytes
+    answer: Response | None  # None once it is erased.
+
+
+def create_tables(database: Database) -> None:
+    """Needed before `handle_idempotent`. A `Receiver` does it by itself."""
+    migrate(database, "keys", MIGRATIONS)
+
+
+def find(tx: Transaction, owner: str, key: str) -> Record | None:
+    sql = "SELECT fingerprint, answer FROM sendonce_keys WHERE owner = ? AND key = ?"
+    for fingerprint, stored in tx.execute(sql, (owner, key)):
+        if stored is None:
+            return Record(bytes(fingerprint), None)
+        status, headers, body = msgspec.msgpack.decode(stored, type=_StoredAnswer)
+        return Record(bytes(fingerprint), Response(body, status, headers))
+    return None
+
+
+def insert(tx: Transaction, owner: str, key: str, fingerprint: bytes, answer: Response) -> None:
+    headers = [header for header in answer.headers if header[0] not in _NEVER_STORED]
+    stored = msgspec.msgpack.encode((answer.status, headers, answer.body))
+    tx.execute(
+        "INSERT INTO sendonce_keys (owner, key, fingerprint, arrived_at, answer)"
+        " VALUES (?, ?, ?, ?, ?)",
+        (owner, key, fingerprint, time.time(), stored),
+    )
+
+
+def forget_result(tx: Transaction, owner: str, key: str) -> None:
+    """What this request made is deleted: erase its answer. A retry then gets 410 `gone`."""
+    tx.execute("UPDATE sendonce_keys SET answer = NULL WHERE owner = ? AND key = ?", (owner, key))
+
+
+def purge(tx: Transaction, older_than: Duration) -> None:
+    """Erase old answers and keep their keys, which then answer 410 `gone`."""
+    tx.execute(
+        "UPDATE sendonce_keys SET answer = NULL WHERE arrived_at <= ? AND answer IS NOT NULL",
+        (time.time() - seconds("older_than", older_than, zero=True),),
+    )
+
+
+def forget_owner(tx: Transaction, owner: str) -> None:
+    """Erase all of an account's records. A retry of any of its requests would run again."""
+    tx.execute("DELETE FROM sendonce_keys WHERE owner = ?", (owner,))

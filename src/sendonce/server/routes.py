@@ -1,0 +1,39 @@
+"""Matching a request to a route such as "PUT /notes/{id}"."""
+
+import re
+from collections.abc import Mapping
+from typing import Generic, TypeVar
+
+from sendonce.errors import InvalidInputError
+from sendonce.protocol.target import parse_target
+
+T = TypeVar("T")
+
+
+class Routes(Generic[T]):
+    """A name in braces matches one segment of the path. Plain routes win, then the first listed."""
+
+    def __init__(self, routes: Mapping[str, T]) -> None:
+        self._plain: dict[tuple[str, str], T] = {}
+        self._patterns: list[tuple[str, re.Pattern[str], T]] = []
+        for route, value in routes.items():
+            method, origin, path = parse_target(route)
+            if origin or "?" in path:
+                raise InvalidInputError(f"A route is a method and a path; got {route!r}.")
+            if "{" not in path:
+                self._plain[method, path] = value
+                continue
+            pattern = re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>[^/]+)", re.escape(path))
+            self._patterns.append((method, re.compile(pattern), value))
+
+    def match(self, method: str, path: str) -> tuple[T, dict[str, str]] | None:
+        if (method, path) in self._plain:
+            return self._plain[method, path], {}
+        for wanted, pattern, value in self._patterns:
+            if wanted == method and (found := pattern.fullmatch(path)):
+                return value, found.groupdict()
+        return None
+
+    def methods_for(self, path: str) -> list[str]:
+        methods = {method for method, _ in self._plain} | {each[0] for each in self._patterns}
+        return sorted(method for method in methods if self.match(method, path))

@@ -1,0 +1,124 @@
+"""What a store promises. `sendonce.testing.StoreContract` tests it."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+from sendonce.db.interface import Failure, unwrap
+from sendonce.errors import InvalidInputError
+from sendonce.rules.item import Item, Outage
+from sendonce.stores.indexes import Index
+
+T = TypeVar("T")
+Position = tuple[Any, ...]
+# An item as it is stored, and what it becomes; None to delete it.
+Change = tuple[Item, Item | None]
+
+
+class View(ABC):
+    """The store as one update or read sees it, its own writes included."""
+
+    @abstractmethod
+    def now(self) -> float:
+        """The clock that all users of this store share."""
+
+    @abstractmethod
+    def get(self, ids: Sequence[int]) -> list[Item]:
+        """Those of the items that exist, in any order."""
+
+    @abstractmethod
+    def scan(
+        self,
+        index: Index,
+        prefixes: Sequence[Position],
+        limit: int,
+        after: Position = (),
+        up_to: float | None = None,
+    ) -> list[Item]:
+        """For each prefix in turn, the first `limit` items whose index columns start with it.
+
+        The columns that follow the prefix (and last the id) must compare above `after`, as far
+        as that goes, and the first of them may be at most `up_to`. All prefixes are of one length.
+        """
+
+    @abstractmethod
+    def add(self, items: Sequence[Item]) -> None:
+        """Store new items, in order, each under an id above all that are in use."""
+
+    @abstractmethod
+    def put(self, changes: Sequence[Change]) -> None:
+        """Replace or delete items. Each appears once."""
+
+    @abstractmethod
+    def tallies(self, owner: str | None = None) -> dict[tuple[str, str], int]:
+        """How many items there are by (owner, state), of all owners or one. No count is 0."""
+
+    @abstractmethod
+    def part(self, name: str, number: int) -> bytes | None:
+        """A piece of a large body."""
+
+    @abstractmethod
+    def put_part(self, name: str, number: int, data: bytes) -> None: ...
+
+    @abstractmethod
+    def delete_parts(self, name: str) -> None: ...
+
+    @abstractmethod
+    def outages(self) -> dict[str, Outage]:
+        """By destination."""
+
+    @abstractmethod
+    def put_outage(self, destination: str, outage: Outage | None) -> None: ...
+
+
+class Store(ABC):
+    """No other writer, in any thread or process, comes between an update's reads and writes."""
+
+    def update(self, fn: Callable[[View], T]) -> T:
+        """Run `fn`, and return its result once its writes are durable. All happen, or none."""
+        return unwrap(self.update_each([fn])[0])
+
+    @abstractmethod
+    def update_each(self, fns: Sequence[Callable[[View], T]]) -> list[T | Failure]:
+        """Several updates in order, which may share a commit. Each succeeds or fails by itself."""
+
+    def update_within(
+        self, transaction: object, fn: Callable[[View], T], committed: Callable[[T], object]
+    ) -> T:
+        """An update inside the caller's own transaction. `committed` gets its result, if it is."""
+        raise InvalidInputError(f"A {type(self).__name__} cannot join a transaction.")
+
+    @abstractmethod
+    def read(self, fn: Callable[[View], T]) -> T:
+        """Run `fn` on one state of the store."""
+
+    @abstractmethod
+    def revision(self) -> int:
+        """A number that changes after an update from anywhere. Cheap enough to poll."""
+
+    def presence(self, sender: str) -> AbstractContextManager[None]:
+        """Held by a sender while it lives."""
+        return nullcontext()
+
+    def is_gone(self, sender: str) -> bool:
+        """True only if that sender is known to be dead. Otherwise its claims have to lapse."""
+        return False
+
+    def shrink(self) -> None:  # noqa: B027 (optional)
+        """Give back the room of deleted items."""
+
+    def close(self) -> None:  # noqa: B027 (optional)
+        """Let go of files and connections."""
+
+
+def tally_changes(changes: Iterable[tuple[Item | None, Item | None]]) -> Counter[tuple[str, str]]:
+    """How adding, replacing and deleting these items moves the tallies."""
+    moves: Counter[tuple[str, str]] = Counter()
+    for before, after in changes:
+        if before is not None:
+            moves[before.owner or "", before.state] -= 1
+        if after is not None:
+            moves[after.owner or "", after.state] += 1
+    return moves

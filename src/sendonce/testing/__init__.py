@@ -1,0 +1,1 @@
+"""Help for testing programs that use sendonce."""
