@@ -86,6 +86,10 @@ class Database(ABC):
         """Run `fn` on one snapshot of what is committed, without waiting for writers."""
 
     @abstractmethod
+    def enclosing_transaction(self) -> Transaction | None:
+        """The transaction on this database that the calling code runs in, if there is one."""
+
+    @abstractmethod
     def revision(self) -> int:
         """A number that changes after a commit from any process. Cheap enough to poll."""
 

@@ -16,8 +16,8 @@ T = TypeVar("T")
 
 _databases: "weakref.WeakSet[SqliteDatabase]" = weakref.WeakSet()
 _opening = threading.RLock()
-# (thread, path) for each write in progress, to tell a deadlock from a wait.
-_writing: set[tuple[int, str]] = set()
+# The writes in progress, by thread and path.
+_writing: dict[tuple[int, str], SqliteTransaction] = {}
 _PENDING: Any = object()
 
 
@@ -72,7 +72,6 @@ class SqliteDatabase(Database):
                     group, self._waiting = self._waiting, []
             if group:
                 with self._write_lock:
-                    _writing.add((me, self.name))
                     self._commit_or_split(group)
         finally:
             if self._leader == me or _any_pending(mine):
@@ -84,7 +83,6 @@ class SqliteDatabase(Database):
 
     def _step_back(self, me: int, mine: list[_Job], group: list[_Job]) -> None:
         """Let the next caller lead. After Ctrl-C our jobs are dropped, and the others' wait on."""
-        _writing.discard((me, self.name))
         with self._turn:
             if _any_pending(mine) or _any_pending(group):
                 left = [job for job in group + self._waiting if job.result is _PENDING]
@@ -107,7 +105,9 @@ class SqliteDatabase(Database):
     def _commit(self, jobs: list[_Job]) -> None:
         tx = SqliteTransaction(self, self._writer or self._open_writer())
         results = None
+        here = threading.get_ident(), self.name
         try:
+            _writing[here] = tx
             tx.execute("BEGIN IMMEDIATE")
             ran = [_run(tx, job, alone=len(jobs) == 1) for job in jobs]
             self._commit_ban.clear()
@@ -119,6 +119,7 @@ class SqliteDatabase(Database):
         finally:
             # Also reached by Ctrl-C, which cannot undo a COMMIT that has run.
             self._commit_ban[:] = [True]
+            _writing.pop(here, None)
             if results is not None and not tx.connection.in_transaction:
                 for job, (result, callbacks) in zip(jobs, results, strict=True):
                     job.callbacks, job.result = callbacks, result
@@ -134,6 +135,9 @@ class SqliteDatabase(Database):
                 return fn(tx)
             finally:
                 tx.end()
+
+    def enclosing_transaction(self) -> Transaction | None:
+        return _writing.get((threading.get_ident(), self.name))
 
     def revision(self) -> int:
         with self._read_lock:
@@ -202,7 +206,7 @@ def _before_fork() -> None:
         database._write_lock.acquire()
     for database in _paused:
         database._read_lock.acquire()
-        if (threading.get_ident(), database.name) not in _writing:
+        if database.enclosing_transaction() is None:
             database.close()
 
 

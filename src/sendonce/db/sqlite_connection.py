@@ -18,6 +18,8 @@ _SETTINGS = """
     PRAGMA journal_size_limit = 8388608;
     PRAGMA cache_size = -8192;
 """
+# A commit writes whole pages, and most of ours change one row of each.
+_NEW_FILE = "PRAGMA page_size = 2048; PRAGMA auto_vacuum = INCREMENTAL"
 _BUSY_PAUSE = 0.001
 _DAMAGE = (apsw.NotADBError, apsw.CorruptError)
 STORAGE_FAULTS = (*_DAMAGE, apsw.FullError, apsw.IOError, apsw.ReadOnlyError, apsw.CantOpenError)
@@ -46,6 +48,8 @@ def open_connection(path: str, *, ours_only: bool) -> apsw.Connection:
         connection = apsw.Connection(path, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=256)
         try:
             connection.set_busy_handler(_keep_waiting)
+            # Otherwise a statement is planned again for each new value of its parameters.
+            connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
             _prepare(connection, path, ours_only)
         except BaseException:
             connection.close()
@@ -71,7 +75,7 @@ def _prepare(connection: apsw.Connection, path: str, ours_only: bool) -> None:
     connection.execute(_SETTINGS).fetchall()
     while connection.pragma("journal_mode") != "wal":
         try:
-            connection.execute("PRAGMA auto_vacuum = INCREMENTAL").fetchall()
+            connection.execute(_NEW_FILE).fetchall()
             if connection.pragma("journal_mode", "wal") != "wal":
                 raise StoreError(f"Cannot use {path}: its file system has no write-ahead log.")
         except apsw.BusyError:  # SQLite skips the busy handler when two upgrade their locks.

@@ -12,8 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from sendonce.errors import InvalidInputError, KeyInUseError
-from sendonce.outbox.bodies import PART_BYTES, Spool, split, spool, write_parts
-from sendonce.outbox.item_view import ItemView
+from sendonce.outbox.bodies import PART_BYTES, Spool, spool, write_parts
+from sendonce.outbox.item_view import ItemView, Surroundings
 from sendonce.outbox.ledger import Ledger
 from sendonce.outbox.listing import unsent_of
 from sendonce.outbox.new_items import AddOptions, Decide, new_item
@@ -32,12 +32,30 @@ LaneOf = str | Callable[[Any], str | None] | None
 _Group = list[tuple[Item, bytes]]
 
 
-def prepare_add(
-    queue: Queue, kind: str, payload: object, options: AddOptions
-) -> Callable[[Ledger], ItemView]:
-    """Check and copy now, and return the update to run."""
-    item, body = _payload_item(queue, kind, payload, options)
-    return lambda ledger: _add(ledger, item, split(body), options.get("decide"))
+def add(queue: Queue, item: Item, large_body: bytes, options: AddOptions) -> ItemView:
+    if is_plain(queue, item, options):
+        queue.store.append([item])
+        return appended(queue, item)
+    update = partial(_add, item=item, parts=large_body, decide=options.get("decide"))
+    return queue.update(update, options.get("using"))
+
+
+def is_plain(queue: Queue, item: Item, options: AddOptions) -> bool:
+    """It can be added without a look at the queue."""
+    is_special = item.key_given or item.parts or queue.listeners
+    return not is_special and options.get("decide") is None and options.get("using") is None
+
+
+def appended(queue: Queue, item: Item) -> ItemView:
+    """What to return for a plain add. Its surroundings are read only if someone asks."""
+
+    def look(ledger: Ledger) -> Surroundings:
+        stored = ledger.find(item.key, item.owner)
+        return (None, None) if stored is None else ledger.surroundings(stored)
+
+    queue.tell(())
+    assert item.turn_at is not None  # A new item has the turn since the moment it was made.
+    return ItemView(item, queue.store, item.turn_at, queue.policy, partial(queue.read, look))
 
 
 def add_file(
@@ -76,15 +94,16 @@ def add_many(
             groups.append(msgspec.msgpack.encode(group))
         using = options.get("using")
         # Listeners hear of them group by group afterwards, so that memory stays bounded.
-        count = queue.update(partial(_add_groups, groups, using is not None), using)
+        tell_at_commit = using is not None and bool(queue.listeners)
+        count = queue.update(partial(_add_groups, groups, tell_at_commit), using)
         if using is None and queue.listeners:
             for group in _unpacked(groups):
                 queue.tell(queue.read(partial(_show_group, group)))
-        queue.tell([])
+        queue.tell(())
         return count
 
 
-def _add(ledger: Ledger, item: Item, parts: Iterable[bytes], decide: Decide | None) -> ItemView:
+def _add(ledger: Ledger, item: Item, parts: bytes | Spool, decide: Decide | None) -> ItemView:
     if item.key_given:
         for held in ledger.view.scan("key", [(item.key, item.owner or "")], 1):
             if held.digest != item.digest:
@@ -99,15 +118,16 @@ def _add(ledger: Ledger, item: Item, parts: Iterable[bytes], decide: Decide | No
             return verdict
         elif verdict is not None:
             raise InvalidInputError('decide must return one of its items, "hold" or None.')
-    [item] = ledger.add([item])
+    [item] = ledger.view.add([item])
     write_parts(ledger.view, item, parts)
     ledger.changes.append((None, item))
     return ledger.show(item)
 
 
-def _payload_item(
+def payload_item(
     queue: Queue, kind: str, payload: object, options: AddOptions
 ) -> tuple[Item, bytes]:
+    """A checked copy: the item, and its body if that is too large to go inside it."""
     body = encode_payload(payload)
     essence = canonical_payload(payload)
     item = new_item(
@@ -128,7 +148,7 @@ def _grouped(
     for number, payload in enumerate(payloads):
         options["lane"] = lane(payload) if callable(lane) else lane
         try:
-            group.append(_payload_item(queue, kind, payload, options))
+            group.append(payload_item(queue, kind, payload, options))
         except InvalidInputError as error:
             raise InvalidInputError(f"At index {number}: {error}") from None
         size += group[-1][0].size
@@ -145,13 +165,12 @@ def _unpacked(groups: Spool) -> Iterator[_Group]:
 def _add_groups(groups: Spool, record_changes: bool, ledger: Ledger) -> int:
     count = 0
     for group in _unpacked(groups):
-        added = ledger.add([item for item, _ in group])
+        added = ledger.view.add([item for item, _ in group])
         for item, body in group:
             if body:
-                write_parts(ledger.view, item, split(body))
+                write_parts(ledger.view, item, body)
         if record_changes:
             ledger.changes += [(None, item) for item in added]
-        ledger.forget_heads()
         count += len(group)
     return count
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import wraps
@@ -12,12 +12,14 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 from sendonce.db import Database
 from sendonce.db.connect import Location
 from sendonce.db.gatherer import Gatherer
+from sendonce.outbox import adding
 from sendonce.outbox.attempt import Send
 from sendonce.outbox.item_view import FlushReport, ItemView
 from sendonce.outbox.ledger import PAGE
 from sendonce.outbox.new_items import AddOptions
 from sendonce.outbox.outbox import WAIT_POLL_SECONDS, Outbox
 from sendonce.outbox.queue import Clock, Listener
+from sendonce.rules.item import Item
 from sendonce.rules.policy import Duration, Policy
 from sendonce.rules.status import Status
 from sendonce.stores import Store
@@ -57,7 +59,7 @@ class AsyncOutbox:
         clock: Clock | None = None,
     ) -> None:
         self.sync = Outbox(store, send, policy, clock=clock)
-        self._gatherer = Gatherer(self.sync.store.update_each)
+        self._gatherer = Gatherer(self._append)
 
     add_many = _off_the_loop(Outbox.add_many)
     add_file = _off_the_loop(Outbox.add_file)
@@ -74,12 +76,16 @@ class AsyncOutbox:
 
     async def add(self, kind: str, payload: object, **options: Unpack[AddOptions]) -> ItemView:
         """Tasks that add at the same time share a commit. If cancelled, it may still be stored."""
-        if options.get("using") is not None:
-            return await asyncio.to_thread(self.sync.add, kind, payload, **options)
         queue = self.sync._queue
-        update = queue.prepare(self.sync._prepare_add(kind, payload, options))
-        item: ItemView = queue.finish(await self._gatherer.call(update))
-        return item
+        item, large_body = self.sync._new_item(kind, payload, options)
+        if not adding.is_plain(queue, item, options):
+            return await asyncio.to_thread(adding.add, queue, item, large_body, options)
+        await self._gatherer.call(item)
+        return adding.appended(queue, item)
+
+    def _append(self, items: Sequence[Item]) -> list[None]:
+        self.sync.store.append(items)
+        return [None] * len(items)
 
     async def items(
         self, status: Status | None = None, lane: str | None = None, owner: str | None = None

@@ -1,6 +1,6 @@
 """A large body is stored in parts beside its item, so that a change of state never rewrites it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from errno import ENOSPC
 from functools import partial
@@ -10,18 +10,18 @@ from sendonce.errors import DiskFullError, NotFoundError, StoreError
 from sendonce.rules.item import Item
 from sendonce.stores import Store, View
 
-INLINE_BYTES = 3000  # With the rest of the item, this fills one page of the database.
+INLINE_BYTES = 4096  # Up to here, rewriting a body costs less than fetching it apart.
 PART_BYTES = 256 * 1024
 
 
-def split(body: bytes) -> Iterator[bytes]:
-    return (body[start : start + PART_BYTES] for start in range(0, len(body), PART_BYTES))
-
-
-def write_parts(view: View, item: Item, parts: Iterable[bytes]) -> None:
+def write_parts(view: View, item: Item, body: "bytes | Spool") -> None:
     if item.parts is not None:
-        for number, data in enumerate(parts):
+        for number, data in enumerate(_split(body) if isinstance(body, bytes) else body):
             view.put_part(item.parts, number, data)
+
+
+def _split(body: bytes) -> Iterator[bytes]:
+    return (body[start : start + PART_BYTES] for start in range(0, len(body), PART_BYTES))
 
 
 def read_parts(store: Store, item: Item) -> Iterator[bytes]:

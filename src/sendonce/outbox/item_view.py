@@ -1,5 +1,6 @@
 """What a person sees."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -11,6 +12,8 @@ from sendonce.rules.item import Answer, Item, Outage, StuckReason
 from sendonce.rules.policy import Policy
 from sendonce.rules.status import Question, Status, is_running, question_for, status_of
 from sendonce.stores import Store
+
+Surroundings = tuple[str | None, Outage | None]
 
 
 class FlushReport(msgspec.Struct, frozen=True):
@@ -78,18 +81,35 @@ class ItemView(Content):
         store: Store,
         now: float,
         policy: Policy,
-        waits_behind: str | None = None,
-        outage: Outage | None = None,
+        surroundings: Callable[[], Surroundings],
     ) -> None:
         super().__init__(item, store)
         self._now = now
         self._policy = policy
         self.status: Status | Literal["removed"] = status_of(item, now, policy)
-        self._outage = outage if self.status in ("waiting", "sending") else None
-        self.waits_behind = waits_behind
-        self.touched = item.touched
-        self.held = item.held
-        self.last_error = item.error
+        self._surroundings = surroundings
+
+    @property
+    def touched(self) -> bool:
+        """An attempt may have left the device."""
+        return self._item.touched
+
+    @property
+    def held(self) -> bool:
+        return self._item.held
+
+    @property
+    def last_error(self) -> str | None:
+        return self._item.error
+
+    @property
+    def waits_behind(self) -> str | None:
+        """The key of the item that has the turn in its lane."""
+        return self._surroundings()[0]
+
+    @property
+    def _outage(self) -> Outage | None:
+        return self._surroundings()[1] if self.status in ("waiting", "sending") else None
 
     @property
     def payload(self) -> Any:
@@ -119,17 +139,18 @@ class ItemView(Content):
     @property
     def next_try_at(self) -> datetime | None:
         """When the pause that it is in ends."""
-        pauses = (self._item.delay, self._outage and self._outage.probe)
+        outage = self._outage
+        pauses = (self._item.delay, outage and outage.probe)
         ends = [pause.ends_at for pause in pauses if pause and is_running(pause, self._now)]
         return _date(max(ends, default=None)) if self.status == "waiting" else None
 
     @property
     def offline_cause(self) -> str | None:
-        return self._outage.cause if self._outage else None
+        return outage.cause if (outage := self._outage) else None
 
     @property
     def offline_since(self) -> datetime | None:
-        return _date(self._outage.since if self._outage else None)
+        return _date(outage.since if (outage := self._outage) else None)
 
     @property
     def ask_by(self) -> datetime | None:

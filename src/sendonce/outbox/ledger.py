@@ -1,13 +1,11 @@
 """The queue during one update or read: a store's view, one moment, and one policy."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from msgspec.structs import replace
-
-from sendonce.outbox.item_view import ItemView
+from sendonce.outbox.item_view import ItemView, Surroundings
 from sendonce.rules.item import Item, Outage
-from sendonce.rules.lanes import Place, pass_turn, place_of
+from sendonce.rules.lanes import Lane, Place, lane_of, pass_turn, place_of
 from sendonce.rules.policy import Policy
 from sendonce.stores import Store, View
 from sendonce.stores.indexes import Index, position_of
@@ -15,15 +13,9 @@ from sendonce.stores.interface import Change, Position
 
 PAGE = 256
 
-Lane = tuple[str, str]  # Its owner and its name.
-
-
-def lane_of(item: Item) -> Lane:
-    return item.owner or "", item.lane or ""
-
 
 class Ledger:
-    """All writes go through `add` and `save`, which keep each lane's turn where it belongs."""
+    """Changes go through `save`, which keeps each lane's turn where it belongs."""
 
     def __init__(self, store: Store, view: View, now: float, policy: Policy) -> None:
         self.store = store
@@ -56,20 +48,6 @@ class Ledger:
                 return
             after = position_of(page[-1], index)[len(prefix) :]
 
-    def add(self, items: Sequence[Item]) -> list[Item]:
-        self._load_heads({lane_of(item) for item in items if item.lane})
-        placed = [self._with_turn_if_first(item) for item in items]
-        self.view.add(placed)
-        return placed
-
-    def _with_turn_if_first(self, item: Item) -> Item:
-        if item.lane:
-            lane = lane_of(item)
-            if self._heads[lane] or place_of(item) is Place.ASIDE:
-                return item
-            self._heads[lane] = item.key
-        return replace(item, turn_at=self.now)
-
     def save(self, changes: Sequence[Change]) -> None:
         self.put(changes)
         self.put(self.turns_after(changes))
@@ -83,9 +61,6 @@ class Ledger:
             if before.parts and (after is None or after.parts is None):
                 self.view.delete_parts(before.parts)
         self.changes += changes
-        self.forget_heads()
-
-    def forget_heads(self) -> None:
         self._heads.clear()
 
     def turns_after(self, written: Sequence[Change]) -> list[tuple[Item, Item]]:
@@ -101,14 +76,8 @@ class Ledger:
         return self.view.scan("lane", [(*lane_of(head), Place.BEHIND)], limit)
 
     def show(self, item: Item) -> ItemView:
-        if item.state == "sent":
-            return ItemView(item, self.store, self.now, self.policy)
-        head = None
-        if item.lane and item.state != "sending" and place_of(item) is Place.BEHIND:
-            self._load_heads([lane_of(item)])
-            head = self._heads[lane_of(item)]
-        outage = self.outages.get(item.destination)
-        return ItemView(item, self.store, self.now, self.policy, head, outage)
+        surroundings = self.surroundings(item)
+        return ItemView(item, self.store, self.now, self.policy, lambda: surroundings)
 
     def news(self) -> list[ItemView]:
         """How each item that changed stands now."""
@@ -125,8 +94,15 @@ class Ledger:
                 shown[-1].status = "removed"
         return shown
 
-    def _load_heads(self, lanes: Iterable[Lane]) -> None:
-        if unknown := [lane for lane in lanes if lane not in self._heads]:
-            self._heads.update(dict.fromkeys(unknown))
-            for head in self.view.scan("lane", [(*lane, Place.TURN) for lane in unknown], 1):
-                self._heads[lane_of(head)] = head.key
+    def surroundings(self, item: Item) -> Surroundings:
+        """The key of the item that it waits behind, and its destination's outage."""
+        if item.state == "sent":
+            return None, None
+        head = None
+        if item.lane and item.state != "sending" and place_of(item) is Place.BEHIND:
+            lane = lane_of(item)
+            if lane not in self._heads:
+                found = self.view.scan("lane", [(*lane, Place.TURN)], 1)
+                self._heads[lane] = found[0].key if found else None
+            head = self._heads[lane]
+        return head, self.outages.get(item.destination)

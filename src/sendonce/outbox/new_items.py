@@ -74,6 +74,7 @@ def new_item(
         lane=None if lane is None else checked_name("lane", lane),
         destination=destination_of(kind),
         strict_order=policy.strict_order,
+        turn_at=now,
         touched=key is not None,
         key_given=key is not None,
         ask_by=None if ask_by == float("inf") else ask_by,

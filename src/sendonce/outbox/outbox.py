@@ -63,7 +63,7 @@ class Outbox:
 
     def add(self, kind: str, payload: object, **options: Unpack[AddOptions]) -> ItemView:
         """Store one item. It is on disk when this returns; if this raises, nothing was stored."""
-        return self._queue.update(self._prepare_add(kind, payload, options), options.get("using"))
+        return adding.add(self._queue, *self._new_item(kind, payload, options), options)
 
     def add_many(
         self,
@@ -196,11 +196,9 @@ class Outbox:
         if isinstance(self._send, Transport) and isinstance(kind, str):
             self._send.check(kind)
 
-    def _prepare_add(
-        self, kind: str, payload: object, options: AddOptions
-    ) -> Callable[[Ledger], ItemView]:
+    def _new_item(self, kind: str, payload: object, options: AddOptions) -> tuple[Item, bytes]:
         self._check(kind)
-        return adding.prepare_add(self._queue, kind, payload, options)
+        return adding.payload_item(self._queue, kind, payload, options)
 
     def _act(self, action: Action, keys: list[str], owner: str | None) -> list[Result]:
         def act(ledger: Ledger, key: str) -> Result:

@@ -1,10 +1,13 @@
 """Order. In each lane one item has the turn, and only that item can start a request."""
 
+from collections.abc import Iterable
 from enum import IntEnum
 
 from msgspec.structs import replace
 
 from sendonce.rules.item import Item
+
+Lane = tuple[str, str]  # Its owner and its name.
 
 
 class Place(IntEnum):
@@ -38,6 +41,22 @@ def rejoined(item: Item) -> Item:
     if item.lane is not None and place_of(item) is Place.ASIDE:
         return replace(item, turn_at=None)
     return item
+
+
+def lane_of(item: Item) -> Lane:
+    return item.owner or "", item.lane or ""
+
+
+def lined_up(new_items: Iterable[Item], taken: set[Lane]) -> list[Item]:
+    """A new item comes with the turn, and keeps it only if nobody in its lane has it."""
+    placed = []
+    for item in new_items:
+        if item.lane is not None and (lane_of(item) in taken or place_of(item) is Place.ASIDE):
+            item = replace(item, turn_at=None)
+        elif item.lane is not None:
+            taken.add(lane_of(item))
+        placed.append(item)
+    return placed
 
 
 def pass_turn(first: Item, second: Item | None, now: float) -> list[tuple[Item, Item]]:

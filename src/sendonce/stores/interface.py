@@ -1,14 +1,14 @@
 """What a store promises. `sendonce.testing.StoreContract` tests it."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
-from sendonce.db.interface import Failure, unwrap
 from sendonce.errors import InvalidInputError
 from sendonce.rules.item import Item, Outage
+from sendonce.rules.lanes import Place, lane_of, lined_up
 from sendonce.stores.indexes import Index
 
 T = TypeVar("T")
@@ -44,8 +44,15 @@ class View(ABC):
         """
 
     @abstractmethod
-    def add(self, items: Sequence[Item]) -> None:
+    def insert(self, items: Sequence[Item]) -> None:
         """Store new items, in order, each under an id above all that are in use."""
+
+    def add(self, items: Sequence[Item]) -> list[Item]:
+        """Put new items at the ends of their lanes."""
+        turns = {(*lane_of(item), Place.TURN) for item in items if item.lane}
+        placed = lined_up(items, {lane_of(head) for head in self.scan("lane", list(turns), 1)})
+        self.insert(placed)
+        return placed
 
     @abstractmethod
     def put(self, changes: Sequence[Change]) -> None:
@@ -76,13 +83,13 @@ class View(ABC):
 class Store(ABC):
     """No other writer, in any thread or process, comes between an update's reads and writes."""
 
+    @abstractmethod
     def update(self, fn: Callable[[View], T]) -> T:
         """Run `fn`, and return its result once its writes are durable. All happen, or none."""
-        return unwrap(self.update_each([fn])[0])
 
-    @abstractmethod
-    def update_each(self, fns: Sequence[Callable[[View], T]]) -> list[T | Failure]:
-        """Several updates in order, which may share a commit. Each succeeds or fails by itself."""
+    def append(self, items: Sequence[Item]) -> None:
+        """An update that only adds. As it reads nothing, a store may have a quicker way."""
+        self.update(lambda view: view.add(items))
 
     def update_within(
         self, transaction: object, fn: Callable[[View], T], committed: Callable[[T], object]
@@ -113,9 +120,9 @@ class Store(ABC):
         """Let go of files and connections."""
 
 
-def tally_changes(changes: Iterable[tuple[Item | None, Item | None]]) -> Counter[tuple[str, str]]:
+def tally_changes(changes: Iterable[tuple[Item | None, Item | None]]) -> dict[tuple[str, str], int]:
     """How adding, replacing and deleting these items moves the tallies."""
-    moves: Counter[tuple[str, str]] = Counter()
+    moves: dict[tuple[str, str], int] = defaultdict(int)
     for before, after in changes:
         if before is not None:
             moves[before.owner or "", before.state] -= 1

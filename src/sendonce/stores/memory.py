@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from sendonce.db.interface import Failure
 from sendonce.errors import InvalidInputError
 from sendonce.rules.item import Item, Outage
 from sendonce.stores.indexes import INDEXES, Index, position_of
@@ -26,25 +25,20 @@ class MemoryStore(Store):
         self._updating = False
         self._revision = 0
 
-    def update_each(self, fns: Sequence[Callable[[View], T]]) -> list[T | Failure]:
+    def update(self, fn: Callable[[View], T]) -> T:
         with self._lock:
             if self._updating:
                 raise InvalidInputError("An update cannot start another update.")
-            return [self._update(fn) for fn in fns]
-
-    def _update(self, fn: Callable[[View], T]) -> T | Failure:
-        self._updating = True
-        try:
-            result = fn(self._view)
-            self._revision += bool(self._view.undo)
-            self._view.undo.clear()
-            return result
-        except Exception as error:
-            return Failure(error)
-        finally:
-            while self._view.undo:
-                self._view.undo.pop()()
-            self._updating = False
+            self._updating = True
+            try:
+                result = fn(self._view)
+                self._revision += bool(self._view.undo)
+                self._view.undo.clear()
+                return result
+            finally:
+                while self._view.undo:
+                    self._view.undo.pop()()
+                self._updating = False
 
     def read(self, fn: Callable[[View], T]) -> T:
         with self._lock:
@@ -90,7 +84,7 @@ class _MemoryView(View):
             found += entries[first : min(end, first + limit)]
         return [self._items[entry[-1]] for entry in found]
 
-    def add(self, items: Sequence[Item]) -> None:
+    def insert(self, items: Sequence[Item]) -> None:
         for item in items:
             self._last_id += 1
             self._write(self._last_id, replace(item, id=self._last_id))

@@ -34,6 +34,7 @@ MIGRATIONS = [
         WHERE asked_age IS NOT NULL;
     CREATE INDEX sendonce_by_sent ON sendonce_items (sent_at, id) WHERE sent_at IS NOT NULL;
 
+    CREATE TABLE sendonce_arrivals (id {serial}, record BYTEA NOT NULL);
     CREATE TABLE sendonce_tallies (
         owner TEXT NOT NULL,
         state TEXT NOT NULL,

@@ -1,50 +1,46 @@
-"""The store on a `sendonce.db` database."""
+"""The store on a `sendonce.db` database.
 
-from collections.abc import Callable, Iterable, Sequence
+Each index that a commit touches is another page to sync. So a plain add writes one bare row, an
+arrival, and whatever next looks at the store first files all the arrivals in the indexes at once.
+"""
+
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import cache, partial
+from functools import partial
 from typing import TypeVar
 
-import msgspec
-
-from sendonce.db import Database, Failure, Transaction, connect, migrate
+from sendonce.db import Database, Transaction, connect, migrate
 from sendonce.db.connect import Location
-from sendonce.errors import InvalidInputError, StoreFormatError
-from sendonce.rules.item import Item, Outage
+from sendonce.errors import InvalidInputError, StoreError
+from sendonce.rules.item import Item
 from sendonce.stores import presence
-from sendonce.stores.indexes import INDEXES, Columns, Index, columns_of
-from sendonce.stores.interface import Change, Position, Store, View, tally_changes
+from sendonce.stores.interface import Store, View
 from sendonce.stores.schema import MIGRATIONS
+from sendonce.stores.sql_view import SqlView
 
 T = TypeVar("T")
 
-_encode = msgspec.msgpack.Encoder().encode
-_decode_item = msgspec.msgpack.Decoder(Item).decode
-
-_INSERT = (
-    f"INSERT INTO sendonce_items ({', '.join(Columns._fields)}, record)"
-    f" VALUES ({'?, ' * len(Columns._fields)}?)"
-)
-# An update that names a column rewrites its indexes, so it leaves out those that rarely change.
-_FIXED = Columns._fields.index("state")
-_UPDATE = (
-    f"UPDATE sendonce_items SET {' = ?, '.join(Columns._fields[_FIXED:])} = ?, record = ?"
-    " WHERE id = ?"
-)
-_MOVE_TALLY = """
-    INSERT INTO sendonce_tallies VALUES (?, ?, ?)
-    ON CONFLICT (owner, state) DO UPDATE SET items = sendonce_tallies.items + excluded.items
-"""
+# A writer files its own arrivals after this many, so that no reader is left with much to do.
+_MOST_UNFILED = 256
 
 
 class SqlStore(Store):
     def __init__(self, database: Location | Database) -> None:
         self.database = connect(database, ours_only=True)
         self._senders_folder = f"{self.database.name}-senders"
+        self._unfiled = 0
         migrate(self.database, "outbox", MIGRATIONS)
 
-    def update_each(self, fns: Sequence[Callable[[View], T]]) -> list[T | Failure]:
-        return self.database.transact_each([partial(_with_view, fn) for fn in fns])
+    def update(self, fn: Callable[[View], T]) -> T:
+        self._unfiled = 0
+        return self.database.transact(partial(_after_filing, fn))
+
+    def append(self, items: Sequence[Item]) -> None:
+        self._unfiled += len(items)
+        if self._unfiled > _MOST_UNFILED:
+            super().append(items)
+        else:
+            self.database.transact(lambda tx: SqlView(tx).append(items))
 
     def update_within(
         self, transaction: object, fn: Callable[[View], T], committed: Callable[[T], object]
@@ -53,12 +49,24 @@ class SqlStore(Store):
         if not isinstance(transaction, Transaction) or transaction.database.name != name:
             raise InvalidInputError(f"using= takes a sendonce.db transaction on {name}.")
         with transaction.savepoint():
-            result = _with_view(fn, transaction)
+            result = _after_filing(fn, transaction)
         transaction.on_commit(lambda: committed(result))
         return result
 
     def read(self, fn: Callable[[View], T]) -> T:
-        return self.database.read(partial(_with_view, fn))
+        if enclosing := self.database.enclosing_transaction():
+            return _after_filing(fn, enclosing)
+        results: list[T] = self.database.read(
+            lambda tx: [] if SqlView(tx).has_arrivals() else [fn(SqlView(tx))]
+        )
+        if not results:
+            try:
+                self.update(lambda view: results.append(fn(view)))
+            except StoreError:
+                # On a full disk the filing cannot be kept, yet what was read is true.
+                if not results:
+                    raise
+        return results[-1]
 
     def revision(self) -> int:
         return self.database.revision()
@@ -76,108 +84,7 @@ class SqlStore(Store):
         self.database.close()
 
 
-def _with_view(fn: Callable[[View], T], tx: Transaction) -> T:
-    return fn(SqlView(tx))
-
-
-class SqlView(View):
-    def __init__(self, tx: Transaction) -> None:
-        self._tx = tx
-
-    def now(self) -> float:
-        return self._tx.now()
-
-    def get(self, ids: Sequence[int]) -> list[Item]:
-        return self._items("SELECT id, record FROM sendonce_items WHERE id = ?", list(zip(ids)))
-
-    def scan(
-        self,
-        index: Index,
-        prefixes: Sequence[Position],
-        limit: int,
-        after: Position = (),
-        up_to: float | None = None,
-    ) -> list[Item]:
-        if not prefixes:
-            return []
-        sql = _scan_sql(index, len(prefixes[0]), len(after), up_to is not None)
-        bounds = (*after, limit) if up_to is None else (*after, up_to, limit)
-        return self._items(sql, [prefix + bounds for prefix in prefixes])
-
-    def add(self, items: Sequence[Item]) -> None:
-        self._tx.execute_many(_INSERT, [(*columns_of(item), _encode(item)) for item in items])
-        self._tally([(None, item) for item in items])
-
-    def put(self, changes: Sequence[Change]) -> None:
-        updates = []
-        for before, after in changes:
-            if after is None:
-                self._tx.execute("DELETE FROM sendonce_items WHERE id = ?", (before.id,))
-                continue
-            if after.key != before.key:
-                rename = "UPDATE sendonce_items SET key = ? WHERE id = ?"
-                self._tx.execute(rename, (after.key, before.id))
-            updates.append((*columns_of(after)[_FIXED:], _encode(after), before.id))
-        self._tx.execute_many(_UPDATE, updates)
-        self._tally(changes)
-
-    def tallies(self, owner: str | None = None) -> dict[tuple[str, str], int]:
-        sql = "SELECT owner, state, items FROM sendonce_tallies WHERE items > 0"
-        if owner is None:
-            rows = self._tx.execute(sql)
-        else:
-            rows = self._tx.execute(f"{sql} AND owner = ?", (owner,))
-        return {(whose, state): items for whose, state, items in rows}
-
-    def part(self, name: str, number: int) -> bytes | None:
-        sql = "SELECT data FROM sendonce_parts WHERE name = ? AND number = ?"
-        rows = self._tx.execute(sql, (name, number))
-        return rows[0][0] if rows else None
-
-    def put_part(self, name: str, number: int, data: bytes) -> None:
-        self._tx.execute("INSERT INTO sendonce_parts VALUES (?, ?, ?)", (name, number, data))
-
-    def delete_parts(self, name: str) -> None:
-        self._tx.execute("DELETE FROM sendonce_parts WHERE name = ?", (name,))
-
-    def outages(self) -> dict[str, Outage]:
-        rows = self._tx.execute("SELECT destination, record FROM sendonce_outages")
-        return {where: msgspec.msgpack.decode(record, type=Outage) for where, record in rows}
-
-    def put_outage(self, destination: str, outage: Outage | None) -> None:
-        self._tx.execute("DELETE FROM sendonce_outages WHERE destination = ?", (destination,))
-        if outage is not None:
-            row = (destination, _encode(outage))
-            self._tx.execute("INSERT INTO sendonce_outages VALUES (?, ?)", row)
-
-    def _items(self, sql: str, parameters: Sequence[Position]) -> list[Item]:
-        items = []
-        for item_id, record in self._tx.execute_many(sql, parameters):
-            try:
-                item = _decode_item(record)
-            except msgspec.DecodeError as error:
-                where = self._tx.database.name
-                raise StoreFormatError(f"{where} is damaged (item {item_id}: {error}).") from error
-            msgspec.structs.force_setattr(item, "id", item_id)  # Unknown when it was first stored.
-            items.append(item)
-        return items
-
-    def _tally(self, changes: Iterable[tuple[Item | None, Item | None]]) -> None:
-        moves = [(*of, move) for of, move in tally_changes(changes).items() if move]
-        self._tx.execute_many(_MOVE_TALLY, moves)
-
-
-@cache
-def _scan_sql(index: Index, prefix_length: int, after_length: int, bounded: bool) -> str:
-    names = INDEXES[index]
-    rest = (*names[prefix_length:], "id")
-    conditions = [f"{name} = ?" for name in names[:prefix_length]]
-    if after_length:
-        conditions.append(f"({', '.join(rest[:after_length])}) > ({', '.join('?' * after_length)})")
-    if bounded:
-        conditions.append(f"{rest[0]} <= ?")
-    conditions.append(f"{names[-1]} IS NOT NULL")  # Lets the planner use a partial index.
-    return (
-        f"SELECT id, record FROM sendonce_items WHERE {' AND '.join(conditions)}"
-        f" ORDER BY {', '.join(rest)} LIMIT ?"
-    )
+def _after_filing(fn: Callable[[View], T], tx: Transaction) -> T:
+    view = SqlView(tx)
+    view.file_arrivals()
+    return fn(view)
