@@ -3,6 +3,7 @@
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -30,6 +31,15 @@ class _Job:
         self.callbacks: Sequence[Callable[[], object]] = ()
 
 
+class _Caller:
+    __slots__ = ("gate", "jobs")
+
+    def __init__(self, jobs: list[_Job]) -> None:
+        self.jobs = jobs
+        self.gate = threading.Lock()
+        self.gate.acquire()
+
+
 class SqliteDatabase(Database):
     engine = "sqlite"
 
@@ -49,47 +59,44 @@ class SqliteDatabase(Database):
     def _make_locks(self) -> None:
         self._write_lock = threading.RLock()
         self._read_lock = threading.RLock()
-        self._turn = threading.Condition(threading.Lock())
-        self._waiting: list[_Job] = []
-        self._leader: int | None = None
+        self._line_lock = threading.Lock()
+        self._line: deque[_Caller] = deque()
 
     def transact_each(self, fns: Sequence[Callable[[Transaction], T]]) -> list[T | Failure]:
-        me = threading.get_ident()
-        if (me, self.name) in _writing:
+        """Callers stand in a line. The first commits for all, and each wakes the one behind it.
+
+        Waking them one by one costs far fewer thread switches than waking them all at once.
+        """
+        if self.enclosing_transaction():
             raise InvalidInputError(
                 f"This code already runs in a transaction on {self.name}, and a second one "
                 "would wait for it for ever. Use that one: for an outbox, add(..., using=tx)."
             )
-        mine = [_Job(fn) for fn in fns]
-        group: list[_Job] = []
+        me = _Caller(list(map(_Job, fns)))
         try:
-            with self._turn:
-                self._waiting += mine
-                while self._leader is not None and _any_pending(mine):
-                    self._turn.wait()
-                if _any_pending(mine):
-                    self._leader = me
-                    group, self._waiting = self._waiting, []
-            if group:
+            with self._line_lock:
+                self._line.append(me)
+                must_wait = len(self._line) > 1
+            if must_wait:
+                me.gate.acquire()
+            if me.jobs and me.jobs[-1].result is _PENDING:
                 with self._write_lock:
-                    self._commit_or_split(group)
-        finally:
-            if self._leader == me or _any_pending(mine):
-                self._step_back(me, mine, group)
-        for job in mine:
+                    jobs = [job for caller in list(self._line) for job in caller.jobs]
+                    self._commit_or_split([job for job in jobs if job.result is _PENDING])
+        finally:  # Also after Ctrl-C: our jobs are dropped, and the others' go on.
+            self._leave_line(me)
+        for job in me.jobs:
             for callback in job.callbacks:
                 callback()
-        return [job.result for job in mine]
+        return [job.result for job in me.jobs]
 
-    def _step_back(self, me: int, mine: list[_Job], group: list[_Job]) -> None:
-        """Let the next caller lead. After Ctrl-C our jobs are dropped, and the others' wait on."""
-        with self._turn:
-            if _any_pending(mine) or _any_pending(group):
-                left = [job for job in group + self._waiting if job.result is _PENDING]
-                self._waiting = [job for job in left if job not in mine]
-            if self._leader == me:
-                self._leader = None
-            self._turn.notify_all()
+    def _leave_line(self, me: _Caller) -> None:
+        with self._line_lock:
+            if me in self._line:
+                was_first = self._line[0] is me
+                self._line.remove(me)
+                if was_first and self._line:
+                    self._line[0].gate.release()
 
     def _commit_or_split(self, jobs: list[_Job]) -> None:
         try:
@@ -171,10 +178,6 @@ class SqliteDatabase(Database):
         writer.set_commit_hook(self._commit_ban.__len__)  # type: ignore[arg-type]
         self._writer = writer
         return writer
-
-
-def _any_pending(jobs: list[_Job]) -> bool:
-    return bool(jobs) and jobs[-1].result is _PENDING  # Jobs end in order.
 
 
 def _run(tx: SqliteTransaction, job: _Job, alone: bool) -> tuple[Any, list[Callable[[], object]]]:

@@ -16,6 +16,7 @@ _SETTINGS = """
     PRAGMA fullfsync = ON;
     PRAGMA foreign_keys = ON;
     PRAGMA journal_size_limit = 8388608;
+    PRAGMA wal_autocheckpoint = 2000;
     PRAGMA cache_size = -8192;
 """
 # A commit writes whole pages, and most of ours change one row of each.

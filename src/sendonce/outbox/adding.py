@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import IO, Any
@@ -16,10 +15,9 @@ from sendonce.outbox.bodies import PART_BYTES, Spool, spool, write_parts
 from sendonce.outbox.item_view import ItemView, Surroundings
 from sendonce.outbox.ledger import Ledger
 from sendonce.outbox.listing import unsent_of
-from sendonce.outbox.new_items import AddOptions, Decide, new_item
+from sendonce.outbox.new_items import AddOptions, Decide, checked_name, with_file, with_payload
 from sendonce.outbox.queue import Queue
 from sendonce.protocol.headers import checked_headers
-from sendonce.protocol.payload import canonical_payload, encode_payload
 from sendonce.rules.item import Item
 
 MAX_FILE_BYTES = 100 * 1024 * 1024
@@ -27,7 +25,7 @@ _GROUP_ITEMS = 1000
 _GROUP_BYTES = 1024 * 1024
 
 FileSource = str | os.PathLike[str] | bytes | IO[bytes]
-LaneOf = str | Callable[[Any], str | None] | None
+LaneOf = Callable[[Any], str | None]
 # An item, and its body if that is to be stored in parts.
 _Group = list[tuple[Item, bytes]]
 
@@ -59,7 +57,7 @@ def appended(queue: Queue, item: Item) -> ItemView:
 
 
 def add_file(
-    queue: Queue, kind: str, source: FileSource, content_type: str, options: AddOptions
+    queue: Queue, blank: Item, source: FileSource, content_type: str, options: AddOptions
 ) -> ItemView:
     content_type = checked_headers({"content-type": content_type})["content-type"]
     with spool() as parts:
@@ -70,29 +68,19 @@ def add_file(
                 raise InvalidInputError(f"The file is larger than {MAX_FILE_BYTES >> 20} MiB.")
             digest.update(part)
             parts.append(part)
-        item = new_item(
-            kind,
-            options,
-            _now(queue),
-            queue.policy,
-            body=None,
-            size=size,
-            essence=digest.digest(),
-            content_type=content_type,
-        )
+        item = with_file(blank, content_type, size, digest.digest())
         update = partial(_add, item=item, parts=parts, decide=options.get("decide"))
         return queue.update(update, options.get("using"))
 
 
 def add_many(
-    queue: Queue, kind: str, payloads: Iterable[object], lane: LaneOf, options: AddOptions
+    queue: Queue, blank: Item, payloads: Iterable[object], lane_of: LaneOf | None, using: object
 ) -> int:
     if not isinstance(payloads, Iterable) or isinstance(payloads, str | bytes | dict):
         raise InvalidInputError(f"add_many takes several payloads; got {type(payloads).__name__}.")
     with spool() as groups:
-        for group in _grouped(queue, kind, payloads, lane, options):
+        for group in _grouped(blank, payloads, lane_of):
             groups.append(msgspec.msgpack.encode(group))
-        using = options.get("using")
         # Listeners hear of them group by group afterwards, so that memory stays bounded.
         tell_at_commit = using is not None and bool(queue.listeners)
         count = queue.update(partial(_add_groups, groups, tell_at_commit), using)
@@ -124,31 +112,15 @@ def _add(ledger: Ledger, item: Item, parts: bytes | Spool, decide: Decide | None
     return ledger.show(item)
 
 
-def payload_item(
-    queue: Queue, kind: str, payload: object, options: AddOptions
-) -> tuple[Item, bytes]:
-    """A checked copy: the item, and its body if that is too large to go inside it."""
-    body = encode_payload(payload)
-    essence = canonical_payload(payload)
-    item = new_item(
-        kind, options, _now(queue), queue.policy, body=body, size=len(body), essence=essence
-    )
-    return item, b"" if item.parts is None else body
-
-
-def _now(queue: Queue) -> float:
-    return (queue.clock or time.time)()
-
-
-def _grouped(
-    queue: Queue, kind: str, payloads: Iterable[object], lane: LaneOf, options: AddOptions
-) -> Iterator[_Group]:
+def _grouped(blank: Item, payloads: Iterable[object], lane_of: LaneOf | None) -> Iterator[_Group]:
     group: _Group = []
     size = 0
     for number, payload in enumerate(payloads):
-        options["lane"] = lane(payload) if callable(lane) else lane
         try:
-            group.append(payload_item(queue, kind, payload, options))
+            if lane_of is not None:
+                lane = lane_of(payload)
+                blank = replace(blank, lane=None if lane is None else checked_name("lane", lane))
+            group.append(with_payload(blank, payload))
         except InvalidInputError as error:
             raise InvalidInputError(f"At index {number}: {error}") from None
         size += group[-1][0].size

@@ -16,7 +16,7 @@ from sendonce.outbox import adding
 from sendonce.outbox.attempt import Send
 from sendonce.outbox.item_view import FlushReport, ItemView
 from sendonce.outbox.ledger import PAGE
-from sendonce.outbox.new_items import AddOptions
+from sendonce.outbox.new_items import AddOptions, with_payload
 from sendonce.outbox.outbox import WAIT_POLL_SECONDS, Outbox
 from sendonce.outbox.queue import Clock, Listener
 from sendonce.rules.item import Item
@@ -77,7 +77,7 @@ class AsyncOutbox:
     async def add(self, kind: str, payload: object, **options: Unpack[AddOptions]) -> ItemView:
         """Tasks that add at the same time share a commit. If cancelled, it may still be stored."""
         queue = self.sync._queue
-        item, large_body = self.sync._new_item(kind, payload, options)
+        item, large_body = with_payload(self.sync._blank(kind, options), payload)
         if not adding.is_plain(queue, item, options):
             return await asyncio.to_thread(adding.add, queue, item, large_body, options)
         await self._gatherer.call(item)

@@ -118,9 +118,14 @@ def _read_pem(option: str, path: PemFile | None) -> bytes | None:
 
 def _readable(headers: HeaderMap) -> dict[str, str]:
     """All but cookies, which are credentials, and values that are not ASCII, which raise."""
-    kept = {}
-    for name in headers:
-        if name != "set-cookie":
+    try:
+        found = headers.dict_multi_value()
+    except ValueError:
+        found = {}
+        for name in headers:
             with suppress(ValueError):
-                kept[name] = headers[name]
-    return kept
+                found[name] = headers[name]
+    found.pop("set-cookie", None)
+    return {
+        name: each if isinstance(each, str) else ", ".join(each) for name, each in found.items()
+    }

@@ -3,9 +3,10 @@
 import os
 import time
 
+_VARIANT = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
+
 
 def new_key() -> str:
     """A version 7 UUID. It starts with the time, so both ends add to the end of their index."""
-    digits = f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
-    variant = "89ab"[int(digits[15], 16) & 3]
-    return f"{digits[:8]}-{digits[8:12]}-7{digits[12:15]}-{variant}{digits[16:19]}-{digits[20:]}"
+    x = ((time.time_ns() // 1_000_000).to_bytes(6) + os.urandom(10)).hex()
+    return f"{x[:8]}-{x[8:12]}-7{x[13:16]}-{_VARIANT[x[16]]}{x[17:20]}-{x[20:]}"

@@ -67,7 +67,7 @@ class Ledger:
         """The changes that pass the turn on, in the lanes that these writes were in."""
         lanes = list(dict.fromkeys(lane_of(before) for before, _ in written if before.lane))
         turns = []
-        for first in self.view.scan("lane", lanes, 1, up_to=Place.BEHIND):
+        for first in self.view.scan("lane", lanes, 1, (Place.DONE,), Place.BEHIND):
             behind = [] if first.turn_at is None else self.behind(first, 1)
             turns += pass_turn(first, behind[0] if behind else None, self.now)
         return turns
@@ -99,7 +99,7 @@ class Ledger:
         if item.state == "sent":
             return None, None
         head = None
-        if item.lane and item.state != "sending" and place_of(item) is Place.BEHIND:
+        if item.lane and item.state != "sending" and place_of(item) == Place.BEHIND:
             lane = lane_of(item)
             if lane not in self._heads:
                 found = self.view.scan("lane", [(*lane, Place.TURN)], 1)

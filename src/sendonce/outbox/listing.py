@@ -52,8 +52,7 @@ def unsent_of(ledger: Ledger, owner: str) -> list[Item]:
     after: Position = ()
     while first := ledger.view.scan("lane", [(owner,)], 1, after):
         after = (first[0].lane or "",)
-        if first[0].state != "sent":
-            found += ledger.walk("lane", (owner, *after), up_to=Place.ASIDE)
+        found += ledger.walk("lane", (owner, *after), (Place.DONE,))
     return sorted(found, key=_by_id)
 
 
@@ -93,8 +92,8 @@ def _candidates(
         owners = {owner} if owner else {whose for whose, _ in ledger.view.tallies()}
         places = [
             place
-            for place in Place
-            if status is None or (place is Place.DONE) == (status == "sent")
+            for place in range(Place.ASIDE + 1)
+            if status is None or (place == Place.DONE) == (status == "sent")
         ]
         prefixes: list[Position] = [(whose, lane, place) for whose in owners for place in places]
         return _merged(ledger, "lane", prefixes, last_id)

@@ -1,16 +1,21 @@
 """From a caller's arguments to a checked item."""
 
 import hashlib
+import math
 import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Literal, TypedDict
+from functools import lru_cache, partial
+from typing import Any, Literal, TypedDict
+
+from msgspec.structs import replace
 
 from sendonce.errors import InvalidInputError
 from sendonce.outbox.bodies import INLINE_BYTES
 from sendonce.outbox.item_view import ItemView
 from sendonce.outbox.keys import new_key
 from sendonce.protocol import headers as wire
+from sendonce.protocol.payload import canonical_payload, encode_payload
 from sendonce.protocol.target import destination_of
 from sendonce.rules.item import Item
 from sendonce.rules.policy import Duration, Policy, seconds
@@ -39,53 +44,54 @@ class AddOptions(TypedDict, total=False):
     using: object
 
 
-def new_item(
-    kind: str,
-    options: AddOptions,
-    now: float,
-    policy: Policy,
-    *,
-    body: bytes | None,
-    size: int,
-    essence: bytes,
-    content_type: str | None = None,
-) -> Item:
-    """`essence` is equal for equal bodies. A large body is left out, to be stored in parts."""
-    if unknown := options.keys() - AddOptions.__optional_keys__:
-        raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
+def blank_item(kind: str, options: AddOptions, now: float, policy: Policy) -> Item:
+    """An item with everything but its body, and its key unless that is given."""
+    if not isinstance(kind, str):
+        raise InvalidInputError(f"kind must be a string; got {type(kind).__name__}.")
+    item = _blank_of_kind(kind, policy.strict_order)
+    fields: dict[str, Any] = {"written_at": now, "turn_at": now}
+    for name, value in options.items():
+        if name not in _CHECKS:
+            raise TypeError(f"Unexpected keyword argument {name!r}.")
+        if value is not None and (check := _CHECKS[name]):
+            fields[name] = check(value)
+    if "key" in fields:
+        fields.update(key_given=True, touched=True)
+    ask_after = fields.pop("ask_after", math.inf)
+    if ask_after != math.inf:
+        fields["ask_by"] = fields["written_at"] + ask_after
+    return replace(item, **fields)
+
+
+@lru_cache(maxsize=256)
+def _blank_of_kind(kind: str, strict_order: bool) -> Item:
     kind = checked_name("kind", kind, MAX_KIND_LENGTH)
-    key, owner, lane = options.get("key"), options.get("owner"), options.get("lane")
-    headers = _checked_headers(options.get("headers"))
-    written_at = _checked_time(options.get("written_at"), now)
-    ask_after = options.get("ask_after")
-    ask_by = None if ask_after is None else written_at + seconds("ask_after", ask_after, zero=True)
-    described = f"{kind}\n{content_type}\n{sorted(headers.items()) if headers else ''}\n"
-    is_inline = body is not None and size <= INLINE_BYTES
-    return Item(
-        id=0,
-        key=new_key() if key is None else _checked_key(key),
-        kind=kind,
-        written_at=written_at,
-        digest=hashlib.sha256(described.encode() + essence).digest()[:16],
-        size=size,
-        body=body if is_inline else None,
-        parts=None if is_inline else new_key(),
-        owner=checked_owner(owner),
-        lane=None if lane is None else checked_name("lane", lane),
-        destination=destination_of(kind),
-        strict_order=policy.strict_order,
-        turn_at=now,
-        touched=key is not None,
-        key_given=key is not None,
-        ask_by=None if ask_by == float("inf") else ask_by,
-        headers=headers,
-        content_type=content_type,
-    )
+    destination = destination_of(kind)
+    return Item(0, "", kind, 0.0, b"", 0, None, destination=destination, strict_order=strict_order)
+
+
+def with_payload(blank: Item, payload: object) -> tuple[Item, bytes]:
+    """A checked copy: the item, and its body if that is too large to go inside it."""
+    body = encode_payload(payload)
+    key, digest = blank.key or new_key(), _digest(blank, canonical_payload(payload))
+    if len(body) <= INLINE_BYTES:
+        return replace(blank, key=key, digest=digest, size=len(body), body=body), b""
+    return replace(blank, key=key, digest=digest, size=len(body), parts=new_key()), body
+
+
+def with_file(blank: Item, content_type: str, size: int, file_hash: bytes) -> Item:
+    item = replace(blank, content_type=content_type, size=size, parts=new_key())
+    return replace(item, key=item.key or new_key(), digest=_digest(item, file_hash))
+
+
+def _digest(item: Item, essence: bytes) -> bytes:
+    """`essence` is equal for equal bodies."""
+    headers = sorted(item.headers.items()) if item.headers else ""
+    described = f"{item.kind}\n{item.content_type or ''}\n{headers}\n"
+    return hashlib.sha256(described.encode() + essence).digest()[:16]
 
 
 def checked_name(what: str, name: object, longest: int = MAX_NAME_LENGTH) -> str:
-    if type(name) is not str and isinstance(name, str):
-        name = str.__str__(name)
     if not isinstance(name, str):
         raise InvalidInputError(f"{what} must be a string; got {type(name).__name__}.")
     if not 0 < len(name) <= longest or _NOT_TEXT.search(name):
@@ -93,7 +99,7 @@ def checked_name(what: str, name: object, longest: int = MAX_NAME_LENGTH) -> str
             f"{what} must be 1 to {longest} characters, none a control character; "
             f"got {name[:60]!r}."
         )
-    return name
+    return str.__str__(name)  # A plain string, also from an enum.
 
 
 def checked_owner(owner: object) -> str | None:
@@ -112,9 +118,7 @@ def _checked_key(key: object) -> str:
     return str.__str__(key)
 
 
-def _checked_time(written_at: object, now: float) -> float:
-    if written_at is None:
-        return now
+def _checked_time(written_at: object) -> float:
     if isinstance(written_at, datetime):
         if written_at.utcoffset() is None:
             raise InvalidInputError("written_at needs a time zone, as in datetime.now(UTC).")
@@ -127,8 +131,6 @@ def _checked_time(written_at: object, now: float) -> float:
 
 
 def _checked_headers(given: object) -> dict[str, str] | None:
-    if given is None:
-        return None
     headers = wire.checked_headers(given)
     if secret := headers.keys() & _CREDENTIALS:
         raise InvalidInputError(
@@ -140,3 +142,15 @@ def _checked_headers(given: object) -> dict[str, str] | None:
     if sum(map(len, [*headers, *headers.values()])) > MAX_HEADERS_LENGTH:
         raise InvalidInputError(f"An item's headers may be {MAX_HEADERS_LENGTH} characters in all.")
     return headers or None
+
+
+_CHECKS: dict[str, Callable[[Any], object] | None] = {
+    "lane": partial(checked_name, "lane"),
+    "owner": checked_owner,
+    "key": _checked_key,
+    "headers": _checked_headers,
+    "written_at": _checked_time,
+    "ask_after": partial(seconds, "ask_after", zero=True),
+    "decide": None,
+    "using": None,
+}

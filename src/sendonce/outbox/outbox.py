@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Self, Unpack
 
 from sendonce.db import Database
@@ -17,7 +17,14 @@ from sendonce.outbox.attempt import Send, Transport
 from sendonce.outbox.item_view import FlushReport, ItemView
 from sendonce.outbox.keys import new_key
 from sendonce.outbox.ledger import Ledger
-from sendonce.outbox.new_items import AddOptions, checked_name, checked_owner, is_key
+from sendonce.outbox.new_items import (
+    AddOptions,
+    blank_item,
+    checked_name,
+    checked_owner,
+    is_key,
+    with_payload,
+)
 from sendonce.outbox.queue import Clock, Listener, Queue
 from sendonce.rules import actions
 from sendonce.rules.actions import Action, Result
@@ -59,24 +66,27 @@ class Outbox:
         self.store = store if isinstance(store, Store) else SqlStore(store)
         self.policy = policy
         self._send = send
+        self._check_kind = lru_cache(256)(send.check) if isinstance(send, Transport) else None
         self._queue = Queue(self.store, policy, clock)
 
     def add(self, kind: str, payload: object, **options: Unpack[AddOptions]) -> ItemView:
         """Store one item. It is on disk when this returns; if this raises, nothing was stored."""
-        return adding.add(self._queue, *self._new_item(kind, payload, options), options)
+        item, large_body = with_payload(self._blank(kind, options), payload)
+        return adding.add(self._queue, item, large_body, options)
 
     def add_many(
         self,
         kind: str,
         payloads: Iterable[object],
         *,
-        lane: LaneOf = None,
+        lane: str | LaneOf | None = None,
         owner: str | None = None,
         using: object = None,
     ) -> int:
         """Store an item for each payload, all or none, and return how many."""
-        self._check(kind)
-        return adding.add_many(self._queue, kind, payloads, lane, {"owner": owner, "using": using})
+        blank = self._blank(kind, {"owner": owner, "lane": None if callable(lane) else lane})
+        lane_of = lane if callable(lane) else None
+        return adding.add_many(self._queue, blank, payloads, lane_of, using)
 
     def add_file(
         self,
@@ -87,8 +97,8 @@ class Outbox:
         **options: Unpack[AddOptions],
     ) -> ItemView:
         """Store a copy of a file or bytes, to be sent as the raw body."""
-        self._check(kind)
-        return adding.add_file(self._queue, kind, source, content_type, options)
+        blank = self._blank(kind, options)
+        return adding.add_file(self._queue, blank, source, content_type, options)
 
     def get(self, key: str, *, owner: str | None = None) -> ItemView | None:
         """`owner` is needed only for a key that was given to `add`."""
@@ -192,13 +202,11 @@ class Outbox:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _check(self, kind: str) -> None:
-        if isinstance(self._send, Transport) and isinstance(kind, str):
-            self._send.check(kind)
-
-    def _new_item(self, kind: str, payload: object, options: AddOptions) -> tuple[Item, bytes]:
-        self._check(kind)
-        return adding.payload_item(self._queue, kind, payload, options)
+    def _blank(self, kind: str, options: AddOptions) -> Item:
+        blank = blank_item(kind, options, (self._queue.clock or time.time)(), self.policy)
+        if self._check_kind is not None:
+            self._check_kind(blank.kind)
+        return blank
 
     def _act(self, action: Action, keys: list[str], owner: str | None) -> list[Result]:
         def act(ledger: Ledger, key: str) -> Result:

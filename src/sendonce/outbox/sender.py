@@ -12,14 +12,14 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from sendonce.errors import StoreError
-from sendonce.outbox import listing, rounds, upkeep
+from sendonce.outbox import claiming, listing, upkeep
 from sendonce.outbox.attempt import Attempt, Transport
 from sendonce.outbox.dispatcher import Dispatcher, Round
 from sendonce.outbox.item_view import FlushReport
 from sendonce.outbox.keys import new_key
 from sendonce.outbox.ledger import Ledger
 from sendonce.outbox.queue import Queue
-from sendonce.outbox.rounds import Flight, Landing
+from sendonce.outbox.settling import Flight, Landing
 from sendonce.outbox.workers import Workers, make_attempts
 from sendonce.rules.outcome import Outcome
 from sendonce.rules.transitions import timeout_for
@@ -216,5 +216,5 @@ class Sender:
             left["sending"],
             left["stuck"],
             left["needs_confirmation"],
-            rounds.next_check_in(ledger, owner, sender),
+            claiming.next_check_in(ledger, owner, sender),
         )

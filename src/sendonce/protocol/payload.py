@@ -1,6 +1,8 @@
 """A payload is plain JSON: what arrives is exactly what was added, or the add is refused."""
 
 import math
+from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 
@@ -45,38 +47,54 @@ _encode = msgspec.json.Encoder(enc_hook=_plain).encode
 _encode_sorted = msgspec.json.Encoder(enc_hook=_plain, order="sorted").encode
 
 
-def _least_size(value: object, depth: int) -> int:
+def _least_size(value: Any, depth: int) -> int:
     """Check a value. Its size is counted on the way, so that a huge one is refused early."""
-    if isinstance(value, str):
-        if not value.isascii():
-            try:
-                value.encode()
-            except UnicodeEncodeError:
-                raise _NotJsonError("holds a lone surrogate, which is not text") from None
-        return len(value) + 2
-    if value is None or isinstance(value, int):
-        return 1
-    if isinstance(value, float):
-        if not math.isfinite(value):
-            raise _NotJsonError(f"is {value}, which JSON cannot hold")
-        return 1
-    if not isinstance(value, dict | list | tuple):
-        raise _NotJsonError(f"is of type {type(value).__name__}, which JSON cannot hold")
+    if isinstance(value, dict):
+        try:
+            "".join(value).encode()
+        except (TypeError, UnicodeEncodeError):
+            key = next(key for key in value if not _is_text(key))
+            raise _NotJsonError(f"has the key {key!r}, and JSON keys must be text") from None
+        children: Iterable[Any] = value.values()
+    elif isinstance(value, (list, tuple)):
+        children = value
+    else:
+        return _scalar_size(value)
     if depth == MAX_PAYLOAD_DEPTH:
         raise _NotJsonError(f"is nested deeper than {MAX_PAYLOAD_DEPTH}, or contains itself")
 
-    size = 2
-    is_object = isinstance(value, dict)
-    for step, child in value.items() if isinstance(value, dict) else enumerate(value):
-        if is_object and not isinstance(step, str):
-            raise _NotJsonError(f"has the key {step!r}, and JSON keys must be strings")
-        try:
-            if is_object and not step.isascii():  # type: ignore[union-attr]
-                _least_size(step, depth)
-            size += _least_size(child, depth + 1)
-        except _NotJsonError as error:
-            error.path = f"[{step!r}]{error.path}"
-            raise
+    size = len(value)
+    for child in children:
+        if type(child) is str and child.isascii():  # The commonest values are spared a call.
+            size += len(child)
+        elif type(child) is not int:
+            try:
+                size += _least_size(child, depth + 1)
+            except _NotJsonError as error:
+                steps = value.items() if isinstance(value, dict) else enumerate(value)
+                step = next(step for step, each in steps if each is child)
+                error.path = f"[{step!r}]{error.path}"
+                raise
         if size > MAX_PAYLOAD_BYTES:
             raise InvalidInputError(_TOO_LARGE)
     return size
+
+
+def _scalar_size(value: object) -> int:
+    if isinstance(value, str):
+        if not _is_text(value):
+            raise _NotJsonError("holds a lone surrogate, which is not text")
+        return len(value)
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise _NotJsonError(f"is {value}, which JSON cannot hold")
+    elif value is not None and not isinstance(value, int):
+        raise _NotJsonError(f"is of type {type(value).__name__}, which JSON cannot hold")
+    return 1
+
+
+def _is_text(value: object) -> bool:
+    try:
+        return isinstance(value, str) and value.encode() is not None
+    except UnicodeEncodeError:
+        return False

@@ -1,7 +1,6 @@
 """Order. In each lane one item has the turn, and only that item can start a request."""
 
 from collections.abc import Iterable
-from enum import IntEnum
 
 from msgspec.structs import replace
 
@@ -10,20 +9,21 @@ from sendonce.rules.item import Item
 Lane = tuple[str, str]  # Its owner and its name.
 
 
-class Place(IntEnum):
+class Place:
     """Where an item stands in its lane. Items of one place stand in the order of adding."""
 
-    TURN = 0
-    BEHIND = 1
-    ASIDE = 2
-    DONE = 3
+    # In this order, an item that moves up and is sent stays on one page of a store's index.
+    DONE = 0
+    TURN = 1
+    BEHIND = 2
+    ASIDE = 3
 
 
 def awaits_person(item: Item) -> bool:
     return item.state == "stuck" or item.held or item.asked_at is not None
 
 
-def place_of(item: Item) -> Place:
+def place_of(item: Item) -> int:
     if item.state == "sent":
         return Place.DONE
     if not item.strict_order and awaits_person(item):
@@ -38,7 +38,7 @@ def is_free(item: Item) -> bool:
 
 def rejoined(item: Item) -> Item:
     """An item that stood aside comes back without the turn, which has moved on."""
-    if item.lane is not None and place_of(item) is Place.ASIDE:
+    if item.lane is not None and place_of(item) == Place.ASIDE:
         return replace(item, turn_at=None)
     return item
 
@@ -51,7 +51,7 @@ def lined_up(new_items: Iterable[Item], taken: set[Lane]) -> list[Item]:
     """A new item comes with the turn, and keeps it only if nobody in its lane has it."""
     placed = []
     for item in new_items:
-        if item.lane is not None and (lane_of(item) in taken or place_of(item) is Place.ASIDE):
+        if item.lane is not None and (lane_of(item) in taken or place_of(item) == Place.ASIDE):
             item = replace(item, turn_at=None)
         elif item.lane is not None:
             taken.add(lane_of(item))

@@ -1,6 +1,6 @@
 """The orders in which items can be read. With these, no change costs more as the backlog grows."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sendonce.rules.item import Item
 from sendonce.rules.lanes import is_free, place_of
@@ -45,7 +45,8 @@ INDEXES: dict[Index, tuple[str, ...]] = {
 _LONG_AGO = -1e18
 
 
-def columns_of(item: Item) -> Columns:
+def columns_of(item: Item) -> tuple[Any, ...]:
+    """The fields of `Columns`, as a plain tuple, which is quicker to make."""
     written_at = deadline = asked_age = None
     if item.state in ("waiting", "stuck"):
         deadline = item.key_expires_at
@@ -57,7 +58,7 @@ def columns_of(item: Item) -> Columns:
             if item.asked_at is not None and (deadline is None or item.asked_at < deadline):
                 asked_age = written_at
     delay = item.delay
-    return Columns(
+    return (
         item.key,
         item.owner or "",
         item.lane or "",
@@ -76,5 +77,5 @@ def columns_of(item: Item) -> Columns:
 
 def position_of(item: Item, index: Index) -> tuple[object, ...]:
     """Where an item sorts in an index."""
-    columns = columns_of(item)
+    columns = Columns(*columns_of(item))
     return (*(getattr(columns, name) for name in INDEXES[index]), item.id)

@@ -1,83 +1,21 @@
-"""A round is one update: it settles every attempt that has ended, and claims what can go next."""
+"""Picking and claiming what can go next."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
-from typing import NamedTuple
 
 from sendonce.outbox.attempt import BatchLimit, Transport
 from sendonce.outbox.keys import new_key
 from sendonce.outbox.ledger import PAGE, Ledger
+from sendonce.outbox.settling import Flight
 from sendonce.rules import transitions
 from sendonce.rules.item import Item
 from sendonce.rules.lanes import is_free
-from sendonce.rules.outcome import Outcome
 from sendonce.rules.status import is_running, question_for
 from sendonce.stores.interface import Change, Position
 
 # Enough to keep both ends busy, and few enough to share a thin link.
 MAX_BATCHES_IN_FLIGHT = 4
-
-
-class Flight(NamedTuple):
-    """The claimed items of one request: one item, or a batch. They share a token."""
-
-    token: str
-    items: list[Item]
-
-
-class Landing(NamedTuple):
-    flight: Flight
-    outcomes: Sequence[Outcome]
-
-
-def settle(ledger: Ledger, landings: Sequence[Landing], chance: Callable[[], float]) -> int:
-    """Record what came of these flights. Returns how many items that made sent."""
-    if not landings:
-        return 0
-    ids = list({item.id for flight, _ in landings for item in flight.items})
-    stored = {item.id: item for item in ledger.view.get(ids)}
-    settled: dict[int, Item] = {}
-    for flight, outcomes in landings:
-        stopped_lanes = set()
-        for claimed, outcome in zip(flight.items, outcomes, strict=True):
-            item = settled.get(claimed.id) or stored.get(claimed.id)
-            if item is None or (item.key, item.owner, item.digest) != _identity(claimed):
-                continue  # It was discarded, or given a new key, while we were away.
-            if outcome.name != "sent" and item.lane:
-                if item.lane in stopped_lanes:
-                    outcome = transitions.behind_a_failure(outcome)
-                stopped_lanes.add(item.lane)
-            settled[item.id] = transitions.settle(
-                item, flight.token, outcome, ledger.now, ledger.policy, chance()
-            )
-    changes = [(stored[id_], item) for id_, item in settled.items() if item is not stored[id_]]
-    ledger.save(changes)
-    _note_outages(ledger, landings)
-    return sum(item.state == "sent" for _, item in changes)
-
-
-def _identity(item: Item) -> tuple[object, ...]:
-    return item.key, item.owner, item.digest
-
-
-def _note_outages(ledger: Ledger, landings: Sequence[Landing]) -> None:
-    causes: dict[str, str | None] = {}
-    reached = set()
-    for flight, outcomes in landings:
-        if outcomes[0].name == "offline":
-            causes[flight.items[0].destination] = outcomes[0].error
-        elif outcomes[0].name != "abandoned":
-            reached.add(flight.items[0].destination)
-    for destination in reached & ledger.outages.keys():
-        del ledger.outages[destination]
-        ledger.view.put_outage(destination, None)
-    for destination in causes.keys() - reached:
-        before = ledger.outages.get(destination)
-        ledger.outages[destination] = transitions.outage_after(
-            before, destination, causes[destination], ledger.now, ledger.policy
-        )
-        ledger.view.put_outage(destination, ledger.outages[destination])
 
 
 def destinations(ledger: Ledger, owner: str) -> Iterator[str]:
@@ -113,29 +51,65 @@ class Claimer:
         self._owner = owner
         self._sender = sender
         self._transport = transport
+        self._batch_limits: dict[str, BatchLimit | None] = {}
         self.has_more = False  # It stopped early, after setting aside many items that must ask.
 
-    def claim(self, in_flight: Sequence[Flight], due_by: float) -> list[Flight]:
-        """`concurrency` holds for each destination, so that a dead one cannot use it all up."""
-        ledger = self._ledger
-        requests = Counter(flight.items[0].destination for flight in in_flight)
-        batches = Counter(each.items[0].destination for each in in_flight if len(each.items) > 1)
+    def claim(
+        self, turns: Sequence[tuple[Item, Item]], in_flight: Sequence[Flight], due_by: float
+    ) -> list[Flight]:
+        """Also writes `turns`. An item that gets its turn and goes at once is written only once."""
+        next_up = self._next_up(turns)
+        flights_to = defaultdict(list)
+        for flight in in_flight:
+            flights_to[flight.items[0].destination].append(flight)
         loads: list[list[Item]] = []
-        for destination in list(destinations(ledger, self._owner)):
-            room = ledger.policy.concurrency - requests[destination]
-            if outage := ledger.outages.get(destination):
-                # The second test keeps a flush from probing again and again.
-                is_due = not is_running(outage.probe, ledger.now) and not (
-                    due_by < outage.probe.ends_at <= ledger.now
-                )
-                if is_due and not requests[destination]:
-                    loads += [[item] for item in self._ready(destination, 1)]
-            elif limit := self._transport.batch_limit(destination):
-                batch_room = min(room, MAX_BATCHES_IN_FLIGHT - batches[destination])
-                loads += self._batches(destination, limit, room, batch_room)
-            else:
-                loads += [[item] for item in self._ready(destination, room)]
+        for destination in dict.fromkeys([*destinations(self._ledger, self._owner), *next_up]):
+            going = [after for _, after in next_up.get(destination, ())]
+            loads += self._loads(destination, going, flights_to[destination], due_by)
+        claimed = {item.id for load in loads for item in load}
+        left = [turn for each in next_up.values() for turn in each if turn[0].id not in claimed]
+        self._ledger.put(left)
         return self._claim_loads(loads)
+
+    def _next_up(self, turns: Sequence[tuple[Item, Item]]) -> dict[str, list[tuple[Item, Item]]]:
+        """By destination, the turns that may go by themselves now. The rest are written."""
+        next_up = defaultdict(list)
+        rest = []
+        for turn in turns:
+            item = turn[1]
+            is_ready = item.turn_at is not None and is_free(item) and self._may_go(item)
+            if is_ready and self._goes_alone(item.destination):
+                next_up[item.destination].append(turn)
+            else:
+                rest.append(turn)
+        self._ledger.put(rest)
+        return next_up
+
+    def _goes_alone(self, destination: str) -> bool:
+        return destination not in self._ledger.outages and not self._batch_limit(destination)
+
+    def _batch_limit(self, destination: str) -> BatchLimit | None:
+        if destination not in self._batch_limits:  # It must not change within a round.
+            self._batch_limits[destination] = self._transport.batch_limit(destination)
+        return self._batch_limits[destination]
+
+    def _loads(
+        self, destination: str, next_up: list[Item], in_flight: list[Flight], due_by: float
+    ) -> list[list[Item]]:
+        """`concurrency` holds for each destination, so that a dead one cannot use it all up."""
+        now = self._ledger.now
+        room = self._ledger.policy.concurrency - len(in_flight)
+        if outage := self._ledger.outages.get(destination):
+            # A pause that ends after `due_by` is left to the next flush, so that this one ends.
+            is_paused = is_running(outage.probe, now) or due_by < outage.probe.ends_at <= now
+            room = 0 if is_paused or in_flight else 1
+        elif limit := self._batch_limit(destination):
+            batches = sum(len(flight.items) > 1 for flight in in_flight)
+            return self._batches(
+                destination, limit, room, min(room, MAX_BATCHES_IN_FLIGHT - batches)
+            )
+        # Those that have waited longest go first.
+        return [[item] for item in (self._ready(destination, room) + next_up)[: max(room, 0)]]
 
     def _claim_loads(self, loads: list[list[Item]]) -> list[Flight]:
         if not loads:
