@@ -1,0 +1,48 @@
+"""How a command fails: a code, a message and a hint on stderr, and an exit status."""
+
+from typing import IO, Any
+
+import click
+
+from sendonce import InvalidInputError, NotFoundError, SendonceError
+from sendonce.cli import output
+
+FAILED = 1
+BAD_INPUT = 2  # Nothing was queued.
+STILL_QUEUED = 3
+
+
+class CommandError(click.ClickException):
+    def __init__(self, code: str, message: str, hint: str | None = None, status: int = FAILED):
+        super().__init__(message)
+        self.code = code
+        self.hint = hint
+        self.exit_code = status  # type: ignore[misc]
+
+    def show(self, file: IO[Any] | None = None) -> None:
+        if output.wants_json():
+            fields = {"code": self.code, "message": self.message, "hint": self.hint}
+            click.echo(output.as_json(fields), err=True)
+        else:
+            output.say(f"Error: {self.message}", self.hint, err=True)
+
+
+def bad_input(message: str, hint: str | None = None) -> CommandError:
+    return CommandError("bad_input", message, hint, BAD_INPUT)
+
+
+def explained(error: click.ClickException | SendonceError | OSError) -> CommandError:
+    """An error of the library may bring its own `code` and `hint`."""
+    if isinstance(error, CommandError):
+        return error
+    if isinstance(error, click.ClickException):
+        context = getattr(error, "ctx", None)
+        return bad_input(error.format_message(), context and f"See `{context.command_path} -h`.")
+    if isinstance(error, OSError):
+        where = f"{error.filename}: " if error.filename else ""
+        return CommandError("system_error", f"{where}{error.strerror or error}.")
+    hint = getattr(error, "hint", None)
+    if isinstance(error, InvalidInputError):
+        return bad_input(str(error), hint)
+    usual_code = "not_found" if isinstance(error, NotFoundError) else "store_error"
+    return CommandError(getattr(error, "code", usual_code), str(error), hint)

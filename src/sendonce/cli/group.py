@@ -1,0 +1,48 @@
+"""A program's group of commands. It loads only the one that runs, and explains every error."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import click
+
+from sendonce import SendonceError
+from sendonce.cli.errors import explained
+
+
+class Program(click.Group):
+    """`lazy` maps a command's name to "module:attribute"."""
+
+    def __init__(self, name: str, lazy: Mapping[str, str], **options: Any) -> None:
+        settings = {"help_option_names": ["-h", "--help"]}
+        super().__init__(name, context_settings=settings, **options)
+        self._lazy = lazy
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self._lazy)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self._lazy:
+            return None
+        module, _, attribute = self._lazy[cmd_name].partition(":")
+        command: click.Command = getattr(import_module(module), attribute)
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _explaining():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _explaining():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
+    except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+        raise  # click shows the help, and leaves quietly when a reader such as `head` has enough.
+    except (click.ClickException, SendonceError, OSError) as error:
+        raise explained(error) from error

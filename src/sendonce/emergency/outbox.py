@@ -1,0 +1,133 @@
+"""An ordinary outbox, on its own store and sender, with the rules for urgent messages."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self, get_args
+
+from sendonce import InvalidInputError, ItemView, NotFoundError, Outbox, Policy, Result, Store
+from sendonce.emergency.rules import AutoSend, Rules, text_of
+from sendonce.emergency.sms import Platform, sms_link
+
+if TYPE_CHECKING:
+    from sendonce.outbox.attempt import Send
+
+LANE = "emergency"
+
+
+class Written(NamedTuple):
+    item: ItemView
+    duplicate: bool  # Nothing was added: `item` is the pending message with the same words.
+    held: bool  # It goes only after `send` or `send_all`.
+
+
+class HandOff(NamedTuple):
+    link: str
+    may_arrive_twice: bool  # The message could not be cancelled, so it may arrive beside the SMS.
+
+
+class EmergencyOutbox:
+    """Give it a store of its own, so that nothing in another queue can delay it.
+
+    `auto_send` is "first" (a message is held while the same person has another pending), "all"
+    or "none". `outbox` is the plain outbox underneath.
+    """
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | Store,
+        send: "Send | None" = None,
+        *,
+        auto_send: AutoSend = "first",
+        dedupe_within: float | timedelta = timedelta(minutes=10),
+        confirm_after: float | timedelta = timedelta(days=1),
+        max_length: int = 1000,
+        clock: Callable[[], float] | None = None,
+    ) -> None:
+        self._rules = _checked_rules(auto_send, dedupe_within, max_length)
+        self._clock = clock or time.time
+        policy = Policy(
+            max_attempts=math.inf,
+            give_up_after=math.inf,
+            retry_delays=(1, 2, 4, 8, 15),
+            attempt_timeout=30,
+            confirm_after=confirm_after,
+            strict_order=False,
+        )
+        self.outbox = outbox = Outbox(store, send, policy, clock=clock)
+        self.get, self.items, self.counts = outbox.get, outbox.items, outbox.counts
+        self.flush, self.running, self.wake = outbox.flush, outbox.running, outbox.wake
+        self.wait, self.subscribe, self.close = outbox.wait, outbox.subscribe, outbox.close
+        self.cancel, self.retry, self.discard = outbox.cancel, outbox.retry, outbox.discard
+
+    def write(
+        self, text: str, *, kind: str = "POST /emergency", owner: str | None = None
+    ) -> Written:
+        """Queue `{"text": text}` for the destination `kind`."""
+        text = self._rules.checked_text(text)
+        verdicts = []  # A store may run an update again; the last run is the one that counts.
+
+        def decide(unsent: list[ItemView]) -> ItemView | Literal["hold"] | None:
+            verdicts.append(self._rules.decide(text, kind, self._clock(), unsent))
+            return verdicts[-1]
+
+        ask_after = self.outbox.policy.confirm_after
+        item = self.outbox.add(
+            kind, {"text": text}, lane=LANE, owner=owner, ask_after=ask_after, decide=decide
+        )
+        is_repeat = isinstance(verdicts[-1], ItemView)
+        return Written(item, is_repeat, item.status == "needs_confirmation")
+
+    def send(self, key: str) -> Result:
+        """Release one message that is held or has grown old. Earlier ones stay held."""
+        return self.outbox.approve(key)
+
+    def send_all(self, owner: str | None = None) -> list[Result]:
+        """Release all of one person's messages. They arrive oldest first."""
+        asking = self.outbox.items("needs_confirmation", owner=owner)
+        return self.outbox.approve_many(item.key for item in asking if item.owner == owner)
+
+    def hand_off(
+        self,
+        key: str,
+        to: str | Iterable[str],
+        platform: Platform = "other",
+        *,
+        keep_copy: Callable[[ItemView], object] | None = None,
+    ) -> HandOff:
+        """Take a message out of the queue, and return a link that puts it in an SMS.
+
+        `keep_copy` is called before the message is removed, to store it in case the SMS fails.
+        """
+        item = self.outbox.get(key)
+        if item is None:
+            raise NotFoundError(f"There is no emergency message {key!r:.140}.")
+        text = text_of(item)
+        if text is None:
+            raise InvalidInputError(f"The message {key} has already been delivered.")
+        link = sms_link(to, text, platform)
+        if keep_copy is not None:
+            keep_copy(item)
+        return HandOff(link, may_arrive_twice=not self.outbox.cancel(key).ok)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _checked_rules(auto_send: AutoSend, dedupe_within: float | timedelta, max_length: int) -> Rules:
+    if auto_send not in get_args(AutoSend):
+        raise InvalidInputError(f'auto_send must be "first", "all" or "none"; got {auto_send!r}.')
+    if type(max_length) is not int or max_length < 1:
+        raise InvalidInputError(f"max_length must be a whole number from 1; got {max_length!r}.")
+    if isinstance(dedupe_within, timedelta):
+        dedupe_within = dedupe_within.total_seconds()
+    if type(dedupe_within) not in (int, float) or not dedupe_within >= 0:
+        raise InvalidInputError(
+            f"dedupe_within must be seconds or a timedelta, from 0; got {dedupe_within!r}."
+        )
+    return Rules(auto_send, dedupe_within, max_length)
