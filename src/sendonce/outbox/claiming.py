@@ -154,9 +154,16 @@ class Claimer:
         self, destination: str, limit: BatchLimit, room: int, batch_room: int
     ) -> list[list[Item]]:
         """Share the ready lanes among the batches, and fill each up from its lanes."""
-        heads = self._ready(destination, batch_room * limit.items)
-        lone = [[item] for item in heads if not _fits(item, limit.size)]
-        heads = [item for item in heads if _fits(item, limit.size)]
+        heads = self._ready(destination, room if batch_room > 0 else 0)
+        sizes = [item.size for item in heads if _fits(item, limit.size // 2)]
+        if not sizes:
+            return [[item] for item in heads]
+        # Read no more than are likely to fit.
+        limit = limit._replace(items=min(limit.items, limit.size * len(sizes) // sum(sizes)))
+        if len(heads) == room == len(sizes):
+            heads = self._ready(destination, batch_room * limit.items)
+        lone = [[item] for item in heads if not _fits(item, limit.size // 2)]
+        heads = [item for item in heads if _fits(item, limit.size // 2)][: batch_room * limit.items]
         shares = (heads[start::batch_room] for start in range(min(batch_room, len(heads))))
         return ([self._filled(share, limit) for share in shares] + lone)[:room]
 

@@ -2,11 +2,12 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from urllib.parse import quote, urlsplit
 
 from sendonce.errors import InvalidInputError
-from sendonce.outbox.attempt import Attempt, Transport
+from sendonce.outbox.attempt import Attempt, BatchLimit, Transport
+from sendonce.outbox.http_batch import Batcher, Prepared
 from sendonce.outbox.http_client import HttpClient, PemFile
 from sendonce.protocol import headers as wire
 from sendonce.protocol.classify import classify_response
@@ -37,6 +38,7 @@ class Http(Transport):
         classify: Callable[[Answer], Outcome | None] | None = None,
         quote_key: bool = False,
         written_at: bool = True,
+        batches: bool = True,
         ca_bundle: PemFile | None = None,
         client_cert: PemFile | None = None,
         proxy: str | None = None,
@@ -51,6 +53,10 @@ class Http(Transport):
         self._quote_key = quote_key
         self._written_at = written_at
         self._client = HttpClient(ca_bundle, client_cert, proxy)
+        # A server stops a lane where the standard rules see a failure, which `classify` may not.
+        can_batch = sendonce_server and batches and classify is None
+        origin = parse_target(self.base_url).origin
+        self._batcher = Batcher(self._client, origin) if can_batch else None
 
     def check(self, kind: str) -> None:
         self._locate(kind)
@@ -59,19 +65,42 @@ class Http(Transport):
         return None if self._key_lifetime == math.inf else self._key_lifetime
 
     def __call__(self, attempt: Attempt) -> Outcome:
+        request = self._request_for(attempt)
+        if isinstance(request, Outcome):
+            return request
+        method, url, headers = request
+        if attempt.is_file:
+            headers["content-length"] = str(attempt.size)
+        body = attempt.chunks() if attempt.is_file else attempt.body
+        started = time.monotonic()
+        answer = self._client.exchange(method, url, headers, body, attempt.timeout)
+        if isinstance(answer, Outcome):
+            return answer
+        if self._batcher and wire.KEY in answer.headers:
+            self._batcher.note_answer(answer, [attempt], started)
+        return self._outcome(attempt, answer)
+
+    def batch_limit(self, destination: str) -> BatchLimit | None:
+        return self._batcher.limit() if self._batcher else None
+
+    def send_batch(self, attempts: Sequence[Attempt]) -> list[Outcome]:
+        assert self._batcher is not None
+        answers = self._batcher.exchange(attempts, self._request_for)
+        return [
+            answer if isinstance(answer, Outcome) else self._outcome(attempt, answer)
+            for attempt, answer in zip(attempts, answers, strict=True)
+        ]
+
+    def _request_for(self, attempt: Attempt) -> Prepared | Outcome:
+        """The method, URL and headers; or else why nothing can be sent."""
         try:
             method, url = self._locate(attempt.kind)
         except InvalidInputError as error:
             return Outcome.refused(str(error))
         try:
-            headers = self._headers_for(attempt)
+            return method, url, self._headers_for(attempt)
         except Exception as error:
             return Outcome.offline(f"The headers function raised {type(error).__name__}: {error}")
-        if attempt.is_file:
-            headers["content-length"] = str(attempt.size)
-        body = attempt.chunks() if attempt.is_file else attempt.body
-        answer = self._client.exchange(method, url, headers, body, attempt.timeout)
-        return answer if isinstance(answer, Outcome) else self._outcome(attempt, answer)
 
     def _locate(self, kind: str) -> tuple[str, str]:
         """The method and URL. A whole URL must be under the base, which the credentials are for."""

@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import timedelta
+from functools import lru_cache
 from pathlib import Path
 
 from pyreqwest.client import SyncClient, SyncClientBuilder
 from pyreqwest.exceptions import BuilderError, DetailedPyreqwestError
-from pyreqwest.http import HeaderMap
+from pyreqwest.http import HeaderMap, Url
 from pyreqwest.proxy import ProxyBuilder
 
 from sendonce.errors import InvalidInputError
@@ -102,6 +103,13 @@ class HttpClient:
         if self._proxy:
             builder.proxy(ProxyBuilder.all(self._proxy))
         return builder
+
+
+@lru_cache(maxsize=1024)
+def path_as_sent(url: str) -> str:
+    """The path and query, percent-encoded just as a request to this URL would have them."""
+    parsed = Url(url)
+    return parsed.path if parsed.query_string is None else f"{parsed.path}?{parsed.query_string}"
 
 
 def _read_pem(option: str, path: PemFile | None) -> bytes | None:

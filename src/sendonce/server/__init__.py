@@ -1,14 +1,18 @@
 """The server half: a request's key, its answer and its effect are committed together."""
 
+from sendonce.server.batch_asgi import AsgiBatches
+from sendonce.server.batch_wsgi import WsgiBatches
 from sendonce.server.idempotent import handle_idempotent
 from sendonce.server.messages import Request, Response, no_accounts, problem
 from sendonce.server.receiver import Receiver
 from sendonce.server.records import create_tables, forget_owner, forget_result, purge
 
 __all__ = [
+    "AsgiBatches",
     "Receiver",
     "Request",
     "Response",
+    "WsgiBatches",
     "create_tables",
     "forget_owner",
     "forget_result",

@@ -6,11 +6,13 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
-from sendonce.db import Database, connect
+from sendonce.db import Database, Transaction, connect
 from sendonce.db.connect import Location
 from sendonce.errors import InvalidInputError, StoreError
 from sendonce.server import asgi_io, idempotent, records
 from sendonce.server.asgi_io import HungUpError, Receive, Scope, Send
+from sendonce.server.batch import Batch
+from sendonce.server.batch_asgi import AsgiBatches
 from sendonce.server.idempotent import Handler, Ticket
 from sendonce.server.messages import RefusalError, Request, Response, problem
 from sendonce.server.routes import Routes
@@ -18,6 +20,7 @@ from sendonce.server.routes import Routes
 log = logging.getLogger("sendonce.server")
 
 OwnerOf = Callable[[Request], Awaitable[str | None] | str | None]
+_Work = Callable[[Transaction], Response]
 
 
 class Receiver:
@@ -35,6 +38,7 @@ class Receiver:
         *,
         owner: OwnerOf,
         max_body: int = idempotent.MAX_BODY_BYTES,
+        batches: bool = True,
     ) -> None:
         if not callable(owner):
             raise InvalidInputError("owner must be a function of the request, or no_accounts.")
@@ -49,8 +53,12 @@ class Receiver:
         self._running: dict[tuple[str, str], list[asyncio.Future[None]]] = {}
         self.database = connect(database)
         records.create_tables(self.database)
+        self._app = AsgiBatches(self._serve, run=self._run_batch) if batches else self._serve
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             for stage in ("startup", "shutdown"):
                 await receive()
@@ -82,23 +90,35 @@ class Receiver:
         return handler
 
     async def _respond(self, request: Request, handler: Handler) -> Response:
-        ticket = idempotent.admit(request)
-        if not isinstance(ticket, Ticket):
-            assert ticket is not None
-            return ticket
+        ticket, work = _admitted(request, handler)
         name = ticket.owner, ticket.key
         if name in self._running and not await self._outwait(name):
             return idempotent.in_progress()
         is_first = name not in self._running
         waiters = self._running.setdefault(name, [])
         try:
-            run = partial(idempotent.run, ticket=ticket, request=request, handler=handler)
-            return await self.database.transact_async(run)
+            return await self.database.transact_async(work)
         finally:
             if is_first:
                 del self._running[name]
                 for waiter in waiters:
                     waiter.set_result(None)
+
+    async def _run_batch(self, scope: Scope, batch: Batch) -> None:
+        """The same steps as for lone requests, with one commit for them all."""
+        works: list[_Work | Response] = []
+        for request in batch.requests:
+            try:
+                handler = await self._identify(request, scope.get("root_path", ""))
+                if len(request.body) > self._max_body:
+                    raise RefusalError(idempotent.too_large(self._max_body))
+                works.append(_admitted(request, handler)[1])
+            except Exception as error:
+                works.append(_response_to(error))
+        try:
+            await self.database.transact_async(partial(_run_in_order, batch, works))
+        except Exception as error:
+            raise RefusalError(_response_to(error)) from error
 
     async def _outwait(self, name: tuple[str, str]) -> bool:
         """Wait briefly for the copy that is running, so that retries do not pile up behind it."""
@@ -106,6 +126,32 @@ class Receiver:
         self._running[name].append(ended)
         await asyncio.wait([ended], timeout=idempotent.IN_PROGRESS_WAIT_SECONDS)
         return ended.done()
+
+
+def _admitted(request: Request, handler: Handler) -> tuple[Ticket, _Work]:
+    ticket = idempotent.admit(request)
+    if not isinstance(ticket, Ticket):
+        assert ticket is not None  # A key is required.
+        raise RefusalError(ticket)
+    return ticket, lambda tx: idempotent.run(tx, ticket, request, handler)
+
+
+def _run_in_order(batch: Batch, works: list[_Work | Response], tx: Transaction) -> None:
+    batch.start()
+    for number, work in enumerate(works):
+        if batch.may_run(number):
+            response = work if isinstance(work, Response) else _run_apart(tx, work)
+            batch.record(number, idempotent.with_echo(batch.requests[number], response))
+
+
+def _run_apart(tx: Transaction, work: _Work) -> Response:
+    try:
+        with tx.savepoint():
+            return work(tx)
+    except StoreError:
+        raise  # The whole transaction may be lost.
+    except Exception as error:
+        return _response_to(error)
 
 
 def _no_route(allowed: list[str]) -> Response:
