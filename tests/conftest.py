@@ -3,6 +3,8 @@ from hypothesis import HealthCheck, settings
 
 from sendonce.testing import FakeClock
 
+pytest_plugins = ["tests.support.postgres"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -1,6 +1,7 @@
 """From a path or URL to a database."""
 
 import os
+import re
 
 from sendonce.db.interface import Database
 from sendonce.db.sqlite import SqliteDatabase
@@ -8,19 +9,40 @@ from sendonce.errors import InvalidInputError
 
 Location = str | os.PathLike[str]
 
+# SQLAlchemy's spelling, with the driver after a plus, is taken too.
+_POSTGRES_URL = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
+# Also what `Path` makes of a URL, and libpq's other notation. Neither should become a file.
+_MISTAKEN_URL = re.compile(r"://|^postgres(ql)?(\+\w+)?:|(^| )(host|dbname|password)=")
+
 
 def connect(location: Location | Database, *, ours_only: bool = False) -> Database:
-    """Open a database, creating an SQLite file if there is none.
+    """Open a postgresql:// URL or a path, creating an SQLite file if there is none.
 
     With `ours_only`, an SQLite file that only another program has used is refused.
     """
     if isinstance(location, Database):
         return location
     if not isinstance(location, str | os.PathLike):
-        raise InvalidInputError(f"Expected a database's path; got {type(location).__name__}.")
+        raise InvalidInputError(
+            f"Expected a database's path or URL; got {type(location).__name__}."
+        )
     path = os.fspath(location)
-    if "://" in path:
-        raise InvalidInputError(f"{path.partition('://')[0]}:// is not a kind of database we know.")
+    if _POSTGRES_URL.match(path.strip()):
+        return _connect_postgres(path.strip())
+    if _MISTAKEN_URL.search(path):  # Not quoted, as it may hold a password.
+        raise InvalidInputError(
+            "That is not a kind of database we know. Give the path of an SQLite file, or a URL "
+            "such as postgresql://user:password@host/name."
+        )
     if path in ("", ":memory:"):
         raise InvalidInputError("A database needs a file's path. For tests there is MemoryStore.")
     return SqliteDatabase(path, ours_only=ours_only)
+
+
+def _connect_postgres(url: str) -> Database:
+    try:
+        from sendonce.db.postgres import PostgresDatabase
+    except ImportError as error:
+        advice = "PostgreSQL needs its driver: pip install 'sendonce[postgres]'"
+        raise InvalidInputError(advice) from error
+    return PostgresDatabase(url)

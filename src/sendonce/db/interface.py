@@ -6,11 +6,17 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
 
+from sendonce.errors import StoreError
+
 if TYPE_CHECKING:
     from sendonce.db.gatherer import Gatherer
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
+
+
+class CommitUnknownError(StoreError):
+    """The connection broke during a commit, and the database could not say how it ended."""
 
 
 class Failure(NamedTuple):

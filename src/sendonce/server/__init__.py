@@ -3,13 +3,14 @@
 from sendonce.server.batch_asgi import AsgiBatches
 from sendonce.server.batch_wsgi import WsgiBatches
 from sendonce.server.idempotent import handle_idempotent
-from sendonce.server.messages import Request, Response, no_accounts, problem
+from sendonce.server.messages import RefusalError, Request, Response, no_accounts, problem
 from sendonce.server.receiver import Receiver
-from sendonce.server.records import create_tables, forget_owner, forget_result, purge
+from sendonce.server.records import create_tables, forget_owner, forget_result, key_was_used, purge
 
 __all__ = [
     "AsgiBatches",
     "Receiver",
+    "RefusalError",
     "Request",
     "Response",
     "WsgiBatches",
@@ -17,6 +18,7 @@ __all__ = [
     "forget_owner",
     "forget_result",
     "handle_idempotent",
+    "key_was_used",
     "no_accounts",
     "problem",
     "purge",

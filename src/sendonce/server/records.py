@@ -47,6 +47,11 @@ def find(tx: Transaction, owner: str, key: str) -> Record | None:
     return None
 
 
+def key_was_used(tx: Transaction, owner: str, key: str) -> bool:
+    """A request with this key has been carried out."""
+    return bool(tx.execute("SELECT 1 FROM sendonce_keys WHERE owner = ? AND key = ?", (owner, key)))
+
+
 def insert(tx: Transaction, owner: str, key: str, fingerprint: bytes, answer: Response) -> None:
     headers = [header for header in answer.headers if header[0] not in _NEVER_STORED]
     stored = msgspec.msgpack.encode((answer.status, headers, answer.body))
