@@ -1,4 +1,4 @@
-"""What a store promises. `sendonce.testing.StoreContract` tests it."""
+"""What a store promises. `sendonce.testing.contract.StoreContract` tests it."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -56,7 +56,7 @@ class View(ABC):
 
     @abstractmethod
     def put(self, changes: Sequence[Change]) -> None:
-        """Replace or delete items. Each appears once."""
+        """Replace or delete items. Each appears once, and keeps its owner, lane and destination."""
 
     @abstractmethod
     def tallies(self, owner: str | None = None) -> dict[tuple[str, str], int]:
