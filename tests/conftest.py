@@ -3,7 +3,7 @@ from hypothesis import HealthCheck, settings
 
 from sendonce.testing import FakeClock
 
-pytest_plugins = ["tests.support.postgres"]
+pytest_plugins = ["tests.support.browser", "tests.support.postgres"]
 
 settings.register_profile(
     "seeded",

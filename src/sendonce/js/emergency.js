@@ -1,0 +1,108 @@
+// A delivery aid. It contacts no emergency service: tell people to call their local number first.
+/** @import { EmergencyOptions, ItemView, Platform, Store } from "./types.js" */
+import { demand, NotFoundError } from "./errors.js";
+import { Outbox } from "./outbox.js";
+import { count, DAY, Policy, seconds } from "./policy.js";
+
+/** An ordinary outbox, on its own store and sender, with the rules for urgent messages. */
+export class EmergencyOutbox {
+  #rules;
+
+  /** @param {Store} store @param {EmergencyOptions} options */
+  constructor(
+    store,
+    { autoSend = "first", dedupeWithin = 600, confirmAfter = DAY, maxLength = 1000, ...rest } = {},
+  ) {
+    demand(["first", "all", "none"].includes(autoSend), "autoSend must be first, all or none.");
+    seconds("dedupeWithin", dedupeWithin, { zero: true });
+    count("maxLength", maxLength);
+    this.#rules = { autoSend, dedupeWithin, maxLength };
+    const policy = Policy.unattended({
+      retryDelays: [1, 2, 4, 8, 15],
+      attemptTimeout: 30,
+      confirmAfter,
+      strictOrder: false,
+    });
+    this.outbox = new Outbox(store, { ...rest, policy });
+  }
+
+  /** @param {string} text */
+  async write(text, { kind = "POST /emergency" } = {}) {
+    const { autoSend, dedupeWithin, maxLength } = this.#rules;
+    text = typeof text === "string" ? text.trim() : "";
+    demand(
+      text && [...text].length <= maxLength,
+      `A message must be 1 to ${maxLength} characters.`,
+    );
+    let repeated;
+    const decide = (/** @type {ItemView[]} */ unsent) => {
+      const now = this.outbox.clock();
+      const pending = unsent.filter((item) => !item.stuckReason);
+      repeated = pending.find(
+        (item) =>
+          Math.abs(now - +item.writtenAt / 1000) <= dedupeWithin &&
+          item.kind === kind &&
+          comparable(`${item.payload?.text}`) === comparable(text),
+      );
+      // A message that was ignored for days must not silence a new one.
+      const hasGrownOld = (/** @type {ItemView} */ { status, reason, askBy }) =>
+        status === "needs_confirmation" && (reason !== "held" || (askBy && now >= +askBy / 1000));
+      const goes = autoSend === "first" ? pending.every(hasGrownOld) : autoSend === "all";
+      return repeated ?? (goes ? null : "hold");
+    };
+    const askAfter = this.outbox.policy.confirmAfter;
+    const item = await this.outbox.add(kind, { text }, { lane: "emergency", askAfter, decide });
+    return { item, duplicate: !!repeated, held: item.status === "needs_confirmation" };
+  }
+
+  /** @param {string} key */
+  send(key) {
+    return this.outbox.approve(key);
+  }
+
+  async sendAll() {
+    const asking = await this.outbox.items({ status: "needs_confirmation" });
+    return this.outbox.approveMany(asking.map((item) => item.key));
+  }
+
+  /**
+   * @param {string} key @param {string | string[]} to @param {Platform} [platform]
+   * @param {{keepCopy?: (item: ItemView) => unknown}} options
+   */
+  async handOff(key, to, platform, { keepCopy } = {}) {
+    const item = await this.outbox.get(key);
+    if (!item) throw new NotFoundError(`The outbox holds no item ${key}.`);
+    demand(item.payload, "The message has already been delivered.");
+    const link = smsLink(to, item.payload.text, platform);
+    await keepCopy?.(item);
+    return { link, mayArriveTwice: !(await this.outbox.cancel(key)).ok };
+  }
+}
+
+/** Unicode's case folding, which leaves the dotless i alone. @param {string} text */
+const comparable = (text) =>
+  text
+    .normalize("NFD")
+    .toLowerCase()
+    .replace(/[^ı]+/g, (part) => part.toUpperCase())
+    .replace(/\s+/g, " ");
+
+/** @param {string | string[]} to @param {string} body @param {Platform} platform */
+export function smsLink(to, body, platform = "other") {
+  demand(["ios", "android", "other"].includes(platform), "platform must be ios, android or other.");
+  demand(typeof body === "string" && !/\p{Cs}/u.test(body), "The body of an SMS must be text.");
+  const given = [to].flat().map((each) => {
+    const number = each?.replace?.(/[\s.()[\]\-\u2010-\u2015\u200e\u200f\u202a-\u202e]/g, "");
+    demand(/^\+?\d+$/.test(number), `"${each}" is not a phone number, such as +1 555 0100.`);
+    return number;
+  });
+  demand(given.length, "An SMS needs a phone number.");
+  const numbers = [...new Set(given)].join();
+  const text = encodeURIComponent(body).replace(
+    /[!'()*]/g,
+    (mark) => `%${mark.charCodeAt(0).toString(16).toUpperCase()}`,
+  );
+  return platform === "ios" && numbers.includes(",")
+    ? `sms://open?addresses=${numbers.replaceAll("+", "%2B")}&body=${text}`
+    : `sms:${numbers}?body=${text}`;
+}

@@ -1,0 +1,256 @@
+/** @import { Item, KeyValueStorage, Position, View } from "./types.js" */
+import { DiskFullError, demand, StoreError } from "./errors.js";
+import { awaitsPerson, placeOf } from "./rules.js";
+
+/** Where an item is indexed. With these, no change reads the backlog. @param {Item} item */
+function positionsOf(item) {
+  const { state, delay, askedAt } = item;
+  const owner = item.owner ?? "";
+  const isFree = state === "waiting" && !delay && !awaitsPerson(item);
+  const deadline = Math.min(item.askBy ?? Infinity, item.keyExpiresAt ?? Infinity);
+  const asksForAge = askedAt !== null && askedAt < deadline && !item.held;
+  const all = [
+    ["key", owner, item.key],
+    ["state", state, owner],
+    ["lane", owner, item.lane, placeOf(item)],
+    ["ready", owner, isFree ? item.turnAt : null],
+    ["delayed", owner, delay?.endsAt],
+    ["stamped", owner, delay?.startedAt ?? askedAt],
+    ["asked", owner, asksForAge && item.approvedAt === null ? item.writtenAt : null],
+    ["sent", item.sentAt],
+  ];
+  return /** @type {Position[]} */ (all.filter((each) => each.every((part) => part != null)));
+}
+
+/** @param {any} cause */
+function storeError(cause) {
+  if (cause?.name === "QuotaExceededError") {
+    return new DiskFullError("This device's storage is full.", { cause });
+  }
+  return new StoreError(`This device's storage cannot be used: ${cause?.message}`, { cause });
+}
+
+/** @param {() => IDBRequest} make @returns {Promise<any>} */
+const request = (make) =>
+  new Promise((resolve, reject) => {
+    const made = make();
+    made.onsuccess = () => resolve(made.result);
+    made.onerror = () => reject(made.transaction?.error ?? made.error);
+  }).catch((error) => Promise.reject(storeError(error)));
+
+export class IndexedDbStore {
+  /** @type {Promise<IDBDatabase> | undefined} */
+  #database;
+
+  /** @param {string} name */
+  constructor(name) {
+    demand(name && typeof name === "string", "A store needs a name.");
+    this.name = `sendonce:${name}`;
+  }
+
+  /** @template T @param {(view: View) => Promise<T>} fn */
+  update = (fn) => this.#run("readwrite", fn);
+
+  /** @template T @param {(view: View) => Promise<T>} fn */
+  read = (fn) => this.#run("readonly", fn);
+
+  async close() {
+    const opening = this.#database;
+    this.#database = undefined;
+    (await opening?.catch(() => {}))?.close();
+  }
+
+  /** @template T @param {IDBTransactionMode} mode @param {(view: View) => Promise<T>} fn */
+  async #run(mode, fn) {
+    // A browser may drop the connection at any time, and does not always say so.
+    const transaction = await this.#begin(mode).catch(() => this.#begin(mode));
+    const ended = new Promise((resolve) => {
+      transaction.oncomplete = transaction.onabort = ({ type }) => resolve(type);
+    });
+    const items = transaction.objectStore("items");
+    const index = items.index("positions");
+    let result;
+    try {
+      result = await fn({
+        get: (id) => request(() => items.get(id)),
+        scan: (low, high, limit) =>
+          request(() => index.getAll(IDBKeyRange.bound(low, high), limit)),
+        put: ({ id, ...item }) => {
+          const positions = positionsOf({ id, ...item });
+          return request(() => items.put({ ...item, ...(id && { id }), positions }));
+        },
+        delete: (id) => request(() => items.delete(id)),
+      });
+    } catch (error) {
+      try {
+        transaction.abort();
+      } catch {} // It has aborted by itself.
+      throw error;
+    }
+    if ((await ended) === "abort") throw storeError(transaction.error);
+    return result;
+  }
+
+  /** @param {IDBTransactionMode} mode */
+  async #begin(mode) {
+    this.#database ??= this.#open();
+    const opening = this.#database;
+    try {
+      return (await opening).transaction("items", mode, { durability: "strict" });
+    } catch (error) {
+      if (this.#database === opening) this.#database = undefined;
+      throw error instanceof StoreError ? error : storeError(error);
+    }
+  }
+
+  async #open() {
+    /** @type {IDBDatabase} */
+    const database = await request(() => {
+      const opening = indexedDB.open(this.name, 1);
+      opening.onupgradeneeded = () =>
+        opening.result
+          .createObjectStore("items", { keyPath: "id", autoIncrement: true })
+          .createIndex("positions", "positions", { multiEntry: true });
+      return opening;
+    });
+    database.onversionchange = () => database.close();
+    /** @type {any} */ (navigator.storage)?.persist?.().catch(() => {});
+    return database;
+  }
+}
+
+/** IndexedDB's order. @param {Position} a @param {Position} b */
+function isBefore(a, b) {
+  const at = a.findIndex((part, n) => part !== b[n]);
+  if (at < 0 || at === b.length) return a.length < b.length;
+  return Array.isArray(b[at]) || (!Array.isArray(a[at]) && a[at] < b[at]);
+}
+
+/**
+ * Each item has a numbered slot, as such storage cannot list its keys. One write of the journal
+ * commits an update; the slots follow, and catch up later if that fails.
+ */
+export class KeyValueStore {
+  #storage;
+  #prefix;
+  #isLoaded = false;
+  #lastId = 0;
+  #slotCount = 0;
+  /** @type {Map<number, {item: Item, slot: number}>} */
+  #items = new Map();
+  /** Sorted, each with the item's id at its end. @type {Position[]} */
+  #index = [];
+  /** @type {number[]} */
+  #freeSlots = [];
+  /** @type {Record<string, Item | null>} */
+  #unwritten = {};
+  /** @type {Promise<unknown>} */
+  #last = Promise.resolve();
+
+  /** @param {KeyValueStorage} storage @param {string} prefix */
+  constructor(storage, prefix) {
+    demand(prefix && typeof prefix === "string", "A store needs a prefix.");
+    this.#storage = storage;
+    this.#prefix = `sendonce:${prefix}:`;
+  }
+
+  /** @template T @param {(view: View) => Promise<T>} fn */
+  update = (fn) => {
+    const done = this.#last.then(() => this.#run(fn));
+    this.#last = done.catch(() => {});
+    return done;
+  };
+
+  read = this.update;
+
+  /** @template T @param {(view: View) => Promise<T>} fn */
+  async #run(fn) {
+    const fail = (/** @type {unknown} */ error) => Promise.reject(storeError(error));
+    if (!this.#isLoaded) await this.#load().catch(fail);
+    /** @type {Record<string, Item | null>} */
+    const writes = {};
+    /** @param {number} id @param {Item | null} item */
+    const write = (id, item) => {
+      const slot = this.#items.get(id)?.slot ?? this.#freeSlots.pop() ?? this.#slotCount++;
+      writes[slot] = item;
+      this.#place(id, item, slot);
+      return id;
+    };
+    const get = (/** @type {any} */ id) => JSON.parse(JSON.stringify(this.#items.get(id)?.item));
+    try {
+      const result = await fn({
+        get: async (id) => (this.#items.has(id) ? get(id) : undefined),
+        scan: async (low, high, limit = Infinity) => {
+          const start = this.#find(low);
+          const found = this.#index.slice(start, Math.min(start + limit, this.#find(high)));
+          return found.map((entry) => get(entry.at(-1)));
+        },
+        put: async (item) => {
+          demand(typeof (item.body ?? "") === "string", "Files need an IndexedDbStore.");
+          const id = item.id || ++this.#lastId;
+          return write(id, JSON.parse(JSON.stringify({ ...item, id })));
+        },
+        delete: async (id) => write(id, null),
+      });
+      if (Object.keys(writes).length) await this.#commit(writes).catch(fail);
+      return result;
+    } catch (error) {
+      this.#isLoaded = !Object.keys(writes).length; // Loading again undoes them.
+      throw error;
+    }
+  }
+
+  async #load() {
+    const read = async (/** @type {string | number} */ name) =>
+      JSON.parse((await this.#storage.getItem(this.#prefix + name)) ?? "null");
+    const [format, ...journal] = (await read("journal")) ?? [1, 0, 0, {}];
+    if (format !== 1) throw new Error(`the queue has the unknown format ${format}.`);
+    [this.#lastId, this.#slotCount, this.#unwritten] = journal;
+    [this.#items, this.#index, this.#freeSlots] = [new Map(), [], []];
+    for (let slot = 0; slot < this.#slotCount; slot++) {
+      const item = slot in this.#unwritten ? this.#unwritten[slot] : await read(slot);
+      this.#place(item?.id, item, slot);
+    }
+    this.#isLoaded = true;
+  }
+
+  /** @param {Record<string, Item | null>} writes */
+  async #commit(writes) {
+    const unwritten = { ...this.#unwritten, ...writes };
+    const journal = JSON.stringify([1, this.#lastId, this.#slotCount, unwritten]);
+    await this.#storage.setItem(`${this.#prefix}journal`, journal);
+    this.#unwritten = unwritten;
+    for (const [slot, item] of Object.entries(unwritten)) {
+      try {
+        if (item) await this.#storage.setItem(this.#prefix + slot, JSON.stringify(item));
+        else await this.#storage.removeItem(this.#prefix + slot);
+        delete unwritten[slot];
+      } catch {} // The journal still has it.
+    }
+  }
+
+  /** @param {number} id @param {Item | null} item @param {number} slot */
+  #place(id, item, slot) {
+    const before = this.#items.get(id)?.item;
+    for (const at of before ? positionsOf(before) : []) {
+      this.#index.splice(this.#find([...at, id]), 1);
+    }
+    for (const at of item ? positionsOf(item) : []) {
+      this.#index.splice(this.#find([...at, id]), 0, [...at, id]);
+    }
+    if (item) return this.#items.set(id, { item, slot });
+    this.#items.delete(id);
+    this.#freeSlots.push(slot);
+  }
+
+  /** How many entries come before this position. @param {Position} position */
+  #find(position) {
+    let [low, high] = [0, this.#index.length];
+    while (low < high) {
+      const middle = (low + high) >>> 1;
+      if (isBefore(this.#index[middle], position)) low = middle + 1;
+      else high = middle;
+    }
+    return low;
+  }
+}

@@ -1,0 +1,292 @@
+// The shapes that the modules share. Only editors and tsc read this file; no browser fetches it.
+
+export type State = "waiting" | "sending" | "sent" | "stuck";
+export type Status = State | "needs_confirmation";
+export type StuckReason = "refused" | "conflict" | "attempts_exhausted" | "unreachable";
+export type Question = "key_expired" | "held" | "too_old" | "age_unknown";
+
+/** Durations are seconds. `Infinity` is no limit. */
+export interface PolicyValues {
+  maxAttempts: number;
+  countUnanswered: boolean;
+  retryDelays: readonly number[];
+  attemptTimeout: number;
+  giveUpAfter: number;
+  confirmAfter: number;
+  strictOrder: boolean;
+  claimTimeout: number;
+  concurrency: number;
+  keepSent: number;
+}
+
+/** What the server said. Header names are in lower case. */
+export interface Answer {
+  status: number;
+  headers: Record<string, string>;
+  body: string;
+  truncated: boolean;
+}
+
+export type OutcomeName =
+  | "sent"
+  | "retry"
+  | "busy"
+  | "conflict"
+  | "refused"
+  | "no_answer"
+  | "offline"
+  /** It may have arrived, and the failure is not its own: the device went offline, say. */
+  | "abandoned";
+
+export interface Outcome {
+  name: OutcomeName;
+  error?: string | null;
+  /** Kept with the item, so it must be plain JSON. */
+  answer?: Answer | null;
+  retryAfter?: number | null;
+  timedOut?: boolean;
+  /** A gateway's error: the server behind it may still be at work. */
+  mayBeRunning?: boolean;
+}
+
+/** One sender's right to make one attempt. */
+export interface Claim {
+  token: string;
+  sender: string;
+  startedAt: number;
+  renewedAt: number;
+  lapsesAt: number;
+  /** What to put back if it turns out that nothing left the device. */
+  wasTouched: boolean;
+  wasKeyExpiresAt: number | null;
+}
+
+export interface Delay {
+  startedAt: number;
+  endsAt: number;
+  askedByServer: boolean;
+}
+
+/** What has gone wrong since the item was added, retried or approved. */
+export interface Tries {
+  counted: number;
+  failures: number;
+  timeouts: number;
+  unansweredSeconds: number;
+  /** Answers since an attempt that may still be running; null if there is no such attempt. */
+  answersSinceDoubt: number | null;
+}
+
+/** The stored form of an item, as in rules/item.py. Times are seconds since the epoch. */
+export interface Item {
+  /** Given by the store, in the order of adding. */
+  id: number;
+  key: string;
+  kind: string;
+  writtenAt: number;
+  /** Of the content, so that it can be compared after the body is dropped. */
+  digest: string;
+  size: number;
+  /** JSON text or a file; null once sent. */
+  body: string | Blob | null;
+  contentType: string;
+  headers: Record<string, string>;
+  owner: string | null;
+  lane: string | null;
+  strictOrder: boolean;
+  /** Since when nothing in its lane is ahead of it. */
+  turnAt: number | null;
+  state: State;
+  touched: boolean;
+  claim: Claim | null;
+  keyExpiresAt: number | null;
+  sentAt: number | null;
+  answer: Answer | null;
+  tries: Tries;
+  delay: Delay | null;
+  error: string | null;
+  stuckReason: StuckReason | null;
+  held: boolean;
+  askBy: number | null;
+  /** When a sender found that it needs confirmation. */
+  askedAt: number | null;
+  approvedAt: number | null;
+  keyGiven: boolean;
+}
+
+/** An item as a person sees it, at one moment. Only a listener sees the status `removed`. */
+export interface ItemView
+  extends Pick<
+    Item,
+    "id" | "key" | "kind" | "owner" | "lane" | "headers" | "contentType" | "size" | "answer"
+  > {
+  payload: any;
+  file: Blob | null;
+  status: Status | "removed";
+  reason: StuckReason | Question | null;
+  /** Also set on a stuck item that has since come to need confirmation. */
+  stuckReason: StuckReason | null;
+  /** An attempt may have left the device. */
+  touched: boolean;
+  held: boolean;
+  /** Those that count toward `maxAttempts`. */
+  attempts: number;
+  lastError: string | null;
+  waitsBehind: string | null;
+  writtenAt: Date;
+  nextTryAt: Date | null;
+  askBy: Date | null;
+  sentAt: Date | null;
+}
+
+export interface Attempt extends ItemView {
+  body: string | Blob;
+  /** Aborted when the attempt's time is up. */
+  signal: AbortSignal;
+  /** The server may still be at work on an earlier attempt. */
+  mayBeRunning: boolean;
+}
+
+export type SendFunction = (
+  attempt: Attempt,
+) => Outcome | OutcomeName | Promise<Outcome | OutcomeName>;
+
+/** A `send` that also knows its server. */
+export interface Transport {
+  send: SendFunction;
+  /** Throws for a kind that could never be sent. */
+  check?(kind: string): unknown;
+  /** For how many seconds the server remembers a key. */
+  keyLifetime?: number;
+}
+
+export interface HttpOptions {
+  headers?:
+    | Record<string, string>
+    | ((attempt: Attempt) => Record<string, string> | Promise<Record<string, string>>);
+  sendonceServer?: boolean;
+  keyLifetime?: number;
+  classify?: (answer: Answer) => Outcome | null | undefined;
+  quoteKey?: boolean;
+  writtenAt?: boolean;
+  credentials?: RequestCredentials;
+}
+
+export interface ClassifyOptions {
+  /** For a Retry-After date in an answer without a Date. */
+  now?: number;
+  /** The key, where the server is known to echo it. */
+  mustEcho?: string | null;
+  plainHttp?: boolean;
+  mayBeRunning?: boolean;
+}
+
+export interface OutboxOptions {
+  send?: Transport | SendFunction;
+  policy?: import("./policy.js").Policy;
+  owner?: string | null;
+  /** Stands in for the device's clock, in tests. Gives seconds. */
+  clock?: () => number;
+}
+
+export type Platform = "ios" | "android" | "other";
+
+export interface EmergencyOptions extends Omit<OutboxOptions, "policy"> {
+  autoSend?: "first" | "all" | "none";
+  dedupeWithin?: number;
+  confirmAfter?: number;
+  maxLength?: number;
+}
+
+export interface AddOptions {
+  lane?: string | null;
+  key?: string;
+  unusedKey?: string;
+  headers?: Record<string, string>;
+  writtenAt?: Date;
+  askAfter?: number;
+  decide?: (unsent: ItemView[]) => ItemView | "hold" | null | undefined;
+}
+
+/** What an action did. `key` is the item's key from now on. */
+export interface Result {
+  ok: boolean;
+  key: string;
+  newKey: boolean;
+  mayHaveArrived: boolean;
+  reason: "not_found" | "in_flight" | "sent" | "not_awaiting_approval" | "not_stuck" | null;
+}
+
+/** Gives the item afterwards (null: removed), and what to report. */
+export type Action = (
+  item: Item,
+  now: number,
+  policy: PolicyValues,
+  spareKey: string,
+) => [Item | null, Result];
+
+export type Counts = Record<Status, number>;
+
+/** How many this flush sent, and what is left. */
+export interface FlushReport extends Counts {
+  /** Seconds until a delay ends or another sender's claim may lapse. */
+  nextCheckIn: number | null;
+}
+
+export type Listener = (item: ItemView) => unknown;
+
+/** A place in the store's one index. As in IndexedDB, `[]` sorts after any number or string. */
+export type Position = (string | number | never[])[];
+
+/** The store as one update or read sees it, its own writes included. */
+export interface View {
+  get(id: number): Promise<Item | undefined>;
+  /** Items with a position from `low` to `high`, in the order of that and then of their id. */
+  scan(low: Position, high: Position, limit?: number): Promise<Item[]>;
+  /** An item with the id 0 gets one above all that were ever used. Gives the id. */
+  put(item: Item): Promise<number>;
+  delete(id: number): Promise<unknown>;
+}
+
+/** No other writer comes between an update's reads and writes. `fn` may await only its view. */
+export interface Store {
+  /** Set if other tabs can open the same store. */
+  name?: string;
+  /** Resolves once the writes are durable. All happen, or none. */
+  update<T>(fn: (view: View) => Promise<T>): Promise<T>;
+  read<T>(fn: (view: View) => Promise<T>): Promise<T>;
+  close?(): unknown;
+}
+
+/** A `send` said "offline". Until it says otherwise, one item at a time probes. */
+export interface Outage {
+  since: number;
+  probe: Delay;
+}
+
+/** An item as it was claimed, and what came of the attempt. */
+export type Landing = [Item, Outcome];
+
+/** What a sender knows as it starts a round. */
+export interface Plan {
+  sender: string;
+  landings: Landing[];
+  /** The tokens of its attempts in flight. */
+  inFlight: Set<string>;
+  /** Other senders that are known to be alive (true) or gone (false). */
+  alive: Map<string, boolean>;
+  outage: Outage | null;
+  keyLifetime: number;
+  mayClaim: boolean;
+  /** Also do what the passing of time asks for. */
+  tend: boolean;
+  /** A pause that ends later than this is not over. */
+  dueBy: number;
+  chance(): number;
+}
+
+export interface KeyValueStorage {
+  getItem(key: string): string | null | Promise<string | null>;
+  setItem(key: string, value: string): unknown;
+  removeItem(key: string): unknown;
+}
