@@ -42,14 +42,17 @@ class Batch:
             if request.path == outer.path or not request.path.startswith(mounted_at + "/"):
                 detail = "A batch may hold neither a batch nor a request to another application."
                 raise RefusalError(problem(400, "invalid_batch", detail))
-        self.start()
-
-    def start(self) -> None:
-        """Forget what has run, as when its transaction was undone."""
         self._replies = [Reply(entry.key, None) for entry in self.entries]
-        self._stopped_lanes: set[str | None] = set()
+        self._stopped_lanes: dict[str | None, int] = {}  # And by which request.
         self._size = 0
         self._ends_at = time.monotonic() + MAX_SECONDS
+
+    def forget(self, numbers: range) -> None:
+        """These are to run again, since their transaction was undone."""
+        for number in numbers:
+            self._replies[number] = Reply(self.entries[number].key, None)
+        stopped = self._stopped_lanes.items()
+        self._stopped_lanes = {lane: number for lane, number in stopped if number not in numbers}
 
     def lanes(self) -> list[list[int]]:
         """The requests' numbers, in groups that may run side by side."""
@@ -72,7 +75,7 @@ class Batch:
         # Judged as the client will judge it, or a lane could go on past what it sees as a failure.
         outcome = classify_response(answer, must_echo=wire.parse_key(entry.key) or "")
         if outcome.name != "sent" and entry.lane is not None:
-            self._stopped_lanes.add(entry.lane)
+            self._stopped_lanes[entry.lane] = number
 
     def response(self) -> Response:
         body = wire_batch.encode_responses(self._replies)

@@ -22,6 +22,9 @@ log = logging.getLogger("sendonce.server")
 OwnerOf = Callable[[Request], Awaitable[str | None] | str | None]
 _Work = Callable[[Transaction], Response]
 
+# Of a batch. Each holds a lock until the commit, and PostgreSQL has room for some thousands.
+_REQUESTS_A_COMMIT = 128
+
 
 class Receiver:
     """`routes` maps "POST /path" to `handler(tx, request)`. Requests that arrive together share a
@@ -105,7 +108,7 @@ class Receiver:
                     waiter.set_result(None)
 
     async def _run_batch(self, scope: Scope, batch: Batch) -> None:
-        """The same steps as for lone requests, with one commit for them all."""
+        """The same steps as for lone requests, with one hop off the loop for many."""
         works: list[_Work | Response] = []
         for request in batch.requests:
             try:
@@ -116,7 +119,9 @@ class Receiver:
             except Exception as error:
                 works.append(_response_to(error))
         try:
-            await self.database.transact_async(partial(_run_in_order, batch, works))
+            for first in range(0, len(works), _REQUESTS_A_COMMIT):
+                numbers = range(len(works))[first : first + _REQUESTS_A_COMMIT]
+                await self.database.transact_async(partial(_run_in_order, batch, works, numbers))
         except Exception as error:
             raise RefusalError(_response_to(error)) from error
 
@@ -136,10 +141,13 @@ def _admitted(request: Request, handler: Handler) -> tuple[Ticket, _Work]:
     return ticket, lambda tx: idempotent.run(tx, ticket, request, handler)
 
 
-def _run_in_order(batch: Batch, works: list[_Work | Response], tx: Transaction) -> None:
-    batch.start()
-    for number, work in enumerate(works):
+def _run_in_order(
+    batch: Batch, works: list[_Work | Response], numbers: range, tx: Transaction
+) -> None:
+    batch.forget(numbers)
+    for number in numbers:
         if batch.may_run(number):
+            work = works[number]
             response = work if isinstance(work, Response) else _run_apart(tx, work)
             batch.record(number, idempotent.with_echo(batch.requests[number], response))
 

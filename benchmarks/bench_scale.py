@@ -1,0 +1,98 @@
+"""Whether a call costs the same on a huge backlog as on 1,000 items, and the memory it takes."""
+
+import multiprocessing
+import resource
+import statistics
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
+
+from benchmarks.harness import PAYLOAD, Row, scratch, seconds_for
+from sendonce import Outbox, Policy
+from sendonce.testing import FakeClock
+
+KIND = "POST /sales"
+
+
+def fill(outbox, count, lanes=50, owner="backlog"):
+    payloads = ({**PAYLOAD, "n": number} for number in range(count))
+    outbox.add_many(KIND, payloads, lane=lambda each: f"lane-{each['n'] % lanes}", owner=owner)
+
+
+def failing(outcome):
+    def build(outbox, count, clock):
+        outbox.add_many(KIND, (PAYLOAD for _ in range(count)))
+        Outbox(outbox.store, lambda attempt: outcome, clock=clock).flush()
+
+    return build
+
+
+def passed_through(outbox, count, clock):
+    fill(outbox, count)
+    outbox.flush("backlog")
+
+
+def many_owners(outbox, count, clock):
+    for number in range(count // 100):
+        fill(outbox, 100, owner=f"owner-{number}")
+
+
+BACKLOGS = {
+    "1,000,000 queued": (1_000_000, lambda outbox, count, clock: fill(outbox, count)),
+    "10,000 lanes": (100_000, lambda outbox, count, clock: fill(outbox, count, count // 10)),
+    "1,000,000 sent": (1_000_000, passed_through),
+    "100,000 stuck": (100_000, failing("refused")),
+    "100,000 delayed": (100_000, failing("retry")),
+    "1,000 owners": (100_000, many_owners),
+}
+
+
+def time_each_call(outbox, note):
+    keys = []
+    note("add", lambda: keys.extend(outbox.add(KIND, PAYLOAD, lane="a").key for _ in range(20)))
+    note("add_many", lambda: outbox.add_many(KIND, [PAYLOAD] * 20, lane="b"))
+    note("get", lambda: [outbox.get(key) for key in keys])
+    note("counts", outbox.counts)
+    note("items", lambda: list(islice(outbox.items(), 200)))
+    note("items by lane", lambda: list(outbox.items(lane="a", status="waiting")))
+    note("items by status", lambda: list(outbox.items("needs_confirmation")))
+    note("cancel", lambda: outbox.cancel(keys[0]))
+    note("flush", outbox.flush)
+    assert outbox.get(keys[-1]).status == "sent"
+
+
+def measure(name):
+    """In a process of its own. The two outboxes take turns, so that a slow spell is shared."""
+    count, build = BACKLOGS[name]
+    clock = FakeClock()
+    times = defaultdict(list)
+    with scratch() as folder:
+        outboxes = {
+            size: Outbox(folder / f"{size}.db", lambda attempt: "sent", Policy(), clock=clock)
+            for size in (1000, count)
+        }
+        for size, outbox in outboxes.items():
+            build(outbox, size, clock)
+        for _ in range(40):
+            for size, outbox in outboxes.items():
+
+                def note(call, work, size=size):
+                    times[call, size].append(seconds_for(work))
+
+                time_each_call(outbox, note)
+    median = {which: statistics.median(each) * 1000 for which, each in times.items()}
+    worst = max({call for call, _ in times}, key=lambda c: median[c, count] / median[c, 1000])
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return worst, median[worst, count], median[worst, 1000], megabytes
+
+
+def rows():
+    most = 0
+    for name in BACKLOGS:
+        # A fork server's child starts with its own peak of memory, and not this process's.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+            call, large, small, megabytes = pool.submit(measure, name).result()
+        most = max(most, megabytes)
+        work = f"{name}: the call that slows most ({call})"
+        yield Row(work, "ms", large, {"with 1,000 items": small}, 1.5, lower_is_better=True)
+    yield Row("Most resident memory in those six", "MB", most, {}, 100, lower_is_better=True)

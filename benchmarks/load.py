@@ -1,0 +1,67 @@
+"""A load of keyed requests, from a client light enough to leave a core to the server."""
+
+import asyncio
+import json
+import time
+from urllib.parse import urlsplit
+
+import httptools
+import uvloop
+
+from sendonce.outbox.keys import new_key
+
+
+def keyed_rate(url, payload, count, connections=50, headers=None):
+    """Requests a second for POSTs to `url`, or to each of a list in turn. All must get a 2xx."""
+    targets = [urlsplit(each) for each in ([url] if isinstance(url, str) else url)]
+    body = json.dumps(payload)
+    fields = {"Content-Type": "application/json", "Content-Length": len(body), **(headers or {})}
+    head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+
+    async def post_on_one_connection(target, share):
+        loop = asyncio.get_running_loop()
+        start = f"POST {target.path} HTTP/1.1\r\nHost: {target.netloc}\r\n{head}"
+        done = loop.create_future()
+        requests = (f"{start}Idempotency-Key: {new_key()}\r\n\r\n{body}" for _ in range(share))
+        await loop.create_connection(lambda: _Poster(requests, done), target.hostname, target.port)
+        await done
+
+    async def post_all(share):
+        places = (targets[number % len(targets)] for number in range(connections))
+        await asyncio.gather(*(post_on_one_connection(place, share) for place in places))
+
+    started = time.perf_counter()
+    uvloop.run(post_all(count // connections))
+    return count // connections * connections / (time.perf_counter() - started)
+
+
+class _Poster(asyncio.Protocol):
+    def __init__(self, requests, done):
+        self._requests = requests
+        self._done = done
+        self._parser = httptools.HttpResponseParser(self)
+
+    def connection_made(self, transport):
+        self._transport = transport
+        self._post_next()
+
+    def data_received(self, data):
+        self._parser.feed_data(data)
+
+    def on_message_complete(self):
+        if (status := self._parser.get_status_code()) >= 300:
+            self._done.set_exception(AssertionError(f"The server answered {status}."))
+            self._transport.close()
+        else:
+            self._post_next()
+
+    def connection_lost(self, error):
+        if not self._done.done():
+            self._done.set_exception(error or ConnectionError("The server hung up."))
+
+    def _post_next(self):
+        if request := next(self._requests, None):
+            self._transport.write(request.encode())
+        else:
+            self._done.set_result(None)
+            self._transport.close()
