@@ -48,7 +48,7 @@ class PersistQueue:
 
 class LiteQueue:
     def __init__(self, folder):
-        self._queue = litequeue.LiteQueue(str(folder / "lite.db"), check_same_thread=False)
+        self._queue = litequeue.LiteQueue(str(folder / "lite.db"))
         self._queue.conn.execute("PRAGMA synchronous = FULL")
         self._lock = threading.Lock()  # It has one connection.
         self.size = self._queue.qsize
