@@ -1,5 +1,6 @@
 """Picking and claiming what can go next."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
@@ -104,10 +105,7 @@ class Claimer:
             is_paused = is_running(outage.probe, now) or due_by < outage.probe.ends_at <= now
             room = 0 if is_paused or in_flight else 1
         elif limit := self._batch_limit(destination):
-            batches = sum(len(flight.items) > 1 for flight in in_flight)
-            return self._batches(
-                destination, limit, room, min(room, MAX_BATCHES_IN_FLIGHT - batches)
-            )
+            return self._batches(destination, limit, room, in_flight)
         # Those that have waited longest go first.
         return [[item] for item in (self._ready(destination, room) + next_up)[: max(room, 0)]]
 
@@ -151,9 +149,11 @@ class Claimer:
         return transitions.with_key_period(item, self._ledger.now, lifetime)
 
     def _batches(
-        self, destination: str, limit: BatchLimit, room: int, batch_room: int
+        self, destination: str, limit: BatchLimit, room: int, in_flight: list[Flight]
     ) -> list[list[Item]]:
         """Share the ready lanes among the batches, and fill each up from its lanes."""
+        batches = [flight.items for flight in in_flight if len(flight.items) > 1]
+        batch_room = min(room, MAX_BATCHES_IN_FLIGHT - len(batches))
         heads = self._ready(destination, room if batch_room > 0 else 0)
         sizes = [item.size for item in heads if _fits(item, limit.size // 2)]
         if not sizes:
@@ -163,7 +163,10 @@ class Claimer:
         if len(heads) == room == len(sizes):
             heads = self._ready(destination, batch_room * limit.items)
         lone = [[item] for item in heads if not _fits(item, limit.size // 2)]
-        heads = [item for item in heads if _fits(item, limit.size // 2)][: batch_room * limit.items]
+        heads = [item for item in heads if _fits(item, limit.size // 2)]
+        # With the lanes spread evenly, the server has one batch to run while we settle another.
+        lanes = len(heads) + len({item.lane or item.id for batch in batches for item in batch})
+        heads = heads[: batch_room * min(limit.items, math.ceil(lanes / MAX_BATCHES_IN_FLIGHT))]
         shares = (heads[start::batch_room] for start in range(min(batch_room, len(heads))))
         return ([self._filled(share, limit) for share in shares] + lone)[:room]
 

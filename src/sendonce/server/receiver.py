@@ -87,7 +87,9 @@ class Receiver:
             raise RefusalError(_no_route(self._routes.methods_for(path)))
         handler, request.params = found
         owner = self._owner_of(request)
-        request.owner = await owner if isinstance(owner, Awaitable) else owner
+        if not isinstance(owner, str) and isinstance(owner, Awaitable):
+            owner = await owner
+        request.owner = owner
         if request.owner is None:
             raise RefusalError(idempotent.unauthenticated())
         return handler
