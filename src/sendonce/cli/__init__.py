@@ -1,1 +1,7 @@
-"""The `sendonce` command."""
+"""The `sendonce` command. `dm` shares its output, errors, inputs and relay commands."""
+
+
+def main() -> None:
+    from sendonce.cli.program import program
+
+    program()

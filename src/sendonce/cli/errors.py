@@ -45,4 +45,5 @@ def explained(error: click.ClickException | SendonceError | OSError) -> CommandE
     if isinstance(error, InvalidInputError):
         return bad_input(str(error), hint)
     usual_code = "not_found" if isinstance(error, NotFoundError) else "store_error"
-    return CommandError(getattr(error, "code", usual_code), str(error), hint)
+    code = getattr(error, "code", usual_code)
+    return CommandError(code, str(error), hint, STILL_QUEUED if code == "still_queued" else FAILED)

@@ -8,16 +8,18 @@ from typing import Any
 import click
 
 from sendonce import SendonceError
-from sendonce.cli.errors import explained
+from sendonce.cli.errors import CommandError, explained
+from sendonce.relay.relay import VERSION, Relay
 
 
 class Program(click.Group):
     """`lazy` maps a command's name to "module:attribute"."""
 
-    def __init__(self, name: str, lazy: Mapping[str, str], **options: Any) -> None:
-        settings = {"help_option_names": ["-h", "--help"]}
-        super().__init__(name, context_settings=settings, **options)
+    def __init__(self, relay: type[Relay], lazy: Mapping[str, str], **options: Any) -> None:
+        settings = {"help_option_names": ["-h", "--help"], "obj": relay}
+        super().__init__(relay.name, context_settings=settings, **options)
         self._lazy = lazy
+        click.version_option(VERSION, message="%(prog)s %(version)s")(self)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self._lazy)
@@ -36,6 +38,17 @@ class Program(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with _explaining():
             return super().invoke(ctx)
+
+
+def open_relay(*, revive: bool = True) -> Relay:
+    """The running program's relay, closed when the command ends."""
+    context = click.get_current_context()
+    relay: Relay = context.obj()
+    context.call_on_close(relay.close)
+    relay.warn = lambda message: CommandError("relay_failed", message).show()
+    if revive:
+        relay.revive()
+    return relay
 
 
 @contextmanager

@@ -69,7 +69,7 @@ def say(*paragraphs: str | None, err: bool = False) -> None:
     import textwrap
 
     width = shutil.get_terminal_size().columns
-    for line in harmless("\n".join(filter(None, paragraphs))).split("\n"):
+    for line in harmless("\n".join(filter(None, paragraphs))).splitlines():
         wrapped = textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False)
         click.echo(wrapped, err=err)
 
@@ -93,7 +93,11 @@ def emit_fields(value: object, fields: Mapping[str, object]) -> None:
 
 
 def emit_list(
-    values: Iterable[T], headings: Sequence[str], cells: Callable[[T], Sequence[Any]], empty: str
+    values: Iterable[T],
+    headings: Sequence[str],
+    cells: Callable[[T], Sequence[Any]],
+    empty: str,
+    as_data: Callable[[T], object] = lambda value: value,
 ) -> None:
     """A JSON array or a table, in bounded memory. A cell beyond the headings goes under its row."""
     if not wants_json():
@@ -104,7 +108,7 @@ def emit_list(
         return
     stdout, opening = sys.stdout.buffer, b"["
     for value in values:
-        stdout.write(opening + as_json(value))
+        stdout.write(opening + as_json(as_data(value)))
         opening = b",\n"
     stdout.write(b"[]\n" if opening == b"[" else b"]\n")
     stdout.flush()

@@ -1,6 +1,8 @@
 """The folder that holds a command's queue and credentials, and that only its user can enter."""
 
 import os
+import sys
+from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
@@ -23,11 +25,7 @@ class Home:
 
     def __init__(self, name: str, path: str | os.PathLike[str] | None = None) -> None:
         variable = f"{name.upper()}_HOME"
-        path = path or os.environ.get(variable)
-        if not path:
-            from platformdirs import user_data_dir
-
-            path = user_data_dir(name, appauthor=False)
+        path = path or os.environ.get(variable) or os.path.join(_data_folder(), name)
         self.path = os.path.abspath(os.path.expanduser(path))
         hint = f"Set {variable} to a folder that you can write to."
         try:
@@ -64,5 +62,14 @@ class Home:
         os.replace(file.name, self.file(name))
 
     def remove(self, name: str) -> None:
-        if os.path.exists(self.file(name)):
+        with suppress(FileNotFoundError):
             os.remove(self.file(name))
+
+
+def _data_folder() -> str:
+    """As platformdirs finds it. Importing that would take longer than all else that `send` does."""
+    if sys.platform == "win32":
+        return os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
+    if sys.platform == "darwin":
+        return "~/Library/Application Support"
+    return os.environ.get("XDG_DATA_HOME") or "~/.local/share"

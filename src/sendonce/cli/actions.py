@@ -1,0 +1,122 @@
+"""`cancel`, `approve`, `retry` and `discard`. `dm relay` has them too."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from sendonce import Outbox, Result
+from sendonce.cli import inputs, items, output
+from sendonce.cli.errors import CommandError, bad_input
+from sendonce.cli.group import open_relay
+from sendonce.rules.status import Status
+
+_REFUSALS = {
+    "not_found": "It is no longer in the queue.",
+    "sent": "It has already been sent.",
+    "in_flight": "It is being sent, or may already have arrived.",
+    "not_stuck": "It is not stuck, so there is nothing to retry.",
+    "not_awaiting_approval": "It does not need confirmation.",
+}
+
+
+def checked(result: Result, hint: str | None = None) -> Result:
+    if result.reason is not None:
+        raise CommandError(result.reason, _REFUSALS[result.reason], hint)
+    return result
+
+
+def confirm(warning: str, yes: bool) -> None:
+    if yes:
+        return
+    if not output.can_ask():
+        raise CommandError("confirmation_required", warning, "To go ahead, add --yes.")
+    output.say(warning)
+    if not click.confirm("Go ahead?"):
+        raise CommandError("declined", "Nothing was changed.")
+
+
+@click.command(short_help="Remove a request that has not left.")
+@inputs.key_argument()
+@output.json_option
+def cancel(key: str) -> None:
+    """Remove a request, if it is certain never to have left this machine."""
+    outbox, item = items.find(open_relay(revive=False), key)
+    result = outbox.cancel(item.key)
+    hint = "`discard` removes it all the same." if result.reason == "in_flight" else None
+    output.emit(checked(result, hint), "Cancelled. It never left this machine.")
+
+
+@click.command(short_help="Remove a request, though it may have arrived.")
+@inputs.key_argument()
+@output.yes_option
+@output.json_option
+def discard(key: str, yes: bool) -> None:
+    """Remove an unsent request for good. If it may have arrived, this asks first."""
+    relay = open_relay(revive=False)
+    outbox, item = items.find(relay, key)
+    result = outbox.cancel(item.key)  # In one step, so that it cannot leave unnoticed.
+    if result.reason == "in_flight":
+        confirm("It may have arrived, and discarding it will not undo that.", yes)
+        result = outbox.discard(item.key)
+    checked(result, "Try again when this attempt ends." if result.reason == "in_flight" else None)
+    fate = "It may have arrived." if result.may_have_arrived else "It never left this machine."
+    output.emit(result, f"Discarded. {fate}")
+    if item.status in ("stuck", "needs_confirmation") and relay.has_work():
+        relay.start_or_warn()  # Its lane can go on.
+
+
+def _key_or_all(command: Callable[..., None]) -> Callable[..., None]:
+    every = click.option("--all", "every", is_flag=True, help="Every one.")
+    with_options = every(output.yes_option(output.json_option(command)))
+    return inputs.key_argument(required=False)(with_options)
+
+
+@click.command(short_help="Let a request that needs confirmation go.")
+@_key_or_all
+def approve(**options: Any) -> None:
+    """Let a request go that needs confirmation, though it could now arrive twice."""
+    _start_again("needs_confirmation", Outbox.approve_many, **options)
+
+
+@click.command(short_help="Try a stuck request again.")
+@_key_or_all
+def retry(**options: Any) -> None:
+    """Try a stuck request again, with the same key. After a conflict it needs a new key, which can
+    make a second copy, so this asks first.
+    """
+    _start_again("stuck", Outbox.retry_many, **options)
+
+
+def _start_again(
+    status: Status,
+    act: Callable[[Outbox, Iterable[str]], list[Result]],
+    key: str | None,
+    every: bool,
+    yes: bool,
+) -> None:
+    if (key is not None) == every:
+        raise bad_input("Give either a key or --all.")
+    relay = open_relay()
+    if key is not None:
+        outbox, item = items.find(relay, key)
+        chosen = {outbox: [(item.key, item.stuck_reason)]}
+    else:
+        chosen = {
+            outbox: [(item.key, item.stuck_reason) for item in outbox.items(status)]
+            for outbox in relay.outboxes()
+        }
+    if conflicts := sum(reason == "conflict" for each in chosen.values() for _, reason in each):
+        confirm(
+            f"{output.count(conflicts, 'request')} in conflict would go under a new key, "
+            "which can make a second copy on the server.",
+            yes,
+        )
+    results = [r for outbox, each in chosen.items() for r in act(outbox, (k for k, _ in each))]
+    if every:
+        output.emit(results, f"Queued {output.count(sum(map(bool, results)), 'request')} again.")
+    else:
+        result = checked(results[0])
+        output.emit(result, f"Queued again{f', as {result.key}' if result.new_key else ''}.")
+    if any(results):
+        relay.start_or_warn()

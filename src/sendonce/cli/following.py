@@ -1,0 +1,115 @@
+"""`sendonce flush` and `watch`: looking on while the relay works."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+import click
+
+from sendonce import Outbox
+from sendonce.cli import inputs, items, looking, output
+from sendonce.cli.errors import STILL_QUEUED, CommandError
+from sendonce.cli.group import open_relay
+from sendonce.relay.relay import Relay
+from sendonce.relay.status import UNSENT, first_error, first_unsent, status_of
+from sendonce.relay.waiting import can_move
+
+_FLUSH_LOOK_SECONDS = 0.1
+_WATCH_LOOK_SECONDS = 0.5
+
+
+@click.command(short_help="Try everything now, and wait until it is sent.")
+@click.option("--timeout", type=inputs.Seconds(), default=math.inf, help="Wait at most this long.")
+@output.json_option
+def flush(timeout: float) -> None:
+    """Try everything now. Exits 0 once nothing is left unsent, 1 if all that is left needs your
+    decision, and 3 if the time runs out.
+
+    \b
+    Example:
+      sendonce flush --timeout 60 && poweroff
+    """
+    relay = open_relay()
+    outbox, deadline = relay.outbox, time.monotonic() + timeout
+    before = outbox.counts()
+    total = sum(before[status] for status in UNSENT)
+    if total:
+        outbox.wake()
+        relay.start()
+    with output.progress("Sending", total) as show:
+        while True:
+            is_moving, counts = _is_moving(outbox), outbox.counts()
+            left = {status: counts[status] for status in UNSENT}
+            sent = max(0, counts["sent"] - before["sent"])
+            if not is_moving or time.monotonic() >= deadline:
+                break
+            show(sent, f"{sent:,} of {total:,}  {first_error(first_unsent(outbox, 1)) or ''}")
+            time.sleep(_FLUSH_LOOK_SECONDS)
+            relay.revive()
+    done = "" if any(left.values()) else " Nothing is left unsent."
+    output.emit({"sent": sent, **left}, f"Sent {output.count(sent, 'request')}.{done}")
+    if not done:
+        message = f"Left: {items.counts_in_words(left)}."
+        error, hint = first_error(first_unsent(outbox, 1)), "See `sendonce list`."
+        if is_moving:
+            raise CommandError("still_queued", f"{message} {error or ''}", hint, STILL_QUEUED)
+        raise CommandError("needs_decision", f"{message} {error or ''}", hint)
+
+
+def _is_moving(outbox: Outbox) -> bool:
+    """Some item can still be sent without a person."""
+    counts = outbox.counts()
+    if counts["sending"] or not (counts["stuck"] or counts["needs_confirmation"]):
+        return bool(counts["waiting"] or counts["sending"])
+    # Items move while they are read, so a change in the counts is movement too.
+    can_go = any(can_move(outbox, item) for item in outbox.items("waiting"))
+    return can_go or outbox.counts() != counts
+
+
+@click.command(short_help="Follow the queue in a live table.")
+@output.json_option
+def watch() -> None:
+    """Show what is unsent, as it changes, until Ctrl-C.
+
+    Piped, it prints a line of JSON whenever the counts or the last error change.
+    """
+    relay = open_relay()
+    with suppress(KeyboardInterrupt):
+        if output.wants_json():
+            _watch_as_json(relay)
+        else:
+            _watch_as_table(relay)
+
+
+def _ticks(relay: Relay) -> Iterator[None]:
+    while True:
+        yield
+        time.sleep(_WATCH_LOOK_SECONDS)
+        relay.revive()
+
+
+def _watch_as_json(relay: Relay) -> None:
+    last = None
+    for _ in _ticks(relay):
+        status = status_of(relay)
+        now = {"running": status.running, "counts": status.counts, "last_error": status.last_error}
+        if now != last:
+            output.emit(last := now)
+
+
+def _watch_as_table(relay: Relay) -> None:
+    from rich.live import Live
+    from rich.text import Text
+
+    from sendonce.cli.tables import table_lines
+
+    with Live(auto_refresh=False) as live:
+        for _ in _ticks(relay):
+            height = max(1, live.console.height - 3)
+            rows = map(looking.cells, first_unsent(relay.outbox, height))
+            lines = islice(table_lines(looking.HEADINGS, rows, "Nothing is left unsent."), height)
+            state = "running" if relay.holder() else "not running"
+            title = f"Relay {state}. {items.counts_in_words(relay.outbox.counts())}. Ctrl-C ends."
+            live.update(Text.from_ansi("\n".join([title, "", *lines])), refresh=True)

@@ -1,0 +1,155 @@
+"""Reading what a user gives: text, JSON and JSON Lines, from an argument, a file or stdin."""
+
+import io
+import json
+import math
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import IO, Any
+
+import click
+
+from sendonce.cli.errors import bad_input
+from sendonce.protocol.payload import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
+
+# Indentation and escapes can make the text of a payload several times its size.
+MAX_TEXT_LENGTH = 4 * MAX_PAYLOAD_BYTES
+_MOST_DIGITS_OF_A_FLOAT = 17
+# Bytes that are not UTF-8, and the NULs that UTF-16 is full of.
+_NOT_UTF8 = "[\x00\udc80-\udcff]"
+
+
+_Command = Callable[..., None]
+
+
+class Seconds(click.ParamType[float]):
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: Any) -> float:
+        seconds: float = click.FLOAT.convert(value, param, ctx)
+        if not seconds >= 0:
+            self.fail(f"{value} is not a number of seconds.", param, ctx)
+        return seconds
+
+
+wait_option = click.option(
+    "--wait",
+    type=Seconds(),
+    is_flag=False,
+    flag_value=math.inf,
+    metavar="[SECONDS]",
+    help="Wait for the server's answer, at most this long.",
+)
+
+
+def key_argument(name: str = "key", *, required: bool = True) -> Callable[[_Command], _Command]:
+    """Keys that a command makes are UUIDs, in which letter case means nothing."""
+    return click.argument(name, type=lambda key: key.strip().lower(), required=required)
+
+
+def name_of(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
+@contextmanager
+def open_bytes(path: str) -> Iterator[IO[bytes]]:
+    """`-` is stdin."""
+    if path == "-":
+        yield sys.stdin.buffer
+        return
+    try:
+        file = open(path, "rb")  # noqa: SIM115 (errors of the block are not about this file)
+    except OSError as error:
+        raise bad_input(f"Cannot read {path:.200}: {error.strerror}.") from None
+    with file:
+        yield file
+
+
+@contextmanager
+def _open_text(path: str) -> Iterator[IO[str]]:
+    with open_bytes(path) as file:
+        text = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
+        try:
+            yield text
+        finally:
+            text.detach()
+
+
+def read_text(path: str) -> str:
+    with _open_text(path) as file:
+        return _checked(file.read(MAX_TEXT_LENGTH + 1), name_of(path), 1)
+
+
+def read_json(path: str) -> Any:
+    return parse_json(read_text(path), name_of(path))
+
+
+class JsonLines:
+    """The values of a JSON Lines file, read as they are asked for. `line` is the latest one's."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self.line = 0
+
+    def __iter__(self) -> Iterator[Any]:
+        name = name_of(self._path)
+        with _open_text(self._path) as file:
+            while text := file.readline(MAX_TEXT_LENGTH + 1):
+                self.line += 1
+                # Files that were joined end to end have a BOM at each seam.
+                text = _checked(text, name, self.line).lstrip("\ufeff").rstrip()
+                if text:
+                    yield parse_json(text, name, self.line)
+
+
+def parse_json(text: str, source: str, line: int | None = None) -> Any:
+    """`line` is given for one line of a file."""
+    try:
+        return _decode(text)
+    except json.JSONDecodeError as error:
+        if not text.strip():
+            raise bad_input(f"There is no JSON in {source}: it is empty.") from None
+        where = f", line {line or error.lineno}, column {error.colno}"
+        fault = error.msg.removesuffix(" at").removesuffix(" starting")
+    except ValueError as error:
+        where, fault = f", line {line}" if line else "", str(error)
+    except RecursionError:
+        where, fault = f", line {line}" if line else "", f"Nested deeper than {MAX_PAYLOAD_DEPTH}"
+    raise bad_input(f"Bad JSON in {source}{where}: {fault}.", "Nothing was queued.")
+
+
+def _checked(text: str, source: str, first_line: int) -> str:
+    if (not text.isascii() or "\x00" in text) and (found := re.search(_NOT_UTF8, text)):
+        line = first_line + text.count("\n", 0, found.start())
+        raise bad_input(
+            f"The encoding of {source} is not UTF-8 (see line {line}).", "Save it as UTF-8."
+        )
+    if len(text) > MAX_TEXT_LENGTH:
+        raise bad_input(
+            f"From line {first_line}, {source} runs on for over {MAX_TEXT_LENGTH >> 20} MiB.",
+            f"One payload may be {MAX_PAYLOAD_BYTES >> 20} MiB.",
+        )
+    return text
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        repeated = next(key for key, _ in pairs if fields.pop(key, pairs) is pairs)
+        raise ValueError(f"The key {repeated!r:.60} appears twice in one object")
+    return fields
+
+
+def _float(text: str) -> float:
+    number = float(text)
+    if len(text) > _MOST_DIGITS_OF_A_FLOAT:
+        digits = "".join(map(str, Decimal(text).as_tuple().digits)).rstrip("0")
+        if len(digits) > _MOST_DIGITS_OF_A_FLOAT:
+            raise ValueError(f"The number {text:.60} would be rounded; write it as a string")
+    return number
+
+
+_decode = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float).decode

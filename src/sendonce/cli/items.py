@@ -1,0 +1,97 @@
+"""An item, as JSON and in words."""
+
+import time
+from typing import Any
+
+from sendonce import Answer, ItemView, Outbox
+from sendonce.cli.errors import FAILED, STILL_QUEUED, CommandError
+from sendonce.cli.output import count, span
+from sendonce.relay.relay import Relay
+
+_REASONS = {
+    "refused": "The server refused it",
+    "conflict": "The server has used its key for other content",
+    "attempts_exhausted": "It failed too often",
+    "unreachable": "The server never answered",
+    "key_expired": "It may have arrived, and the server may have forgotten its key by now",
+    "held": "It is held",
+    "too_old": "It is old",
+    "age_unknown": "Its age is unknown, as the clock was wrong",
+}
+
+
+def find(relay: Relay, key: str) -> tuple[Outbox, ItemView]:
+    outbox = relay.holding(key)
+    return outbox, outbox.wait(key, 0)
+
+
+def summary(item: ItemView) -> dict[str, Any]:
+    method, _, url = item.kind.partition(" ")
+    return {
+        "key": item.key,
+        "status": item.status,
+        "reason": item.reason,
+        "method": method,
+        "url": url,
+        "lane": item.lane,
+        "written_at": item.written_at,
+        "sent_at": item.sent_at,
+        "attempts": item.attempts,
+        "may_have_arrived": item.touched,
+        "next_try_at": item.next_try_at,
+        "last_error": item.last_error,
+        "offline_cause": item.offline_cause,
+        "offline_since": item.offline_since,
+        "waits_behind": item.waits_behind,
+    }
+
+
+def details(item: ItemView) -> dict[str, Any]:
+    answer = item.answer and {
+        "status": item.answer.status,
+        "body": body_of(item.answer),
+        "truncated": item.answer.truncated,
+    }
+    content = {"content_type": item.content_type, "size": item.size, "payload": item.payload}
+    return summary(item) | content | {"answer": answer}
+
+
+def body_of(answer: Answer) -> Any:
+    """As JSON if it is that, or else as text."""
+    try:
+        return answer.json()
+    except (ValueError, RecursionError):
+        return answer.body.decode(errors="replace")
+
+
+def age_of(item: ItemView) -> str:
+    return span(time.time() - item.written_at.timestamp())
+
+
+def why_unsent(item: ItemView) -> str | None:
+    if item.reason:
+        return _REASONS[item.reason] + (f": {item.last_error}" if item.last_error else ".")
+    if item.offline_since:
+        since = span(time.time() - item.offline_since.timestamp())
+        return f"Offline for {since}: {item.offline_cause}"
+    if item.last_error and item.next_try_at:
+        return f"Next try in {span(item.next_try_at.timestamp() - time.time())}: {item.last_error}"
+    if item.waits_behind:
+        return f"Waits behind {item.waits_behind}."
+    return item.last_error
+
+
+def counts_in_words(counts: dict[Any, int]) -> str:
+    words = [f"{n:,} {status.replace('_', ' ')}" for status, n in counts.items() if n]
+    return ", ".join(words) or count(0, "item")
+
+
+def not_sent(item: ItemView) -> CommandError:
+    """How a wait for this item ends."""
+    why = why_unsent(item)
+    if item.status in ("waiting", "sending"):
+        message = f"It is not sent yet, and stays queued. {why or ''}".strip()
+        return CommandError("still_queued", message, "Do not queue it again.", STILL_QUEUED)
+    action = "retry" if item.status == "stuck" else "approve"
+    hint = f"It is kept. Use `sendonce {action}` or `sendonce discard` with {item.key}."
+    return CommandError(item.reason or item.status, why or "It was not sent.", hint, FAILED)

@@ -1,0 +1,67 @@
+"""`sendonce list` and `show`."""
+
+from typing import Any, get_args
+
+import click
+
+from sendonce import ItemView
+from sendonce.cli import inputs, items, output
+from sendonce.cli.group import open_relay
+from sendonce.rules.status import Status
+
+HEADINGS = ("KEY", "STATUS", "AGE", "REQUEST")
+
+
+def cells(item: ItemView) -> tuple[Any, ...]:
+    method, _, url = item.kind.partition(" ")
+    request = f"{'' if method == 'POST' else method} {url.partition('://')[2]}"
+    status = "confirm" if item.status == "needs_confirmation" else item.status
+    return item.key, status, items.age_of(item), request, items.why_unsent(item)
+
+
+@click.command("list", short_help="List what is queued and what was sent.")
+@click.option(
+    "--status",
+    type=click.Choice(get_args(Status), case_sensitive=False),
+    metavar="STATUS",
+    help="waiting, sending, sent, stuck or needs_confirmation.",
+)
+@click.option("--lane", help="Only this lane.")
+@output.json_option
+def list_items(status: Status | None, lane: str | None) -> None:
+    """List requests in the order queued. Sent ones are kept for seven days.
+
+    \b
+    Example:
+      sendonce list --status stuck
+    """
+    found = open_relay().outbox.items(status, lane)
+    output.emit_list(found, HEADINGS, cells, "Nothing here.", items.summary)
+
+
+@click.command(short_help="Show one request, and the server's answer.")
+@inputs.key_argument()
+@output.json_option
+def show(key: str) -> None:
+    """Show a request: its body, why it waits, or what the server answered."""
+    _, item = items.find(open_relay(), key)
+    details, answer = items.details(item), item.answer
+    body = None
+    if item.status != "sent":
+        file = f"{item.content_type}, {output.count(item.size, 'byte')}"
+        body = file if item.is_file else output.as_json(details["payload"]).decode()
+    arrival = "It may have arrived." if item.touched else "It has not left this machine."
+    fields = {
+        "Key": item.key,
+        "Request": item.kind,
+        "Lane": item.lane,
+        "Status": item.status.replace("_", " "),
+        "Why": items.why_unsent(item),
+        "So far": None if item.status == "sent" else arrival,
+        "Attempts": item.attempts or None,
+        "Written": item.written_at,
+        "Sent": item.sent_at,
+        "Body": body,
+        "Answer": answer and f"HTTP {answer.status} {answer.body.decode(errors='replace')}",
+    }
+    output.emit_fields(details, fields)

@@ -1,0 +1,109 @@
+"""`sendonce remote`. No header's value is ever printed, not even in an error."""
+
+from typing import Any
+
+import click
+
+from sendonce import InvalidInputError
+from sendonce.cli import inputs, output
+from sendonce.cli.errors import CommandError, bad_input
+from sendonce.cli.group import open_relay
+from sendonce.protocol.headers import checked_headers
+from sendonce.relay.remotes import Remote, checked_prefix
+
+_SET_BY_US = {"host", "content-length", "transfer-encoding", "idempotency-key", "written-at"}
+
+
+@click.group(short_help="Keep the credentials for a server.")
+def remote() -> None:
+    """A remote is a URL prefix with the headers that go to the URLs under it."""
+
+
+@remote.command(short_help="Add a remote, or replace its headers.")
+@click.argument("url")
+@click.option(
+    "--header",
+    "-H",
+    "headers",
+    multiple=True,
+    metavar="'NAME: VALUE'|@FILE",
+    help="A header, or a file with one a line. @- is stdin.",
+)
+@click.option(
+    "--sendonce-server/--no-sendonce-server",
+    default=None,
+    help="The server uses sendonce.server. A replaced remote keeps this setting.",
+)
+@output.json_option
+def add(url: str, headers: tuple[str, ...], sendonce_server: bool | None) -> None:
+    """Add a remote, or replace its headers. Queued requests use them from their next attempt.
+
+    \b
+    Examples:
+      sendonce remote add https://api.example.com -H 'Authorization: Bearer ...'
+      sendonce remote add https://api.example.com -H @headers.txt
+    """
+    prefix, parsed = checked_prefix(url), _parse_headers(headers)
+    relay = open_relay(revive=False)
+    if sendonce_server is None:
+        sendonce_server = any(r.sendonce_server for r in relay.remotes.all() if r.url == prefix)
+    added = Remote(prefix, parsed, sendonce_server)
+    verb = "Replaced" if relay.remotes.put(prefix, added) else "Added"
+    output.emit(_described(added), f"{verb} {prefix}, with {output.count(len(parsed), 'header')}.")
+    if relay.has_work():
+        relay.outbox.wake()
+        relay.start_or_warn()
+
+
+@remote.command("list")
+@output.json_option
+def list_remotes() -> None:
+    """List the remotes, with the names of their headers."""
+    output.emit_list(
+        map(_described, open_relay().remotes.all()),
+        ("URL", "SERVER", "HEADERS"),
+        lambda r: (r["url"], "sendonce" if r["sendonce_server"] else "any", " ".join(r["headers"])),
+        "No remotes.",
+    )
+
+
+@remote.command()
+@click.argument("url")
+@output.json_option
+def remove(url: str) -> None:
+    """Forget a remote and its headers."""
+    prefix = checked_prefix(url)
+    if not open_relay(revive=False).remotes.put(prefix, None):
+        raise CommandError("not_found", f"No remote is at {prefix}.", "See `sendonce remote list`.")
+    output.emit({"removed": prefix}, f"Removed {prefix}.")
+
+
+def _described(remote: Remote) -> dict[str, Any]:
+    names = list(remote.headers)
+    return {"url": remote.url, "headers": names, "sendonce_server": remote.sendonce_server}
+
+
+def _parse_headers(options: tuple[str, ...]) -> dict[str, str]:
+    lines = []
+    for position, option in enumerate(options, 1):
+        if option.startswith("@"):
+            numbered = enumerate(inputs.read_text(option[1:]).split("\n"), 1)
+            source = inputs.name_of(option[1:])
+            lines += [(f"Line {n} of {source}", line) for n, line in numbered if line.strip()]
+        else:
+            lines.append((f"Header {position}", option))
+    headers: dict[str, str] = {}
+    for where, line in lines:
+        name, _, value = map(str.strip, line.partition(":"))
+        try:
+            header = checked_headers({name: value})
+        except InvalidInputError:
+            header = {}
+        if not (header and value):
+            raise bad_input(f"{where} is not of the form 'Name: value', in ASCII on one line.")
+        if name.lower() in _SET_BY_US:
+            raise bad_input(f"sendonce sets the {name} header itself.")
+        if name.lower() in headers:
+            raise bad_input(f"The {name} header is given twice.")
+        headers |= header
+    return headers

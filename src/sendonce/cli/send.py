@@ -1,0 +1,153 @@
+"""`sendonce send`."""
+
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from sendonce import InvalidInputError, ItemView
+from sendonce.cli import inputs, output
+from sendonce.cli.errors import bad_input
+from sendonce.cli.group import open_relay
+from sendonce.relay.relay import Relay
+from sendonce.relay.remotes import checked_url
+
+_METHODS = ("POST", "PUT", "PATCH", "DELETE")
+_PROGRESS_EVERY = 2000
+
+
+@click.command(short_help="Queue a request.")
+@click.argument("url")
+@click.option("--data", "-d", metavar="JSON|@FILE|-", help="The JSON body of one request.")
+@click.option("--jsonl", metavar="FILE|-", help="One JSON body a line: all or none.")
+@click.option("--file", type=click.Path(readable=False), help="A file, sent as the raw body.")
+@click.option("--content-type", metavar="TYPE", help="For --file. By default, from its name.")
+@click.option(
+    "--method",
+    "-X",
+    type=click.Choice(_METHODS, case_sensitive=False),
+    default="POST",
+    metavar="METHOD",
+    help="POST (the default), PUT, PATCH or DELETE.",
+)
+@click.option("--lane", help="Requests of one lane arrive in the order queued.")
+@inputs.wait_option
+@output.json_option
+def send(
+    url: str,
+    data: str | None,
+    jsonl: str | None,
+    file: str | None,
+    content_type: str | None,
+    method: str,
+    lane: str | None,
+    wait: float | None,
+) -> None:
+    """Store a request on disk, print its key, and leave it to the relay.
+
+    \b
+    Examples:
+      sendonce send https://api.example.com/sales --data '{"total": 1250}'
+      sendonce send https://api.example.com/sales --jsonl day.jsonl --lane till
+      sendonce send https://api.example.com/pics/1 -X PUT --file 1.jpg --wait 30
+    """
+    if [data, jsonl, file].count(None) != 2:
+        raise bad_input("Give exactly one of --data, --jsonl and --file.")
+    if content_type is not None and file is None:
+        raise bad_input("--content-type goes with --file. The other bodies are JSON.")
+    kind = f"{method} {checked_url(url)}"
+    relay = open_relay(revive=False)
+    if jsonl is not None:
+        _send_lines(relay, kind, jsonl, lane, wait)
+        return
+    if file is not None:
+        item = _add_file(relay, kind, file, content_type, lane)
+    else:
+        item = relay.outbox.add(kind, _payload(data or ""), lane=lane)
+    if wait is None:
+        output.emit({"key": item.key, "status": item.status}, f"Queued as {item.key}.")
+        relay.start_or_warn()
+    else:
+        _await_answer(relay, item, wait)
+
+
+def _payload(data: str) -> Any:
+    if data == "-" or data.startswith("@"):
+        return inputs.read_json(data.removeprefix("@"))
+    return inputs.parse_json(data, "--data")
+
+
+def _add_file(
+    relay: Relay, kind: str, path: str, content_type: str | None, lane: str | None
+) -> ItemView:
+    from mimetypes import guess_type
+
+    guessed, compression = guess_type(path)
+    content_type = content_type or (not compression and guessed) or "application/octet-stream"
+    with inputs.open_bytes(path) as file, output.progress("Copying", None):
+        return relay.outbox.add_file(kind, file, content_type=content_type, lane=lane)
+
+
+def _await_answer(relay: Relay, item: ItemView, timeout: float) -> None:
+    from sendonce.cli import items
+    from sendonce.relay.waiting import wait_for
+
+    if not output.wants_json():
+        output.say(f"Queued as {item.key}.")
+    try:
+        relay.start_or_warn()
+        with output.progress("Sending", None):
+            item = wait_for(relay, relay.outbox, item.key, timeout)
+    except KeyboardInterrupt:  # The key is printed all the same, since the item stays.
+        pass
+    if item.status != "sent" or item.answer is None:
+        output.emit(items.details(item))
+        raise items.not_sent(item)
+    body = item.answer.body.decode(errors="replace")
+    output.emit(items.details(item), f"Sent: HTTP {item.answer.status}.", body)
+
+
+def _send_lines(relay: Relay, kind: str, path: str, lane: str | None, wait: float | None) -> None:
+    lines, began = inputs.JsonLines(path), datetime.now(UTC)
+    with output.progress("Queueing", None) as show:
+
+        def payloads() -> Iterator[Any]:
+            for number, payload in enumerate(lines):
+                if number % _PROGRESS_EVERY == 0:
+                    show(number, f"line {lines.line:,}")
+                yield payload
+            show(0, f"storing {output.count(lines.line, 'line')}")
+
+        try:
+            queued = relay.outbox.add_many(kind, payloads(), lane=lane)
+        except InvalidInputError as error:
+            if not lines.line:
+                raise
+            where = f"{inputs.name_of(path)}, line {lines.line}"
+            fault = str(error).partition(": ")[2]  # After the index.
+            raise bad_input(f"Bad JSON in {where}: {fault}", "Nothing was queued.") from None
+    ended = datetime.now(UTC)
+    output.emit({"queued": queued}, f"Queued {output.count(queued, 'request')}.")
+    relay.start_or_warn()
+    if wait is not None:
+        items = relay.outbox.items(lane=lane)
+        ours = (item for item in items if item.kind == kind and began <= item.written_at <= ended)
+        _await_all(relay, ours, queued, wait)
+
+
+def _await_all(relay: Relay, ours: Iterator[ItemView], total: int, timeout: float) -> None:
+    from sendonce.cli import items
+    from sendonce.relay.waiting import wait_for
+
+    deadline = time.monotonic() + timeout
+    with output.progress("Sending", total) as show:
+        for done, item in enumerate(ours):
+            if item.status != "sent":
+                show(done, f"{done:,} of {total:,}")
+                item = wait_for(relay, relay.outbox, item.key, deadline - time.monotonic())
+            if item.status != "sent":
+                raise items.not_sent(item)
+    if not output.wants_json():
+        output.say("All sent.")

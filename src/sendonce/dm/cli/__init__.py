@@ -1,0 +1,7 @@
+"""The `dm` command."""
+
+
+def main() -> None:
+    from sendonce.dm.cli.program import program
+
+    program()

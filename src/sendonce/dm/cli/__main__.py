@@ -1,0 +1,3 @@
+from sendonce.dm.cli import main
+
+main()

@@ -1,0 +1,123 @@
+"""`dm conversations`, `groups`, `receipts` and `files`."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import click
+
+from sendonce.cli import inputs, output
+from sendonce.cli.errors import bad_input
+from sendonce.dm import DmError
+from sendonce.dm.cli.common import for_option, in_words, open_client, report_queued, timeout_option
+
+
+@click.group()
+def conversations() -> None:
+    """List conversations, or show one."""
+
+
+@conversations.command("list")
+@output.json_option
+def list_conversations() -> None:
+    """List your conversations, the latest first."""
+    headings = ("ADDRESS", "UNREAD", "DRAFT", "LAST MESSAGE")
+    output.emit_list(open_client().conversations(), headings, _cells, "No conversations.")
+
+
+def _cells(summary: Mapping[str, Any]) -> tuple[Any, ...]:
+    draft = "yes" if summary["draft_version"] else None
+    return summary["address"], summary["unread_count"] or None, draft, _last_message(summary)
+
+
+def _last_message(summary: Mapping[str, Any]) -> str | None:
+    last = summary["last_message"]
+    return f"{last['sender']}: {in_words(last)}" if last else None
+
+
+@conversations.command()
+@click.argument("address")
+@output.json_option
+def show(address: str) -> None:
+    """Show who is in a conversation, and how it stands."""
+    _show(open_client().conversation(address))
+
+
+def _show(summary: Mapping[str, Any]) -> None:
+    fields = {
+        "Address": summary["address"],
+        "Name": summary["name"],
+        "Members": ", ".join(each["id"] for each in summary["participants"]),
+        "Unread": summary["unread_count"],
+        "Draft version": summary["draft_version"],
+        "Last message": _last_message(summary),
+    }
+    output.emit_fields(summary, fields)
+
+
+@click.group()
+def groups() -> None:
+    """Create a group."""
+
+
+@groups.command(short_help="Create a group.")
+@click.argument("slug")
+@click.argument("members", metavar="MEMBER...", nargs=-1, required=True)
+@click.option("--name", help="The name to show.")
+@timeout_option
+@output.json_option
+def create(slug: str, members: tuple[str, ...], name: str | None, timeout: float) -> None:
+    """Create the group g:SLUG, of you and these members.
+
+    \b
+    Example:
+      dm groups create crew c:ada si:scout
+    """
+    _show(open_client().create_group(slug, members, name=name, timeout=timeout))
+
+
+@click.group()
+def receipts() -> None:
+    """Mark messages as delivered or read."""
+
+
+def _receipt_command(status: Literal["delivered", "read"]) -> None:
+    @receipts.command(status, help=f"Mark a conversation's messages as {status}.")
+    @click.argument("address")
+    @click.option("--up-to", metavar="ID", help="A message's id or seq; by default the latest.")
+    @inputs.wait_option
+    @output.json_option
+    def command(address: str, up_to: str | None, wait: float | None) -> None:
+        client = open_client()
+        try:
+            seq = int(up_to) if up_to and up_to.isdecimal() else None
+            request_id = client.receipt(address, status, seq or up_to)
+        except DmError as error:
+            if error.code == "unreachable":
+                error.hint = "To queue a receipt offline, name the message with --up-to."
+            raise
+        report_queued(client, request_id, wait)
+
+
+_receipt_command("delivered")
+_receipt_command("read")
+
+
+@click.group()
+def files() -> None:
+    """Save an attachment."""
+
+
+@files.command(short_help="Save an attachment.")
+@click.argument("sha256")
+@click.argument("path", type=click.Path(readable=False))
+@for_option
+@output.json_option
+def get(sha256: str, path: str, for_: str | None) -> None:
+    """Save the attachment with this hash as a new file."""
+    data = open_client().download(sha256, for_=for_)
+    try:
+        with open(path, "xb") as file:
+            file.write(data)
+    except FileExistsError:
+        raise bad_input(f"{path} exists already.", "Give another name.") from None
+    output.emit({"path": path, "size": len(data)}, f"Saved {path}.")

@@ -1,0 +1,132 @@
+"""`dm emergency`."""
+
+from typing import Any, get_args
+
+import click
+import msgspec
+
+from sendonce.cli import actions, inputs, output
+from sendonce.cli.errors import bad_input
+from sendonce.dm.cli.common import open_client
+from sendonce.dm.client.emergencies import Emergency
+from sendonce.emergency import Platform
+
+NOTICE = "Call your local emergency number first. This contacts no emergency service."
+# Fewer digits after a space are more likely a piece of a number than a number.
+_SHORTEST_LOOSE_NUMBER = 7
+_LABELS = {"handed_to_sms": "handed to SMS", "needs_confirmation": "confirm", "stuck": "failed"}
+
+
+@click.group(short_help="Get one urgent message out.", epilog=NOTICE)
+def emergency() -> None:
+    """Urgent messages have a queue of their own, so that nothing else delays them. While one is
+    unsent, later ones are held until you release them.
+
+    \b
+    Example:
+      dm emergency write c:ada 'Water rising, we are on the roof'
+    """
+
+
+def _report(fields: dict[str, Any], *sentences: str | None) -> None:
+    output.emit(fields | {"notice": NOTICE}, NOTICE, *sentences)
+
+
+@emergency.command(epilog=NOTICE)
+@click.argument("address")
+@click.argument("text")
+@output.json_option
+def write(address: str, text: str) -> None:
+    """Queue an urgent message."""
+    client = open_client(revive=False)
+    item, duplicate, held = client.emergency.write(address, text)
+    state = "These words are already queued" if duplicate else "Queued, and not delivered yet"
+    route = "The relay sends it in the background as soon as there is a connection"
+    if not client.relay.is_installed():
+        route += "; after a reboot, only once you run `dm` again"
+    if held:
+        route = f"Held behind an earlier message. To let it go:\n  dm emergency send {item.key}"
+    _report(
+        {"key": item.key, "status": item.status, "duplicate": duplicate, "held": held},
+        f"{state}: {item.key}.",
+        route if held else f"{route}.",
+        "With phone signal, a text may get through sooner:",
+        f"  dm emergency sms {item.key} --to NUMBER",
+    )
+
+
+@emergency.command("list", epilog=NOTICE)
+@output.json_option
+def list_messages() -> None:
+    """List urgent messages, and those handed to SMS."""
+    found = open_client().emergency.messages()
+    if not output.wants_json():
+        output.say(NOTICE)
+    output.emit_list(
+        found,
+        ("KEY", "STATUS", "TO"),
+        _cells,
+        "No emergency messages.",
+        lambda message: msgspec.structs.asdict(message) | {"notice": NOTICE},
+    )
+
+
+def _cells(message: Emergency) -> tuple[Any, ...]:
+    words = f"{message.written_at.astimezone():%Y-%m-%d %H:%M} “{message.text or ''}”"
+    status = _LABELS.get(message.status, message.status)
+    return message.key, status, message.address, words, message.error
+
+
+@emergency.command(short_help="Release a held message.", epilog=NOTICE)
+@inputs.key_argument(required=False)
+@click.option("--all", "every", is_flag=True, help="All held messages, oldest first.")
+@output.json_option
+def send(key: str | None, every: bool) -> None:
+    """Release a message that is held or old, or queue again one that was handed to SMS."""
+    if (key is not None) == every:
+        raise bad_input("Give either a key or --all.")
+    outbox = open_client(revive=False).emergency
+    results = outbox.send_all() if key is None else [actions.checked(outbox.send(key))]
+    keys = [result.key for result in results if result.ok]
+    _report({"released": keys}, f"Released {output.count(len(keys), 'message')} to the relay.")
+
+
+@emergency.command(short_help="Hand a message over to SMS.", epilog=NOTICE)
+@inputs.key_argument()
+@click.option("--to", multiple=True, required=True, metavar="NUMBER...", help="Phone numbers.")
+@click.argument("more", nargs=-1, metavar="")
+@click.option("--platform", type=click.Choice(get_args(Platform), False), default="other")
+@output.json_option
+def sms(key: str, to: tuple[str, ...], more: tuple[str, ...], platform: Platform) -> None:
+    """Take a message out of the queue, and print a link that puts it in a text message. You send
+    that yourself. A copy is kept, which `dm emergency send KEY` queues again.
+    """
+    if more and any(sum(map(str.isdigit, n)) < _SHORTEST_LOOSE_NUMBER for n in (to[-1], *more)):
+        raise bad_input(
+            f"Is {' '.join((to[-1], *more))} one phone number or several?",
+            "Put a number with spaces in quotes, and give a short number its own --to.",
+        )
+    outbox = open_client(revive=False).emergency
+    link, may_arrive_twice = outbox.sms(key, to + more, platform)
+    text = next(each.text for each in outbox.messages() if each.key == key and each.text)
+    twice = "It could not be taken out of the queue, so it may arrive twice."
+    _report(
+        {
+            "status": "handed_to_sms",
+            "link": link,
+            "may_arrive_twice": may_arrive_twice,
+            "text": text,
+        },
+        "Handed to SMS, and not sent yet. Open this link on a phone, or type the text:",
+        f"  {link}\n  {text}",
+        twice if may_arrive_twice else f"If the SMS fails:\n  dm emergency send {key}",
+    )
+
+
+@emergency.command(short_help="Delete the copy of one handed to SMS.", epilog=NOTICE)
+@inputs.key_argument()
+@output.json_option
+def forget(key: str) -> None:
+    """Delete the copy of a message that was handed to SMS."""
+    open_client().emergency.forget(key)
+    _report({"forgotten": key}, "Deleted the copy.")

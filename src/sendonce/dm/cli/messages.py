@@ -1,0 +1,100 @@
+"""`dm messages`."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import click
+
+from sendonce.cli import inputs, output
+from sendonce.cli.errors import bad_input
+from sendonce.dm.cli.common import in_words, open_client, read_content, report_queued, when
+from sendonce.dm.client.content import checked_address
+
+
+@click.group()
+def messages() -> None:
+    """Send, read and follow messages."""
+
+
+@messages.command(short_help="Queue a message.")
+@click.argument("address")
+@click.option("--text", help="The message's text.")
+@click.option("--data", metavar="FILE|-", help="The message's content, as JSON.")
+@click.option("--attach", multiple=True, type=click.Path(readable=False), help="A file to attach.")
+@click.option("--reply-to", metavar="ID", help="The message that this answers.")
+@inputs.wait_option
+@output.json_option
+def send(
+    address: str,
+    text: str | None,
+    data: str | None,
+    attach: tuple[str, ...],
+    reply_to: str | None,
+    wait: float | None,
+) -> None:
+    """Store a message on disk, print its request id, and leave it to the relay.
+
+    \b
+    Examples:
+      dm messages send c:ada --text 'Back at five'
+      dm messages send g:crew --text 'The route' --attach map.png --wait 30
+    """
+    if (text is not None and data is not None) or (text is None and data is None and not attach):
+        raise bad_input("Give either --text or --data.")
+    content = (text or "") if data is None else read_content(data)
+    client = open_client(revive=False)
+    report_queued(client, client.send(address, content, attach=attach, reply_to=reply_to), wait)
+
+
+@messages.command("list", short_help="Show a conversation's latest messages.")
+@click.argument("address")
+@click.option(
+    "--limit", type=click.IntRange(1, 10**9), metavar="N", default=50, help="50 by default."
+)
+@click.option("--after", type=int, metavar="SEQ", help="Only messages after this one.")
+@output.json_option
+def list_messages(address: str, limit: int, after: int | None) -> None:
+    """Show the latest messages: newest first as JSON, and newest last at a terminal."""
+    client = open_client()
+    latest = list(islice(client.messages(address, after=after), limit))
+    if output.wants_json():
+        output.emit(latest)
+        return
+    output.emit_list(reversed(latest), ("FROM", "ARRIVED", "STATE", "ID"), _cells, "No messages.")
+    unsent = sum(
+        request.action in ("message", "emergency") and request.address == checked_address(address)
+        for state in ("pending", "failed")
+        for request in client.requests(state)
+    )
+    if unsent:
+        output.say(f"Not delivered yet: {output.count(unsent, 'message')}. See `dm relay list`.")
+
+
+def _cells(message: Mapping[str, Any]) -> tuple[Any, ...]:
+    arrived = when(message["created_at"])
+    return message["sender"], arrived, message["state"], message["id"], in_words(message)
+
+
+@messages.command(short_help="Print messages as they arrive.")
+@click.option("--after", metavar="EVENT_ID", help="First catch up from after this event.")
+@output.json_option
+def watch(after: str | None) -> None:
+    """Print each new message, until Ctrl-C. It reconnects by itself and misses none.
+
+    Piped, each is a line of JSON, with an `event_id` for --after.
+    """
+    with suppress(KeyboardInterrupt):
+        for event in open_client().events(after):
+            if event.name == "ready" and not output.wants_json():
+                output.say("Connected. Ctrl-C ends.")
+            if event.name == "message":
+                _print_message(event.data | {"event_id": event.id})
+
+
+def _print_message(message: Mapping[str, Any]) -> None:
+    where = "" if message["address"] == message["sender"] else f" to {message['address']}"
+    arrived = when(message["created_at"])
+    label = f"{arrived and arrived.astimezone():%H:%M} {message['sender']}{where}"
+    output.emit_fields(message, {label: in_words(message)})

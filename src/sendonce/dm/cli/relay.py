@@ -1,0 +1,67 @@
+"""`dm relay`: the shared relay commands, and the queue in DM's terms."""
+
+import time
+from typing import Any, get_args
+
+import click
+
+from sendonce.cli import actions, inputs, output
+from sendonce.cli.relay import relay_group
+from sendonce.dm import Request
+from sendonce.dm.cli.common import in_words, open_client
+from sendonce.dm.client.requests import State, completed
+
+
+@click.command(short_help="Show how one write stands.")
+@inputs.key_argument("request_id")
+@inputs.wait_option
+@output.json_option
+def result(request_id: str, wait: float | None) -> None:
+    """Show whether a write is pending, completed or failed, with the service's answer.
+
+    With --wait, the exit status tells too.
+    """
+    request = open_client().result(request_id, wait or 0)
+    fields = {
+        "Request": request.request_id,
+        "Write": f"{_what(request)}, as {request.account}",
+        "State": request.state,
+        "Why": request.error and request.error["detail"],
+        "Attempts": request.attempts,
+        "Written": request.written_at,
+        "Content": in_words(request.content or request.result or {}) or None,
+        "Id": (request.result or {}).get("id"),
+    }
+    output.emit_fields(request, fields)
+    if wait is not None:
+        completed(request)
+
+
+@click.command("list", short_help="List queued and recent writes.")
+@click.option("--state", type=click.Choice(get_args(State), case_sensitive=False))
+@output.json_option
+def list_requests(state: State | None) -> None:
+    """List writes, oldest first. Completed ones are kept for seven days."""
+    headings = ("REQUEST", "STATE", "AGE", "WRITE")
+    output.emit_list(open_client().requests(state), headings, _cells, "Nothing here.")
+
+
+def _cells(request: Request) -> tuple[Any, ...]:
+    age = output.span(time.time() - request.written_at.timestamp())
+    text = " ".join(in_words(request.content or {}).split())
+    excerpt = text if len(text) <= 70 else f"{text[:69]}…"
+    why = request.error and request.error["detail"]
+    return request.request_id, request.state, age, _what(request), excerpt and f"“{excerpt}”", why
+
+
+def _what(request: Request) -> str:
+    return f"{request.action.replace('_', ' ')} {request.address}"
+
+
+relay = click.Group(
+    "relay",
+    [result, list_requests, actions.cancel, actions.retry, actions.discard],
+    short_help="See the queue, and control the background sender.",
+    help=relay_group.help,
+)
+relay.commands.update(relay_group.commands)

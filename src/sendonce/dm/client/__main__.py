@@ -1,0 +1,4 @@
+from sendonce.dm.client.relay import DmRelay
+from sendonce.relay.process import main
+
+main(DmRelay)

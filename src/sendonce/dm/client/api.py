@@ -1,0 +1,142 @@
+"""Calls that need their answer now, and so are not queued: reads, events and signing in."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from http.client import HTTPException, HTTPResponse
+from typing import IO, Any, NamedTuple
+from urllib.error import HTTPError
+from urllib.parse import urlencode
+from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+import msgspec
+
+from sendonce.dm.client.errors import DmError
+
+TIMEOUT_SECONDS = 30.0
+# The service writes to an event stream every 20 seconds, so this much silence is a dead link.
+_STREAM_TIMEOUT_SECONDS = 50.0
+_RECONNECT_DELAYS = (0.2, 1.0, 2.0, 5.0)
+# Above a full page of the longest messages.
+_MAX_ANSWER_BYTES = 256 * 1024 * 1024
+_PAGE_SIZE = 50
+
+
+class Event(NamedTuple):
+    id: str | None  # Pass it as `after` to go on from here.
+    name: str
+    data: Any
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    """urllib would take the token along to wherever it is sent."""
+
+    def redirect_request(self, *_: object) -> None:
+        return None
+
+
+class Api:
+    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+        self._url = url
+        self._headers = headers
+        self._opener = build_opener(_NoRedirects)
+
+    def call(self, method: str, path: str, body: object = None, **query: object) -> dict[str, Any]:
+        with self._open(method, path, body, query) as answer:
+            content = answer.read(_MAX_ANSWER_BYTES)
+            if answer.length:
+                raise ConnectionError("the answer was cut off")
+        return {} if answer.status == 204 else self._decoded(content)
+
+    def get(self, path: str, **query: object) -> dict[str, Any]:
+        return self.call("GET", path, **query)
+
+    def download(self, path: str, most: int, **query: object) -> bytes:
+        with self._open("GET", path, None, query) as answer:
+            return answer.read(most)
+
+    def pages(self, path: str, **query: object) -> Iterator[dict[str, Any]]:
+        cursor = None
+        while True:
+            page = self.get(path, limit=_PAGE_SIZE, cursor=cursor, **query)
+            yield from page["items"]
+            if (cursor := page["next_cursor"]) is None:
+                return
+
+    def events(self, after: str | None) -> Iterator[Event]:
+        """Without end, and missing none: a broken stream is resumed where it stopped."""
+        failures = 0
+        while True:
+            try:
+                query = {"after": after}
+                with self._open("GET", "/events", None, query, _STREAM_TIMEOUT_SECONDS) as stream:
+                    for event in self._parse(stream):
+                        after, failures = event.id or after, 0
+                        yield event
+            except DmError as error:
+                if error.code not in ("unreachable", "unavailable", "rate_limited"):
+                    raise
+            time.sleep(_RECONNECT_DELAYS[min(failures, len(_RECONNECT_DELAYS) - 1)])
+            failures += 1
+
+    def _parse(self, stream: IO[bytes]) -> Iterator[Event]:
+        fields: dict[bytes, bytes] = {}
+        while (line := stream.readline(_MAX_ANSWER_BYTES)).endswith(b"\n"):
+            if line := line.rstrip(b"\r\n"):
+                name, _, value = line.partition(b":")
+                fields[name] = fields.get(name, b"") + value.removeprefix(b" ")
+                continue
+            if b"data" in fields:
+                event_id, kind = (fields.get(each, b"").decode() for each in (b"id", b"event"))
+                yield Event(event_id or None, kind or "message", self._decoded(fields[b"data"]))
+            fields = {}
+
+    @contextmanager
+    def _open(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, object],
+        timeout: float = TIMEOUT_SECONDS,
+    ) -> Iterator[HTTPResponse]:
+        # A name ends in _ where it would be a keyword.
+        given = {name.rstrip("_"): value for name, value in query.items() if value is not None}
+        request = Request(
+            f"{self._url}{path}?{urlencode(given)}".rstrip("?"),
+            None if body is None else msgspec.json.encode(body),
+            {"content-type": "application/json", "user-agent": "sendonce", **self._headers},
+            method=method,
+        )
+        try:
+            with self._opener.open(request, timeout=timeout) as answer:
+                yield answer
+        except HTTPError as refusal:
+            with refusal:
+                raise self._refused(refusal) from None
+        except (OSError, HTTPException, UnicodeError) as error:
+            cause = getattr(error, "reason", error)
+            words = getattr(cause, "strerror", None) or cause
+            raise DmError("unreachable", f"Cannot reach {self._url}: {words}.") from error
+
+    def _refused(self, refusal: HTTPError) -> DmError:
+        with suppress(DmError, KeyError, OSError, HTTPException):
+            problem = self._decoded(refusal.read(_MAX_ANSWER_BYTES))
+            hint = (
+                "Sign in again with `dm login`." if problem["code"] == "unauthenticated" else None
+            )
+            return DmError(str(problem["code"]), str(problem["detail"]), hint)
+        if refusal.code >= 500 or refusal.code in (408, 429):
+            return DmError("unavailable", f"{self._url} answered HTTP {refusal.code}.")
+        moved = f", a redirect to {refusal.headers['location']}" * ("location" in refusal.headers)
+        return self._not_dm(f"HTTP {refusal.code}{moved}")
+
+    def _decoded(self, content: bytes) -> dict[str, Any]:
+        try:
+            return msgspec.json.decode(content, type=dict[str, Any])
+        except (ValueError, RecursionError):
+            raise self._not_dm("something other than a JSON object") from None
+
+    def _not_dm(self, what: str) -> DmError:
+        hint = "The URL may be wrong, or a Wi-Fi sign-in page may be in the way."
+        return DmError("bad_answer", f"{self._url} answered with {what}.", hint)

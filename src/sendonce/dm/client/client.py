@@ -1,0 +1,253 @@
+"""DM for Python programs and agents. The `dm` command is a thin front on this."""
+
+import hashlib
+import heapq
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from sendonce import InvalidInputError, Result
+from sendonce.dm.client import content as checks
+from sendonce.dm.client.content import Content, Path, checked_address
+from sendonce.dm.client.errors import DmError, DraftConflictError
+from sendonce.dm.client.relay import DmRelay
+from sendonce.dm.client.requests import Request, State, completed
+from sendonce.relay.waiting import wait_for
+
+if TYPE_CHECKING:
+    from sendonce.dm.client.api import Api, Event
+    from sendonce.dm.client.emergencies import Emergencies
+
+Json = dict[str, Any]
+ANSWER_WAIT_SECONDS = 30.0
+
+
+class Client:
+    """It shares its sign-in, queue and relay with the `dm` command of the same `home`.
+
+    A write is on disk when its call returns, and the relay delivers it even if this program ends.
+    A read asks the service, and raises `DmError` if that cannot be reached.
+    """
+
+    def __init__(self, home: Path | DmRelay | None = None) -> None:
+        self.relay = home if isinstance(home, DmRelay) else DmRelay(home)
+
+    def login(
+        self,
+        url: str,
+        *,
+        token: str | None = None,
+        account: str | None = None,
+        password: str | None = None,
+        allow_http: bool = False,
+    ) -> Json:
+        """With a token, or an account and its password. Returns the account."""
+        from sendonce.dm.client.session import api_url, sign_in
+
+        return sign_in(self.relay, api_url(url, allow_http), token, account, password)
+
+    def logout(self) -> bool:
+        """Queued writes pause. True if the token came from a password, and is now revoked."""
+        from sendonce.dm.client.session import sign_out
+
+        return sign_out(self.relay)
+
+    def whoami(self) -> Json:
+        return self._api().get("/me")
+
+    def conversations(self) -> Iterator[Json]:
+        return self._api().pages("/conversations")
+
+    def conversation(self, address: str) -> Json:
+        return self._api().get(_path(address))
+
+    def create_group(
+        self,
+        slug: str,
+        members: Iterable[str],
+        *,
+        name: str | None = None,
+        timeout: float = ANSWER_WAIT_SECONDS,
+    ) -> Json:
+        address = checked_address(f"g:{slug.lower().removeprefix('g:')}")
+        group = {"slug": address[2:], "members": list(map(checked_address, members))}
+        key = self._queue("POST", "/groups", address, group | ({"name": name} if name else {}))
+        return self.answer(key, timeout).result or self.conversation(address)
+
+    def send(
+        self,
+        address: str,
+        content: Content = "",
+        *,
+        attach: Iterable[Path] = (),
+        reply_to: str | None = None,
+    ) -> str:
+        """Queue a message, without waiting for the network. Returns its request id."""
+        address, fields = checked_address(address), checks.fields_of(content)
+        paths = [attach] if isinstance(attach, str) else list(attach)
+        checks.check_message(fields, len(paths))
+        if reply_to is not None:
+            fields["reply_to_message_id"] = reply_to
+        login, outbox, uploads = self.relay.login(), self.relay.outbox, []
+        try:
+            for path in paths:
+                file, data = checks.read_attachment(path)
+                kind, type_ = f"PUT {login.url}/files/{file['sha256']}", file["type"]
+                uploads.append(
+                    outbox.add_file(kind, data, content_type=type_, lane=address, owner=login.owner)
+                )
+                fields["attachments"] = [*fields.get("attachments", ()), file]
+            kind = f"POST {login.url}{_path(address)}/messages"
+            message = outbox.add(kind, fields, lane=address, owner=login.owner)
+        except InvalidInputError:
+            for upload in uploads:
+                outbox.discard(upload.key)
+            raise
+        self.relay.start_or_warn()
+        return message.key
+
+    def messages(self, address: str, *, after: int | None = None) -> Iterator[Json]:
+        """Newest first, fetched as you go. `after` is a `seq` at which to stop."""
+        return self._api().pages(f"{_path(address)}/messages", after=after)
+
+    def events(self, after: str | None = None) -> "Iterator[Event]":
+        """Messages, receipts and drafts as they happen, from now or from after an event's id."""
+        return self._api().events(after)
+
+    def download(self, sha256: str, *, for_: str | None = None) -> bytes:
+        if not re.fullmatch("[0-9a-f]{64}", sha256 := sha256.lower()):
+            raise InvalidInputError("A file is named by its SHA-256: 64 hexadecimal digits.")
+        data = self._api().download(f"/files/{sha256}", checks.MAX_FILE_BYTES, for_=for_)
+        if hashlib.sha256(data).hexdigest() != sha256:
+            raise DmError("bad_answer", "The file arrived damaged or cut off.", "Try again.")
+        return data
+
+    def receipt(
+        self, address: str, status: Literal["delivered", "read"], up_to: str | int | None = None
+    ) -> str:
+        """Queue a receipt, up to a message's id or seq. Returns its request id.
+
+        Without `up_to` the service is asked for the latest message now, since a receipt that
+        waited in the queue must not cover messages that came meanwhile.
+        """
+        if up_to is None:
+            latest = self.conversation(address)["last_message"]
+            if latest is None:
+                raise DmError("not_found", f"There is no message in {checked_address(address)}.")
+            up_to = latest["id"]
+        receipt = {"status": status, "up_to": up_to}
+        return self._queue("POST", f"{_path(address)}/receipts", address, receipt)
+
+    def drafts(self, *, for_: str | None = None) -> Iterator[Json]:
+        """`for_` is an agent in your custody."""
+        return self._api().pages("/drafts", for_=for_)
+
+    def draft(self, address: str, *, for_: str | None = None) -> Json | None:
+        try:
+            return self._api().get(f"{_path(address)}/draft", for_=for_)
+        except DmError as error:
+            if error.code != "not_found":
+                raise
+            return None
+
+    def put_draft(
+        self, address: str, content: Content, version: int, *, timeout: float = ANSWER_WAIT_SECONDS
+    ) -> Json:
+        """`version` is the one that this is based on; 0 where there was no draft."""
+        saved = self._change_draft("PUT", address, checks.fields_of(content), version, timeout)
+        return saved.result or self.draft(address) or {}
+
+    def delete_draft(
+        self, address: str, version: int | None = None, *, timeout: float = ANSWER_WAIT_SECONDS
+    ) -> None:
+        """Without `version` the service is asked for it now, so that no later draft is deleted."""
+        if version is None:
+            version = (self.draft(address) or {"version": 0})["version"]
+        self._change_draft("DELETE", address, {}, version, timeout)
+
+    @cached_property
+    def emergency(self) -> "Emergencies":
+        from sendonce.dm.client.emergencies import Emergencies
+
+        return Emergencies(self.relay)
+
+    def result(self, request_id: str, wait: float = 0.0) -> Request:
+        """How a write stands, after waiting up to `wait` seconds for it to end."""
+        self.relay.revive()
+        return self.relay.shown(
+            wait_for(self.relay, self.relay.holding(request_id), request_id, wait)
+        )
+
+    def answer(self, request_id: str, timeout: float = ANSWER_WAIT_SECONDS) -> Request:
+        """As `result`, but it raises unless the write is completed."""
+        return completed(self.result(request_id, timeout))
+
+    def requests(self, state: State | None = None) -> Iterator[Request]:
+        """The writes of the last seven days and all that are unsent, oldest first."""
+        queues = [outbox.items() for outbox in self.relay.outboxes()]
+        shown = map(self.relay.shown, heapq.merge(*queues, key=lambda item: item.written_at))
+        return (request for request in shown if state in (None, request.state))
+
+    def cancel(self, request_id: str) -> Result:
+        return self.relay.holding(request_id).cancel(request_id)
+
+    def discard(self, request_id: str) -> Result:
+        return self.relay.holding(request_id).discard(request_id)
+
+    def retry(self, request_id: str) -> Result:
+        result = self.relay.holding(request_id).retry(request_id)
+        self.relay.start_or_warn()
+        return result
+
+    def close(self) -> None:
+        """The relay goes on."""
+        self.relay.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _api(self) -> "Api":
+        from sendonce.dm.client.api import Api  # Slow to import, and a write does not need it.
+
+        login = self.relay.login()
+        return Api(login.url, login.headers)
+
+    def _queue(
+        self,
+        method: str,
+        path: str,
+        address: str,
+        body: Json,
+        headers: dict[str, str] | None = None,
+    ) -> str:
+        login, lane = self.relay.login(), checked_address(address)
+        kind = f"{method} {login.url}{path}"
+        item = self.relay.outbox.add(kind, body, lane=lane, owner=login.owner, headers=headers)
+        self.relay.start_or_warn()
+        return item.key
+
+    def _change_draft(
+        self, method: str, address: str, body: Json, version: int, timeout: float
+    ) -> Request:
+        headers = {"if-match": checks.checked_version(version)}
+        key = self._queue(method, f"{_path(address)}/draft", address, body, headers)
+        request = self.result(key, timeout)
+        item = self.relay.outbox.get(key)
+        if request.error and item and item.answer and item.answer.status == 409:
+            problem = request.error
+            if item.answer.truncated:  # The draft in it is too long to have been kept.
+                detail = "The draft has changed."
+                problem = {"code": "draft_conflict", "detail": detail, "draft": self.draft(address)}
+            hint = f"Your change is kept until `dm relay discard {key}`."
+            conflict = DraftConflictError(problem["code"], problem["detail"], hint, key)
+            conflict.draft = problem.get("draft")
+            raise conflict
+        return completed(request)
+
+
+def _path(address: str) -> str:
+    return f"/conversations/{checked_address(address)}"

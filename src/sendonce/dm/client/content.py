@@ -1,0 +1,78 @@
+"""What can be checked before a write is queued. The service has the last word."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from sendonce import InvalidInputError
+
+MAX_TEXT_LENGTH = 100_000
+MAX_FILE_BYTES = 25 * 1024 * 1024
+MAX_ATTACHMENTS = 20
+
+Content = str | Mapping[str, Any]  # The text alone, or the content's fields.
+Path = str | os.PathLike[str]
+
+_ADDRESS = re.compile(r"(c|si|g):[a-z0-9][a-z0-9_.-]{0,39}", re.ASCII | re.IGNORECASE)
+
+
+def checked_address(address: object) -> str:
+    if not isinstance(address, str) or not _ADDRESS.fullmatch(address.strip()):
+        raise InvalidInputError(
+            f"{address!r:.60} is not an address. "
+            "Write c:ada for a person, si:scout for an agent or g:crew for a group."
+        )
+    return address.strip().lower()
+
+
+def checked_version(version: object) -> str:
+    if type(version) is not int or version < 0:
+        raise InvalidInputError(f"A version is a whole number from 0; got {version!r:.60}.")
+    return str(version)
+
+
+def fields_of(content: Content) -> dict[str, Any]:
+    if not isinstance(content, str | Mapping):
+        raise InvalidInputError('Content is an object, such as {"message_content": "Hello"}.')
+    fields = {"message_content": content} if isinstance(content, str) else dict(content)
+    text = fields.get("message_content", "")
+    if not isinstance(text, str):
+        raise InvalidInputError("message_content must be text.")
+    if len(text) > MAX_TEXT_LENGTH:
+        raise InvalidInputError(
+            f"The text has {len(text):,} characters, and may have {MAX_TEXT_LENGTH:,}."
+        )
+    if not isinstance(fields.get("attachments", []), list):
+        raise InvalidInputError("attachments must be a list.")
+    return fields
+
+
+def check_message(fields: Mapping[str, Any], files: int) -> None:
+    attached = len(fields.get("attachments", ())) + files
+    if attached > MAX_ATTACHMENTS:
+        raise InvalidInputError(f"A message may have {MAX_ATTACHMENTS} attachments.")
+    has_more = any(value for name, value in fields.items() if name != "message_content")
+    if not (fields.get("message_content", "").strip() or attached or has_more):
+        raise InvalidInputError("The message is empty.")
+
+
+def read_attachment(path: Path) -> tuple[dict[str, Any], bytes]:
+    """How a message refers to a file, and its bytes."""
+    from mimetypes import guess_type  # Slow to import.
+
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InvalidInputError(f"Cannot read {os.fspath(path)}: {error.strerror}.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise InvalidInputError(f"{os.fspath(path)} is larger than {MAX_FILE_BYTES >> 20} MiB.")
+    guessed, compression = guess_type(path)
+    return {
+        "sha256": hashlib.sha256(data).hexdigest(),
+        "name": os.fsencode(os.path.basename(path)).decode(errors="replace"),
+        "type": (not compression and guessed) or "application/octet-stream",
+        "size": len(data),
+    }, data

@@ -1,0 +1,91 @@
+"""A queued write, as its writer sees it."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+
+from sendonce import Answer, ItemView
+from sendonce.dm.client.errors import DmError, StillQueuedError
+
+State = Literal["pending", "completed", "failed"]
+Action = Literal["message", "emergency", "file", "receipt", "draft", "delete_draft", "group"]
+
+_ACTIONS: dict[str, Action] = {
+    "messages": "message",
+    "emergency": "emergency",
+    "receipts": "receipt",
+    "draft": "draft",
+    "groups": "group",
+}
+
+
+class Request(msgspec.Struct, frozen=True):
+    request_id: str
+    state: State
+    action: Action
+    account: str
+    address: str
+    written_at: datetime
+    attempts: int
+    may_have_arrived: bool
+    content: Any  # What was written, until it is completed.
+    result: Any  # The service's answer. None if that was empty, or too long to keep (64 KiB).
+    error: dict[str, Any] | None  # With `code` and `detail`: why it failed, or why it waits.
+
+
+def request_of(item: ItemView, signed_in_owner: str | None) -> Request:
+    state: State = "completed" if item.status == "sent" else "pending"
+    if item.stuck_reason is not None:
+        state = "failed"
+    action = "file" if item.is_file else _ACTIONS[item.kind.rpartition("/")[2]]
+    return Request(
+        request_id=item.key,
+        state=state,
+        action="delete_draft" if item.kind.startswith("DELETE") else action,
+        account=(item.owner or "").partition(" ")[0],
+        address=item.kind.split("/")[-2] if action == "emergency" else item.lane or "",
+        written_at=item.written_at,
+        attempts=item.attempts + (state == "completed"),
+        may_have_arrived=item.touched,
+        content=item.payload,
+        result=_document(item.answer) if state == "completed" else None,
+        error=None if state == "completed" else _error(item, signed_in_owner),
+    )
+
+
+def completed(request: Request) -> Request:
+    key, error = request.request_id, request.error or {}
+    if request.state == "failed":
+        hint = f"It is kept. Use `dm relay retry` or `dm relay discard` with {key}."
+        raise DmError(error["code"], error["detail"], hint, key)
+    if request.state == "pending":
+        message = f"It is not delivered yet, and stays queued. {error.get('detail', '')}".strip()
+        raise StillQueuedError("still_queued", message, f"See `dm relay result {key}`.", key)
+    return request
+
+
+def _error(item: ItemView, signed_in_owner: str | None) -> dict[str, Any] | None:
+    if item.stuck_reason is not None:
+        problem = _document(item.answer) or {}
+        return {"code": item.stuck_reason, "detail": item.last_error, **problem}
+    if item.status == "needs_confirmation":
+        code, detail = str(item.reason), "It goes only after `dm emergency send`."
+    elif item.owner != signed_in_owner:
+        code, detail = "signed_out", f"Paused until you sign in as {item.owner}."
+    elif item.offline_cause:
+        code, detail = "offline", f"Offline: {item.offline_cause}"
+    elif item.last_error and item.last_error.startswith("HTTP 401"):
+        code, detail = "signed_out", "Paused: the sign-in has lapsed. Run `dm login` again."
+    elif item.last_error:
+        code, detail = "retrying", item.last_error
+    else:
+        return None
+    return {"code": code, "detail": detail}
+
+
+def _document(answer: Answer | None) -> dict[str, Any] | None:
+    with suppress(ValueError, RecursionError):
+        return msgspec.json.decode(answer.body, type=dict[str, Any]) if answer else None
+    return None

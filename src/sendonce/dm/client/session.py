@@ -1,0 +1,73 @@
+"""Signing in and out."""
+
+import ipaddress
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from sendonce import InvalidInputError
+from sendonce.dm.client.api import Api
+from sendonce.dm.client.errors import DmError
+from sendonce.dm.client.relay import API_PATH, DmRelay
+from sendonce.relay.remotes import PasswordInUrlError, Remote, checked_prefix
+
+# Present if the token was made for this sign-in. One that was given may be in use elsewhere.
+_OWN_TOKEN_FILE = "own-token.json"
+
+
+def api_url(url: str, allow_http: bool) -> str:
+    try:
+        url = checked_prefix(url).removesuffix(API_PATH)
+    except PasswordInUrlError as error:
+        error.hint = "Leave it out. `dm login` asks for the password."
+        raise
+    if url.startswith("http:") and not allow_http and not _is_loopback(url):
+        raise InvalidInputError(
+            "Over http, others on the network can read your password and messages. "
+            "Use https, or say --allow-http (allow_http=True) on a network that you trust."
+        )
+    return url + API_PATH
+
+
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def sign_in(
+    relay: DmRelay, url: str, token: str | None, account: str | None, password: str | None
+) -> dict[str, Any]:
+    if (token is None) == (account is None or password is None):
+        raise InvalidInputError("Give either a token, or an account and its password.")
+    if token is None:
+        credentials = {"id": account, "password": password, "name": "dm command"}
+        token = str(Api(url, {}).call("POST", "/session/token", credentials).get("token"))
+    token = token.strip()
+    if not (token and token.isascii() and token.isprintable() and " " not in token):
+        raise InvalidInputError("That is not a token. Give the token alone, on one line.")
+    headers = {"authorization": f"Bearer {token}"}
+    me = Api(url, headers).get("/me")
+    if not isinstance(me.get("id"), str):
+        raise DmError("bad_answer", f"{url} is not a DM service.")
+    relay.home.remove(_OWN_TOKEN_FILE)
+    relay.remotes.replace_all([Remote(url, headers, sendonce_server=True, account=me["id"])])
+    if password is not None:
+        relay.home.write(_OWN_TOKEN_FILE, True)
+    if relay.has_work():
+        for outbox in relay.outboxes():
+            outbox.wake()
+        relay.start_or_warn()
+    return me
+
+
+def sign_out(relay: DmRelay) -> bool:
+    logins, is_own_token = relay.remotes.all(), relay.home.read(_OWN_TOKEN_FILE, bool)
+    relay.remotes.replace_all([])
+    relay.home.remove(_OWN_TOKEN_FILE)
+    with suppress(DmError):  # Offline, it is still forgotten here.
+        if logins and is_own_token:
+            Api(logins[0].url, logins[0].headers).call("DELETE", "/session")
+            return True
+    return False

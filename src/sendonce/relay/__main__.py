@@ -1,0 +1,4 @@
+from sendonce.relay.process import main
+from sendonce.relay.relay import Relay
+
+main(Relay)
