@@ -1,5 +1,7 @@
 """Every error that sendonce raises, named for whose fault it is."""
 
+import errno
+
 
 class SendonceError(Exception):
     """The base of them all."""
@@ -27,3 +29,10 @@ class DiskFullError(StoreError):
 
 class StoreFormatError(StoreError):
     """The file is foreign, damaged or from a newer release. It was left untouched."""
+
+
+def file_error(what: str, error: OSError) -> StoreError:
+    """A failure of the file system, as an error of ours."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return DiskFullError(f"There is no room for {what}: {error.strerror}. Nothing was changed.")
+    return StoreError(f"Cannot use {what}: {error.strerror}.")

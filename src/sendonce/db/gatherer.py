@@ -29,6 +29,7 @@ class Gatherer:
         return future
 
     async def _serve(self, loop: asyncio.AbstractEventLoop, calls: _Calls) -> None:
+        group: _Calls = []
         try:
             await asyncio.sleep(0)  # An eager task must not start before its first call is listed.
             while calls:
@@ -37,6 +38,8 @@ class Gatherer:
                 await self._run(loop, group)
         finally:
             del self._waiting[loop]
+            for _, future in group + calls:  # If we were cancelled, nobody may wait for ever.
+                future.cancel()
 
     async def _run(self, loop: asyncio.AbstractEventLoop, group: _Calls) -> None:
         works = [work for work, _ in group]

@@ -2,21 +2,20 @@
 
 import os
 import threading
-import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import apsw
 
+from sendonce.db import sqlite_fork
+from sendonce.db.callbacks import run_callbacks
 from sendonce.db.interface import Database, Failure, Transaction
-from sendonce.db.sqlite_connection import SqliteTransaction, open_connection
+from sendonce.db.sqlite_connection import ENDED_FROM_INSIDE, SqliteTransaction, open_connection
 from sendonce.errors import InvalidInputError, StoreError
 
 T = TypeVar("T")
 
-_databases: "weakref.WeakSet[SqliteDatabase]" = weakref.WeakSet()
-_opening = threading.RLock()
 # The writes in progress, by thread and path.
 _writing: dict[tuple[int, str], SqliteTransaction] = {}
 _PENDING: Any = object()
@@ -44,6 +43,8 @@ class SqliteDatabase(Database):
     engine = "sqlite"
 
     def __init__(self, path: str, *, ours_only: bool = False) -> None:
+        if "\0" in path:
+            raise InvalidInputError("A database's path cannot hold a NUL character.")
         self.name = os.path.realpath(os.path.expanduser(path))
         self._writer: apsw.Connection | None = None
         self._reader: apsw.Connection | None = None
@@ -51,12 +52,16 @@ class SqliteDatabase(Database):
         # While this is not empty, SQLite turns a commit into a rollback. So a function that
         # says COMMIT itself cannot store an effect apart from its key.
         self._commit_ban = [True]
-        self._make_locks()
-        with _opening:
+        self.forget_other_threads()
+        with sqlite_fork.opening:
             self._reader = self._open_reader(ours_only)
-            _databases.add(self)
+            sqlite_fork.databases.add(self)
 
-    def _make_locks(self) -> None:
+    def locks(self) -> "list[threading.RLock]":
+        """Whoever holds these, in this order, has the connections to itself."""
+        return [self._write_lock, self._read_lock]
+
+    def forget_other_threads(self) -> None:
         self._write_lock = threading.RLock()
         self._read_lock = threading.RLock()
         self._line_lock = threading.Lock()
@@ -86,8 +91,8 @@ class SqliteDatabase(Database):
         finally:  # Also after Ctrl-C: our jobs are dropped, and the others' go on.
             self._leave_line(me)
         for job in me.jobs:
-            for callback in job.callbacks:
-                callback()
+            if job.callbacks:
+                run_callbacks(job.callbacks)
         return [job.result for job in me.jobs]
 
     def _leave_line(self, me: _Caller) -> None:
@@ -193,39 +198,5 @@ def _run(tx: SqliteTransaction, job: _Job, alone: bool) -> tuple[Any, list[Calla
             raise
         result = Failure(error)
     if not tx.connection.in_transaction:
-        raise StoreError("The transaction was ended from inside. Nothing was stored.")
+        raise StoreError(ENDED_FROM_INSIDE)
     return result, tx.callbacks
-
-
-# SQLite's locks do not survive a fork, yet its record of them does, and that can corrupt the file.
-# So no connection is open during one. Both sides reconnect when they next need to.
-_paused: list[SqliteDatabase] = []
-
-
-def _before_fork() -> None:
-    _opening.acquire()
-    _paused.extend(_databases)
-    for database in _paused:
-        database._write_lock.acquire()
-    for database in _paused:
-        database._read_lock.acquire()
-        if database.enclosing_transaction() is None:
-            database.close()
-
-
-def _after_fork(in_child: bool) -> None:
-    for database in _paused:
-        database._read_lock.release()
-        database._write_lock.release()
-        if in_child:
-            database._make_locks()
-    _paused.clear()
-    _opening.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=lambda: _after_fork(in_child=False),
-        after_in_child=lambda: _after_fork(in_child=True),
-    )

@@ -9,7 +9,7 @@ import apsw
 
 from sendonce.db.interface import Database, Row, Transaction
 from sendonce.db.migrations import FORMATS_TABLE
-from sendonce.errors import DiskFullError, StoreError, StoreFormatError
+from sendonce.errors import DiskFullError, StoreError, StoreFormatError, file_error
 
 _SETTINGS = """
     PRAGMA synchronous = FULL;
@@ -22,42 +22,53 @@ _SETTINGS = """
 # A commit writes whole pages, and most of ours change one row of each.
 _NEW_FILE = "PRAGMA page_size = 2048; PRAGMA auto_vacuum = INCREMENTAL"
 _BUSY_PAUSE = 0.001
+ENDED_FROM_INSIDE = "The transaction was ended from inside. Nothing was stored."
 _DAMAGE = (apsw.NotADBError, apsw.CorruptError)
 STORAGE_FAULTS = (*_DAMAGE, apsw.FullError, apsw.IOError, apsw.ReadOnlyError, apsw.CantOpenError)
 
 
-def explain(error: Exception, path: str) -> StoreError:
-    """One of `STORAGE_FAULTS`, or an `OSError`, as an error of ours."""
-    ours: StoreError
+def explain(error: Exception, path: str, errno: int = 0) -> StoreError:
+    """One of `STORAGE_FAULTS` as an error of ours. SQLite's "disk I/O error" needs the `errno`."""
     if isinstance(error, apsw.FullError):
-        ours = DiskFullError(f"The disk that holds {path} is full. Nothing was changed.")
-    elif isinstance(error, apsw.NotADBError):
-        ours = StoreFormatError(f"{path} is not a sendonce store: it is not an SQLite file.")
-    elif isinstance(error, apsw.CorruptError):
-        ours = StoreFormatError(f"{path} is damaged ({error}). Restore it from a backup.")
-    else:
-        ours = StoreError(f"Cannot use {path}: {getattr(error, 'strerror', None) or error}.")
-    ours.__cause__ = error
-    return ours
+        return DiskFullError(f"The disk that holds {path} is full. Nothing was changed.")
+    if isinstance(error, apsw.NotADBError):
+        return StoreFormatError(f"{path} is not a sendonce store: it is not an SQLite file.")
+    if isinstance(error, apsw.CorruptError):
+        return StoreFormatError(f"{path} is damaged ({error}). Restore it from a backup.")
+    if isinstance(error, apsw.IOError) and errno:
+        return file_error(path, OSError(errno, os.strerror(errno)))
+    return StoreError(f"Cannot use {path}: {error}.")
 
 
 def open_connection(path: str, *, ours_only: bool) -> apsw.Connection:
+    _ensure_file(path)
     try:
-        # Only a new file is touched: closing a descriptor drops the process's locks on that file.
-        if not os.path.exists(path):
-            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         connection = apsw.Connection(path, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=256)
-        try:
-            connection.set_busy_handler(_keep_waiting)
-            # Otherwise a statement is planned again for each new value of its parameters.
-            connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
-            _prepare(connection, path, ours_only)
-        except BaseException:
-            connection.close()
-            raise
-    except (OSError, *STORAGE_FAULTS) as error:
+    except STORAGE_FAULTS as error:
         raise explain(error, path) from error
+    try:
+        connection.set_busy_handler(_keep_waiting)
+        # Otherwise a statement is planned again for each new value of its parameters.
+        connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
+        _prepare(connection, path, ours_only)
+    except BaseException as error:
+        errno = connection.system_errno
+        connection.close()
+        if isinstance(error, STORAGE_FAULTS):
+            raise explain(error, path, errno) from error
+        raise
     return connection
+
+
+def _ensure_file(path: str) -> None:
+    try:
+        # Only a new file is opened: closing a descriptor drops the process's locks on that file.
+        if not os.path.isfile(path):
+            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+        elif os.path.getsize(path) == 1:  # SQLite would take it for empty, and write over it.
+            raise explain(apsw.NotADBError(), path)
+    except OSError as error:
+        raise file_error(path, error) from error
 
 
 def _keep_waiting(_tries: int = 0) -> bool:
@@ -94,13 +105,13 @@ class SqliteTransaction(Transaction):
         try:
             return (self._cursor or _ended()).execute(sql, parameters).fetchall()
         except STORAGE_FAULTS as error:
-            raise explain(error, self.database.name) from error
+            raise explain(error, self.database.name, self.connection.system_errno) from error
 
     def execute_many(self, sql: str, parameters: Iterable[Sequence[Any]]) -> list[Row]:
         try:
             return (self._cursor or _ended()).executemany(sql, parameters).fetchall()
         except STORAGE_FAULTS as error:
-            raise explain(error, self.database.name) from error
+            raise explain(error, self.database.name, self.connection.system_errno) from error
 
     def lock(self, name: str, wait: float | None = None) -> bool:
         return True  # A writer holds the whole file.
@@ -140,8 +151,16 @@ class _Savepoint:
 
     def __exit__(self, raised: object, *_: object) -> None:
         if raised is None:
-            self._tx.execute("RELEASE sendonce")
+            self._end("RELEASE sendonce")
             return
         del self._tx.callbacks[self._callbacks_before :]
         if self._tx.connection.in_transaction:  # A full disk may have ended it already.
-            self._tx.execute("ROLLBACK TO sendonce; RELEASE sendonce")
+            self._end("ROLLBACK TO sendonce; RELEASE sendonce")
+
+    def _end(self, sql: str) -> None:
+        try:
+            self._tx.execute(sql)
+        except apsw.SQLError as error:
+            # The block ended the transaction, so what others wrote before it may be gone.
+            self._tx.end()
+            raise StoreError(ENDED_FROM_INSIDE) from error

@@ -3,14 +3,16 @@
 import hashlib
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import IO, Any
 
 import msgspec
 from msgspec.structs import replace
 
-from sendonce.errors import InvalidInputError, KeyInUseError
+from sendonce.db import Failure
+from sendonce.errors import InvalidInputError, KeyInUseError, StoreError
 from sendonce.outbox.bodies import PART_BYTES, Spool, spool, write_parts
 from sendonce.outbox.item_view import ItemView, Surroundings
 from sendonce.outbox.ledger import Ledger
@@ -38,6 +40,28 @@ def add(queue: Queue, item: Item, large_body: bytes, options: AddOptions) -> Ite
     return queue.update(update, options.get("using"))
 
 
+def add_each(
+    queue: Queue, calls: Sequence[tuple[Item, bytes, AddOptions]]
+) -> list[ItemView | Failure]:
+    """Several adds in one update, in order. One that is refused has written nothing."""
+    if all(is_plain(queue, item, options) for item, _, options in calls):
+        queue.store.append([item for item, _, _ in calls])
+        return [appended(queue, item) for item, _, _ in calls]
+
+    def try_to_add(
+        ledger: Ledger, item: Item, large_body: bytes, options: AddOptions
+    ) -> ItemView | Failure:
+        try:
+            admitted = _admit(ledger, item, options.get("decide"))
+        except StoreError:
+            raise
+        except Exception as error:
+            return Failure(error)
+        return _store(ledger, admitted, large_body)
+
+    return queue.update(lambda ledger: [try_to_add(ledger, *call) for call in calls])
+
+
 def is_plain(queue: Queue, item: Item, options: AddOptions) -> bool:
     """It can be added without a look at the queue."""
     is_special = item.key_given or item.parts or queue.listeners
@@ -51,7 +75,7 @@ def appended(queue: Queue, item: Item) -> ItemView:
         stored = ledger.find(item.key, item.owner)
         return (None, None) if stored is None else ledger.surroundings(stored)
 
-    queue.tell(())
+    queue.tell()
     assert item.turn_at is not None  # A new item has the turn since the moment it was made.
     return ItemView(item, queue.store, item.turn_at, queue.policy, partial(queue.read, look))
 
@@ -85,20 +109,31 @@ def add_many(
         tell_at_commit = using is not None and bool(queue.listeners)
         count = queue.update(partial(_add_groups, groups, tell_at_commit), using)
         if using is None and queue.listeners:
-            for group in _unpacked(groups):
-                queue.tell(queue.read(partial(_show_group, group)))
-        queue.tell(())
+            with suppress(StoreError):  # They are stored, so the caller must hear of no failure.
+                for group in _unpacked(groups):
+                    queue.update(partial(_announce, group))
+        queue.tell()
         return count
 
 
 def _add(ledger: Ledger, item: Item, parts: bytes | Spool, decide: Decide | None) -> ItemView:
+    return _store(ledger, _admit(ledger, item, decide), parts)
+
+
+def _admit(ledger: Ledger, item: Item, decide: Decide | None) -> Item | ItemView:
+    """The item to store, or the stored one that takes its place. It writes nothing."""
+    view, owner = ledger.view, item.owner or ""
     if item.key_given:
-        for held in ledger.view.scan("key", [(item.key, item.owner or "")], 1):
+        for held in view.guard(owner, item.key) or view.scan("key", [(item.key, owner)], 1):
             if held.digest != item.digest:
                 raise KeyInUseError(f"The outbox already holds {item.key}, with other content.")
             return ledger.show(held)
     if decide is not None:
-        unsent = [ledger.show(each) for each in unsent_of(ledger, item.owner or "")]
+        if not callable(decide):
+            raise InvalidInputError(f"decide must be a function; got {type(decide).__name__}.")
+        arriving = view.guard(owner)  # First, since an item moves from there to the indexes.
+        by_key = {each.key: each for each in (*unsent_of(ledger, owner), *arriving)}
+        unsent = [ledger.show(each) for each in by_key.values()]
         verdict = decide(list(unsent))
         if verdict == "hold":
             item = replace(item, held=True)
@@ -106,6 +141,12 @@ def _add(ledger: Ledger, item: Item, parts: bytes | Spool, decide: Decide | None
             return verdict
         elif verdict is not None:
             raise InvalidInputError('decide must return one of its items, "hold" or None.')
+    return item
+
+
+def _store(ledger: Ledger, item: Item | ItemView, parts: bytes | Spool) -> ItemView:
+    if isinstance(item, ItemView):
+        return item
     [item] = ledger.view.add([item])
     write_parts(ledger.view, item, parts)
     ledger.changes.append((None, item))
@@ -147,9 +188,9 @@ def _add_groups(groups: Spool, record_changes: bool, ledger: Ledger) -> int:
     return count
 
 
-def _show_group(group: _Group, ledger: Ledger) -> list[ItemView]:
+def _announce(group: _Group, ledger: Ledger) -> None:
     keys = [(item.key, item.owner or "") for item, _ in group]
-    return [ledger.show(item) for item in ledger.view.scan("key", keys, 1)]
+    ledger.changes += [(None, item) for item in ledger.view.scan("key", keys, 1)]
 
 
 def _read_file(source: FileSource) -> Iterator[bytes]:

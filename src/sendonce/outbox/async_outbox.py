@@ -2,24 +2,25 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from functools import wraps
+from functools import partial, wraps
 from itertools import islice
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from sendonce.db import Database
 from sendonce.db.connect import Location
 from sendonce.db.gatherer import Gatherer
+from sendonce.db.joined import in_thread
 from sendonce.outbox import adding
 from sendonce.outbox.attempt import Send
 from sendonce.outbox.item_view import FlushReport, ItemView
 from sendonce.outbox.ledger import PAGE
+from sendonce.outbox.listeners import Listener
 from sendonce.outbox.new_items import AddOptions, with_payload
 from sendonce.outbox.outbox import WAIT_POLL_SECONDS, Outbox
-from sendonce.outbox.queue import Clock, Listener
-from sendonce.rules.item import Item
+from sendonce.outbox.queue import Clock
 from sendonce.rules.policy import Duration, Policy
 from sendonce.rules.status import Status
 from sendonce.stores import Store
@@ -33,7 +34,7 @@ def _off_the_loop(
 ) -> Callable[Concatenate["AsyncOutbox", P], Coroutine[Any, Any, T]]:
     @wraps(method)
     async def call(self: "AsyncOutbox", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.to_thread(method, self.sync, *args, **kwargs)
+        return await in_thread(partial(method, self.sync, *args, **kwargs))
 
     return call
 
@@ -59,7 +60,7 @@ class AsyncOutbox:
         clock: Clock | None = None,
     ) -> None:
         self.sync = Outbox(store, send, policy, clock=clock)
-        self._gatherer = Gatherer(self._append)
+        self._gatherer = Gatherer(partial(adding.add_each, self.sync._queue))
 
     add_many = _off_the_loop(Outbox.add_many)
     add_file = _off_the_loop(Outbox.add_file)
@@ -75,17 +76,13 @@ class AsyncOutbox:
     close = _off_the_loop(Outbox.close)
 
     async def add(self, kind: str, payload: object, **options: Unpack[AddOptions]) -> ItemView:
-        """Tasks that add at the same time share a commit. If cancelled, it may still be stored."""
+        """Adds under way at once share a commit, in order. If cancelled, it may still be stored."""
         queue = self.sync._queue
         item, large_body = with_payload(self.sync._blank(kind, options), payload)
-        if not adding.is_plain(queue, item, options):
-            return await asyncio.to_thread(adding.add, queue, item, large_body, options)
-        await self._gatherer.call(item)
-        return adding.appended(queue, item)
-
-    def _append(self, items: Sequence[Item]) -> list[None]:
-        self.sync.store.append(items)
-        return [None] * len(items)
+        if options.get("using") is not None:
+            return await in_thread(partial(adding.add, queue, item, large_body, options))
+        added: ItemView = await self._gatherer.call((item, large_body, options))
+        return added
 
     async def items(
         self, status: Status | None = None, lane: str | None = None, owner: str | None = None

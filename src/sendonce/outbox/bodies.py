@@ -1,12 +1,11 @@
 """A large body is stored in parts beside its item, so that a change of state never rewrites it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from errno import ENOSPC
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import IO
 
-from sendonce.errors import DiskFullError, NotFoundError, StoreError
+from sendonce.errors import NotFoundError, file_error
 from sendonce.rules.item import Item
 from sendonce.stores import Store, View
 
@@ -44,8 +43,12 @@ def _part(name: str, number: int, view: View) -> bytes | None:
 def spool() -> Iterator["Spool"]:
     from tempfile import SpooledTemporaryFile  # Slow to import.
 
-    with SpooledTemporaryFile(max_size=4 * 1024 * 1024) as file:
+    file = SpooledTemporaryFile(max_size=4 * 1024 * 1024)  # noqa: SIM115
+    try:
         yield Spool(file)
+    finally:
+        with suppress(OSError):  # Closing repeats a write that failed, and would hide its error.
+            file.close()
 
 
 class Spool:
@@ -60,8 +63,7 @@ class Spool:
             self._file.write(piece)
             self._file.flush()
         except OSError as error:
-            kind = DiskFullError if error.errno == ENOSPC else StoreError
-            raise kind(f"Cannot write a temporary file: {error.strerror}.") from error
+            raise file_error("a temporary file", error) from error
         self._sizes.append(len(piece))
 
     def __iter__(self) -> Iterator[bytes]:

@@ -60,7 +60,7 @@ def items(
     queue: Queue, status: Status | None, lane: str | None, owner: str | None
 ) -> Iterator[ItemView]:
     """In the order of adding, read a page at a time."""
-    if status not in _STATES:
+    if status is not None and status not in STATUSES:
         raise InvalidInputError(f"status must be one of {', '.join(STATUSES)}; got {status!r}.")
 
     def matches(ledger: Ledger, item: Item) -> bool:

@@ -17,6 +17,7 @@ from sendonce.outbox.attempt import Send, Transport
 from sendonce.outbox.item_view import FlushReport, ItemView
 from sendonce.outbox.keys import new_key
 from sendonce.outbox.ledger import Ledger
+from sendonce.outbox.listeners import Listener
 from sendonce.outbox.new_items import (
     AddOptions,
     blank_item,
@@ -25,7 +26,7 @@ from sendonce.outbox.new_items import (
     is_key,
     with_payload,
 )
-from sendonce.outbox.queue import Clock, Listener, Queue
+from sendonce.outbox.queue import Clock, Queue
 from sendonce.rules import actions
 from sendonce.rules.actions import Action, Result
 from sendonce.rules.item import Item
@@ -130,7 +131,7 @@ class Outbox:
 
     def approve_many(self, keys: Iterable[str], *, owner: str | None = None) -> list[Result]:
         """Approve in one update, so that no later item of a lane can overtake an earlier one."""
-        return self._act(actions.approve, list(keys), owner)
+        return self._act(actions.approve, _several(keys), owner)
 
     def retry(self, key: str, *, owner: str | None = None) -> Result:
         """Give a stuck item fresh attempts."""
@@ -138,7 +139,7 @@ class Outbox:
 
     def retry_many(self, keys: Iterable[str], *, owner: str | None = None) -> list[Result]:
         """Retry in one update."""
-        return self._act(actions.retry, list(keys), owner)
+        return self._act(actions.retry, _several(keys), owner)
 
     def discard(self, key: str, *, owner: str | None = None) -> Result:
         """Remove an item that is not in flight, though it may have arrived."""
@@ -162,13 +163,13 @@ class Outbox:
     def wake(self) -> None:
         """Try now: end all pauses but those that a server asked for."""
         self._queue.update(upkeep.cut_pauses_short)
-        self._queue.tell([])
+        self._queue.tell()
 
     def wait(
         self, key: str, timeout: Duration | None = None, *, owner: str | None = None
     ) -> ItemView:
         """The item once it is sent or needs a person, or as it stands when the time is up."""
-        if self._queue.telling_thread == threading.get_ident():
+        if self._queue.listeners.telling_thread == threading.get_ident():
             raise InvalidInputError("A listener cannot wait: it would hold up the sender.")
         deadline = self._deadline(timeout)
         changed = threading.Event()
@@ -183,11 +184,13 @@ class Outbox:
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
         """Hear of each change made through this outbox. Returns a function that ends that."""
-        self._queue.listeners.append(listener)
+        if not callable(listener):
+            raise InvalidInputError(f"A listener is a function; got {type(listener).__name__}.")
+        self._queue.listeners.functions.append(listener)
 
         def unsubscribe() -> None:
             with suppress(ValueError):
-                self._queue.listeners.remove(listener)
+                self._queue.listeners.functions.remove(listener)
 
         return unsubscribe
 
@@ -248,6 +251,12 @@ class Outbox:
             raise NotFoundError(f"The outbox holds no item {key!r:.140}.")
         is_over = item.status not in ("waiting", "sending") or time.monotonic() >= deadline
         return item if is_over else None
+
+
+def _several(keys: Iterable[str]) -> list[str]:
+    if isinstance(keys, str) or not isinstance(keys, Iterable):
+        raise InvalidInputError(f"Expected several keys; got {type(keys).__name__}.")
+    return list(keys)
 
 
 def _find(ledger: Ledger, key: str, owner: str | None) -> Item | None:

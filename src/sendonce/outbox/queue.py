@@ -1,21 +1,17 @@
 """A store with a policy and a clock, which tells this process of the changes made through it."""
 
-import threading
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TypeVar
 
 from sendonce.outbox.item_view import ItemView
 from sendonce.outbox.ledger import Ledger
+from sendonce.outbox.listeners import Listeners, News
 from sendonce.rules.policy import Policy
 from sendonce.stores import Store, View
 
 T = TypeVar("T")
 Clock = Callable[[], float]
-Listener = Callable[[ItemView], object]
 Poke = Callable[[], object]
-# What an update returned, and what listeners must hear (None if it changed nothing).
-Updated = tuple[T, list[ItemView] | None]
 
 
 class Queue:
@@ -23,61 +19,62 @@ class Queue:
         self.store = store
         self.policy = policy
         self.clock = clock
-        self.listeners: list[Listener] = []
+        self.listeners = Listeners()
         self.pokes: list[Poke] = []  # Senders and waiters, who need no detail.
-        self.telling_thread: int | None = None
-        self._untold: deque[ItemView] = deque()
-        self._telling = threading.Lock()
 
     def read(self, fn: Callable[[Ledger], T]) -> T:
         return self.store.read(lambda view: fn(self._ledger(view)))
 
     def update(self, fn: Callable[[Ledger], T], using: object = None) -> T:
         if using is not None:
-            return self.store.update_within(using, self.prepare(fn), self.finish)[0]
-        return self.finish(self.store.update(self.prepare(fn)))
-
-    def prepare(self, fn: Callable[[Ledger], T]) -> Callable[[View], Updated[T]]:
-        """`fn` as a store's update. Its result goes to `finish` after the commit."""
-
-        def update(view: View) -> Updated[T]:
-            ledger = self._ledger(view)
-            result = fn(ledger)
-            if not ledger.changes:
-                return result, None
-            return result, ledger.news() if self.listeners else []
-
-        return update
-
-    def finish(self, updated: Updated[T], but_for: Poke | None = None) -> T:
-        result, news = updated
-        if news is not None:
-            self.tell(news, but_for)
+            return self._update_within(using, fn)
+        result, has_changed = self.commit(fn)
+        if has_changed:
+            self.tell()
         return result
 
-    def tell(self, news: Iterable[ItemView], but_for: Poke | None = None) -> None:
-        """Listeners are called one at a time. What they change is told after they return."""
+    def commit(self, fn: Callable[[Ledger], T]) -> tuple[T, bool]:
+        """An update's result, and whether it changed items. If so, the caller must call `tell`."""
+        news = News()
+
+        def update(view: View) -> tuple[T, bool]:
+            ledger = self._ledger(view)
+            result = fn(ledger)
+            if ledger.changes and self.listeners and not news.is_final:
+                self.listeners.line_up(news, ledger.news())
+            return result, bool(ledger.changes)
+
+        is_told_later = False
+        try:
+            result, is_told_later = self.store.update(update)
+            return result, is_told_later
+        finally:
+            if not is_told_later:
+                news.items = []
+            news.is_final = True
+            if not is_told_later:
+                self.listeners.tell()  # Others' news may stand behind ours.
+
+    def tell(self, but_for: Poke | None = None) -> None:
         for poke in list(self.pokes):
             if poke != but_for:
                 poke()
-        self._untold.extend(news)
-        while self._untold and self._telling.acquire(blocking=False):
-            try:
-                self.telling_thread = threading.get_ident()
-                while self._untold:
-                    self._call_listeners(self._untold.popleft())
-            finally:
-                self.telling_thread = None
-                self._telling.release()
+        self.listeners.tell()
 
-    def _call_listeners(self, item: ItemView) -> None:
-        for listener in list(self.listeners):
-            try:
-                listener(item)
-            except Exception:
-                import logging  # Slow to import.
+    def _update_within(self, transaction: object, fn: Callable[[Ledger], T]) -> T:
+        """The caller's transaction may last, so its news stands in line only from its commit."""
 
-                logging.getLogger("sendonce").exception("A listener raised on %s.", item.key)
+        def update(view: View) -> tuple[T, list[ItemView]]:
+            ledger = self._ledger(view)
+            return fn(ledger), ledger.news() if self.listeners else []
+
+        def committed(updated: tuple[T, list[ItemView]]) -> None:
+            news = News()
+            news.is_final = True
+            self.listeners.line_up(news, updated[1])
+            self.tell()
+
+        return self.store.update_within(transaction, update, committed)[0]
 
     def _ledger(self, view: View) -> Ledger:
         return Ledger(self.store, view, self.clock() if self.clock else view.now(), self.policy)

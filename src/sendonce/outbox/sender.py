@@ -53,13 +53,16 @@ class Sender:
         self._tend_at = 0.0
         self._stop_by = math.inf
         self._sent = 0
+        self._has_told = False
 
     def flush(self) -> FlushReport:
         """Send what is due now. What fails is not due again, however long the rest takes."""
         with self._alive():
             last = self._round()
             began = last.now
-            while (self._airborne or last.has_more) and not self._must_end():
+            while (
+                self._airborne or last.has_more or self._was_added_to()
+            ) and not self._must_end():
                 self._wait()
                 last = self._round(began)
         self._prune(whole=True)
@@ -133,8 +136,7 @@ class Sender:
             claim=self._stop_by == math.inf,
             due_by=due_by,
         )
-        updated = queue.store.update(queue.prepare(update))
-        result = updated[0]
+        result, has_changed = queue.commit(update)
         self._landings = []
         self._sent += result.sent
         for flight in result.flights:
@@ -145,7 +147,10 @@ class Sender:
             self._tend_at = 0.0
         elif result.next_check_in and due_by is None:
             self._tend_at = min(self._tend_at, time.monotonic() + result.next_check_in)
-        return queue.finish(updated, but_for=self._poke)
+        if has_changed:
+            queue.tell(but_for=self._poke)
+        self._has_told = has_changed and bool(queue.listeners)
+        return result
 
     def _start(self, flight: Flight) -> None:
         queue = self._queue
@@ -193,6 +198,10 @@ class Sender:
 
     def _poke(self) -> None:
         self._inbox.put(None)
+
+    def _was_added_to(self) -> bool:
+        """A listener of the last round may have made something due."""
+        return self._has_told and not self._inbox.empty()
 
     def _must_end(self) -> bool:
         is_stopping = self._stop_by != math.inf

@@ -54,10 +54,13 @@ def _unpaused(item: Item) -> Item:
 def cut_pauses_short(ledger: Ledger) -> None:
     """Make everything due, except what a server asked us to hold back."""
     for owner in {owner for owner, state in ledger.view.tallies() if state == "waiting"}:
-        delayed = ledger.walk("delayed", (owner,))
-        ours = (item for item in delayed if item.delay and not item.delay.asked_by_server)
-        while step := list(islice(ours, STEP)):
-            ledger.put([(item, transitions.end_delay(item)) for item in step])
+        changes = (
+            (item, transitions.cut_short(item, item.delay, ledger.now))
+            for item in ledger.walk("delayed", (owner,))
+            if item.delay and not item.delay.asked_by_server
+        )
+        while step := list(islice(changes, STEP)):
+            ledger.put(step)
     for destination, outage in ledger.outages.items():
         ledger.view.put_outage(destination, transitions.probe_now(outage))
 

@@ -44,7 +44,12 @@ class Workers:
 def make_attempts(transport: Transport, attempts: list[Attempt]) -> list[Outcome]:
     """Whatever goes wrong, the request may have left, so it is no answer."""
     try:
-        return [transport(attempts[0])] if len(attempts) == 1 else transport.send_batch(attempts)
+        outcomes = (
+            [transport(attempts[0])] if len(attempts) == 1 else transport.send_batch(attempts)
+        )
+        if list(map(type, outcomes)) != [Outcome] * len(attempts):
+            raise TypeError("A transport must return an Outcome for each attempt.")
+        return outcomes
     except BaseException as error:
         # The exception's words may quote the payload, so the log gets only its type and place.
         place = traceback.extract_tb(error.__traceback__)[-1]

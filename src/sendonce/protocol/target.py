@@ -10,6 +10,7 @@ _KIND = re.compile(
     r"(?:(?P<method>[a-z]+) +)?(?P<origin>https?://[^\s/?#\\]+)?(?P<path>[/?][^\s#\\]*)?",
     re.IGNORECASE,
 )
+_NAMES_A_SERVER = re.compile(r"\s*([a-z]+ +)?https?://", re.IGNORECASE)
 # URL parsers resolve these, which would let a path leave the prefix that credentials are for.
 _DOT_SEGMENT = re.compile(r"[^?]*/(\.|%2e){1,2}([/?]|$)", re.IGNORECASE)
 
@@ -38,4 +39,4 @@ def parse_target(kind: str) -> Target:
 
 def destination_of(kind: str) -> str:
     """Items of one destination go offline together. Kinds that name no server share one."""
-    return parse_target(kind).origin if "://" in kind.partition("?")[0] else ""
+    return parse_target(kind).origin if _NAMES_A_SERVER.match(kind) else ""

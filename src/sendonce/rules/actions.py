@@ -63,7 +63,7 @@ def _start_again(item: Item, spare_key: str) -> tuple[Item, Result]:
     fresh = replace(
         rejoined(item),
         state="waiting",
-        tries=Tries(),
+        tries=Tries(answers_since_doubt=item.tries.answers_since_doubt),
         claim=None,
         delay=None,
         stuck_reason=None,
@@ -73,7 +73,7 @@ def _start_again(item: Item, spare_key: str) -> tuple[Item, Result]:
     # The old key can only conflict again. A new one can publish a second copy, so it is reported.
     new_key = item.stuck_reason == "conflict"
     if new_key:
-        fresh = replace(fresh, key=spare_key, key_given=False, key_expires_at=None)
+        fresh = replace(fresh, key=spare_key, key_given=False, key_expires_at=None, tries=Tries())
     return fresh, Result(True, fresh.key, new_key, may_have_arrived=item.touched)
 
 

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from sendonce.errors import InvalidInputError
+
 State = Literal["waiting", "sending", "sent", "stuck"]
 StuckReason = Literal["refused", "conflict", "attempts_exhausted", "unreachable"]
 
@@ -14,15 +16,31 @@ MAX_ANSWER_BYTES = 64 * 1024
 
 
 class Answer(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """What the server said. Header names are in lower case."""
+    """What the server said. Header names are put in lower case."""
 
     body: bytes = b""
     status: int | None = None
     headers: dict[str, str] = {}
     truncated: bool = False
 
+    def __post_init__(self) -> None:
+        # Caught here, a wrong type fails one attempt. Stored, it would make the item unreadable.
+        try:
+            headers = {str.lower(name): str.__str__(text) for name, text in self.headers.items()}
+            "".join([*headers, *headers.values()]).encode()
+            is_right = type(self.body) is bytes and type(self.truncated) is bool
+        except (TypeError, AttributeError, UnicodeEncodeError):
+            is_right = False
+        if not is_right or not _is_status(self.status):
+            raise InvalidInputError("An Answer has a body of bytes, a status, and headers of text.")
+        msgspec.structs.force_setattr(self, "headers", headers)
+
     def json(self) -> Any:
         return msgspec.json.decode(self.body)
+
+
+def _is_status(status: object) -> bool:
+    return status is None or (isinstance(status, int) and 100 <= status < 1000)
 
 
 class Claim(msgspec.Struct, frozen=True, array_like=True, gc=False):

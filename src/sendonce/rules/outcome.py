@@ -1,8 +1,10 @@
 """What came of an attempt."""
 
-from typing import Literal, Self
+from datetime import timedelta
+from typing import Literal, Self, get_args
 
 import msgspec
+from msgspec.structs import force_setattr, replace
 
 from sendonce.errors import InvalidInputError
 from sendonce.rules.item import MAX_ANSWER_BYTES, Answer
@@ -20,6 +22,7 @@ OutcomeName = Literal[
 ]
 
 MAX_ERROR_LENGTH = 1000
+_NAMES = get_args(OutcomeName)
 
 
 class Outcome(msgspec.Struct, frozen=True, gc=False):
@@ -34,14 +37,21 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     may_be_running: bool = False
 
     def __post_init__(self) -> None:
-        # Caught here, a wrong type fails one attempt. Stored, it would make the item unreadable.
-        if not isinstance(self.answer, Answer | None):
-            raise InvalidInputError("An outcome's answer must be an Answer.")
-        if not isinstance(self.retry_after, int | float | None):
-            raise InvalidInputError("An outcome's `after` must be a number of seconds.")
+        if self.name not in _NAMES:
+            raise InvalidInputError(f"There is no outcome named {self.name!r}.")
+        if self.answer is not None:
+            if not isinstance(self.answer, Answer):
+                raise InvalidInputError("An outcome's answer must be an Answer.")
+            if len(self.answer.body) > MAX_ANSWER_BYTES:
+                kept = replace(
+                    self.answer, body=self.answer.body[:MAX_ANSWER_BYTES], truncated=True
+                )
+                force_setattr(self, "answer", kept)
+        if self.retry_after is not None and not isinstance(self.retry_after, int | float):
+            raise InvalidInputError("An outcome's `after` must be seconds or a timedelta.")
         if self.error is not None:
             text = str(self.error)[:MAX_ERROR_LENGTH].encode(errors="replace").decode()
-            msgspec.structs.force_setattr(self, "error", text)
+            force_setattr(self, "error", text)
 
     @classmethod
     def sent(cls, answer: object = None) -> Self:
@@ -49,18 +59,17 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
         if answer is None or isinstance(answer, Answer):
             return cls("sent", answer=answer)
         body = answer if isinstance(answer, bytes) else msgspec.json.encode(answer, enc_hook=str)
-        kept = Answer(body[:MAX_ANSWER_BYTES], truncated=len(body) > MAX_ANSWER_BYTES)
-        return cls("sent", answer=kept)
+        return cls("sent", answer=Answer(body))
 
     @classmethod
-    def retry(cls, error: str | None = None, after: float | None = None) -> Self:
+    def retry(cls, error: str | None = None, after: float | timedelta | None = None) -> Self:
         """The server said "not now". Counts toward `max_attempts`."""
-        return cls("retry", error, retry_after=after)
+        return cls("retry", error, retry_after=_in_seconds(after))
 
     @classmethod
-    def busy(cls, error: str | None = None, after: float | None = None) -> Self:
+    def busy(cls, error: str | None = None, after: float | timedelta | None = None) -> Self:
         """An earlier attempt is still running, or credentials are needed. Does not count."""
-        return cls("busy", error, retry_after=after)
+        return cls("busy", error, retry_after=_in_seconds(after))
 
     @classmethod
     def conflict(cls, error: str | None = None) -> Self:
@@ -81,3 +90,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     def offline(cls, cause: str | None = None) -> Self:
         """The connection never opened. Say this only if it is certain that nothing left."""
         return cls("offline", cause)
+
+
+def _in_seconds(after: float | timedelta | None) -> float | None:
+    return after.total_seconds() if isinstance(after, timedelta) else after

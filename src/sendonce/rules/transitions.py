@@ -104,6 +104,13 @@ def end_delay(item: Item) -> Item:
     return replace(item, delay=None)
 
 
+def cut_short(item: Item, delay: Delay, now: float) -> Item:
+    """End a delay early. What was left of it comes off the time without an answer."""
+    left = max(0.0, delay.ends_at - max(now, delay.started_at))
+    silence = max(0.0, item.tries.unanswered_seconds - left)
+    return replace(item, delay=None, tries=replace(item.tries, unanswered_seconds=silence))
+
+
 def ask(item: Item, now: float) -> Item:
     """Note that it needs confirmation, so that senders stop picking it."""
     return replace(item, asked_at=now)

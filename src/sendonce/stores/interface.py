@@ -54,6 +54,14 @@ class View(ABC):
         self.insert(placed)
         return placed
 
+    def guard(self, owner: str, key: str | None = None) -> list[Item]:
+        """For a store in which callers' transactions add side by side.
+
+        Until this update ends, no other gets past the same call. Returns the owner's items (with
+        that key, if one is given) that are added and that `scan` may not find yet.
+        """
+        return []
+
     @abstractmethod
     def put(self, changes: Sequence[Change]) -> None:
         """Replace or delete items. Each appears once, and keeps its owner, lane and destination."""

@@ -3,23 +3,38 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from typing import TYPE_CHECKING
 
-from sendonce.errors import StoreError
+from sendonce.db import sqlite_fork
+from sendonce.errors import file_error
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+
+@cache
+def _lock_class() -> "type[BaseFileLock]":
+    from filelock import FileLock  # Slow to import, and only senders need it.
+
+    sqlite_fork.pause_first()  # A fork locks filelock, which `is_gone` uses in a transaction.
+    return FileLock
 
 
 @contextmanager
 def held(folder: str, sender: str) -> Iterator[None]:
-    from filelock import FileLock  # Slow to import, and only senders need it.
-
+    """Another sender may sweep the new file away before it is locked. filelock sees that the
+    file it locked has no name any more, and makes another.
+    """
     path = os.path.join(folder, sender)
-    lock = FileLock(path, mode=0o600, thread_local=False)
+    lock = _lock_class()(path, mode=0o600, thread_local=False)
     try:
         os.makedirs(folder, mode=0o700, exist_ok=True)
         for other in os.listdir(folder):
             is_gone(folder, other)
         lock.acquire()
     except OSError as error:
-        raise StoreError(f"Cannot use {folder}: {error.strerror}.") from error
+        raise file_error(folder, error) from error
     try:
         yield
     finally:
@@ -30,11 +45,9 @@ def held(folder: str, sender: str) -> Iterator[None]:
 
 def is_gone(folder: str, sender: str) -> bool:
     """Also clears away a dead sender's file."""
-    from filelock import FileLock
-
     path = os.path.join(folder, sender)
     try:
-        with FileLock(path, timeout=0, mode=0o600), suppress(OSError):
+        with _lock_class()(path, timeout=0, mode=0o600), suppress(OSError):
             os.remove(path)
     except OSError:  # filelock's Timeout is one.
         return False
