@@ -1,9 +1,251 @@
-// How an item may change. Pure. The Python package's rules/ is the reference, and gives the reasons.
-/** @import { Action, Delay, Item, Outage, Outcome, PolicyValues, Result, Tries } from "./types.js" */
+// What an item is and how it may change. Python's rules/ is the reference, and gives the reasons.
+/** @import { Action, AddOptions, Item, Moment, Outcome, PolicyValues, Result } from "./types.js" */
+
+export class InvalidInputError extends Error {
+  name = "InvalidInputError";
+}
+export class KeyInUseError extends InvalidInputError {
+  name = "KeyInUseError";
+}
+export class NotFoundError extends Error {
+  name = "NotFoundError";
+}
+export class StoreError extends Error {
+  name = "StoreError";
+}
+export class DiskFullError extends StoreError {
+  name = "DiskFullError";
+}
+
+/** @param {unknown} isFine @param {string} message @returns {asserts isFine} */
+export function demand(isFine, message) {
+  if (!isFine) throw new InvalidInputError(message);
+}
+
+/** @param {object} rest */
+export function noOthers(rest) {
+  demand(!Object.keys(rest).length, `Unknown option: ${Object.keys(rest)}.`);
+}
+
+export const DAY = 86400;
+
+/** @param {string} name @param {number} value */
+export function seconds(name, value, { unlimited = true, zero = false } = {}) {
+  const fits = (zero ? value >= 0 : value > 0) && value <= 36500 * DAY;
+  demand(
+    typeof value === "number" && (fits || (unlimited && value === Infinity)),
+    `${name} must be seconds, ${zero ? "from" : "above"} 0 and up to 100 years; got ${value}.`,
+  );
+  return value;
+}
+
+/** @param {string} name @param {number} value */
+export function count(name, value, most = Infinity) {
+  const fits = value === Math.floor(value) && value >= 1 && value <= most;
+  demand(fits, `${name} must be a whole number from 1 to ${most}; got ${value}.`);
+  return value;
+}
+
+/** @param {string} name @param {boolean} value */
+function flag(name, value) {
+  demand(typeof value === "boolean", `${name} must be true or false; got ${value}.`);
+  return value;
+}
+
+export class Policy {
+  /** @param {Partial<PolicyValues>} values */
+  constructor({
+    maxAttempts = 20,
+    countUnanswered = false,
+    retryDelays = [1, 5, 15, 30, 60, 120, 300],
+    attemptTimeout = 120,
+    giveUpAfter = DAY,
+    confirmAfter = 30 * DAY,
+    strictOrder = true,
+    claimTimeout = 30,
+    concurrency = 64,
+    keepSent = 7 * DAY,
+    ...rest
+  } = {}) {
+    noOthers(rest);
+    demand(Array.isArray(retryDelays) && retryDelays.length, "retryDelays must list a duration.");
+    const finite = { unlimited: false };
+    this.maxAttempts = count("maxAttempts", maxAttempts);
+    this.countUnanswered = flag("countUnanswered", countUnanswered);
+    this.retryDelays = Object.freeze(retryDelays.map((n) => seconds("retryDelays", n, finite)));
+    this.attemptTimeout = seconds("attemptTimeout", attemptTimeout, finite);
+    this.giveUpAfter = seconds("giveUpAfter", giveUpAfter);
+    this.confirmAfter = seconds("confirmAfter", confirmAfter);
+    this.strictOrder = flag("strictOrder", strictOrder);
+    this.claimTimeout = seconds("claimTimeout", claimTimeout, finite);
+    this.concurrency = count("concurrency", concurrency, 1000);
+    this.keepSent = seconds("keepSent", keepSent, { zero: true });
+    Object.freeze(this);
+  }
+
+  /** @param {Partial<PolicyValues>} [changes] */
+  static interactive(changes) {
+    const tries = { maxAttempts: 5, countUnanswered: true, retryDelays: [1, 2, 4, 8] };
+    return new Policy({ ...tries, attemptTimeout: 30, ...changes });
+  }
+
+  /** @param {Partial<PolicyValues>} [changes] */
+  static unattended(changes) {
+    const tries = { maxAttempts: Infinity, retryDelays: [1, 2, 4, 8, 16, 32, 60] };
+    return new Policy({ ...tries, giveUpAfter: Infinity, confirmAfter: Infinity, ...changes });
+  }
+}
+
+const MIB = 1024 * 1024;
+const TOO_LARGE = "The payload is larger than 8 MiB as JSON.";
+const CREDENTIALS = /^((proxy-)?authorization|cookie|(x-)?api-key)$/;
+const OURS = /^(idempotency-key|written-at|sendonce-owner|host|content-length|transfer-encoding)$/;
+
+/** A version 7 UUID. `crypto.randomUUID` is missing over plain http. */
+export function newKey() {
+  const random = [...crypto.getRandomValues(new Uint8Array(19))];
+  const hex = random.map((n, at) => (at === 3 ? 8 + (n & 3) : n & 15).toString(16)).join("");
+  const digits = `${Date.now().toString(16).padStart(12, "0")}7${hex}`;
+  return digits.replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
+}
+
+/** @param {string} what @param {unknown} name */
+export function checkedName(what, name, longest = 255) {
+  demand(
+    typeof name === "string" && RegExp(`^[^\\p{Cc}\\p{Cs}]{1,${longest}}$`, "u").test(name),
+    `${what} must be a string of 1 to ${longest} characters, none a control character.`,
+  );
+  return name;
+}
+
+/** Errors never show a value, which may be a secret. @param {Record<string, string>} given */
+export function checkedHeaders(given) {
+  demand(isPlain(given), "headers must be a plain object.");
+  const checked = Object.entries(given).map(([name, value]) => {
+    demand(/^[-\w!#$%&'*+.^`|~]+$/.test(name), "A header's name must be one word.");
+    const isLine = typeof value === "string" && /^[\t -~]*$/.test(value.trim());
+    demand(isLine, `The header ${name} must be one line of ASCII text.`);
+    return [name.toLowerCase(), value.trim()];
+  });
+  return /** @type {Record<string, string>} */ (Object.fromEntries(checked.sort()));
+}
+
+/** @param {string} kind @param {AddOptions} options @param {Moment} moment @returns {Item} */
+export function blankItem(kind, options, { owner, now, policy }) {
+  const { lane, key, unusedKey, headers, writtenAt, askAfter, decide: _, ...rest } = options;
+  noOthers(rest);
+  const chosen = key ?? unusedKey ?? newKey();
+  const isKey = typeof chosen === "string" && /^[\w.:-]{8,128}$/.test(chosen);
+  demand(isKey, "A key is a string of 8 to 128 of A-Z a-z 0-9 _ . : -");
+  const own = checkedHeaders(headers ?? {});
+  for (const name in own) {
+    demand(!CREDENTIALS.test(name), `Give the ${name} header to Http, so that it is not stored.`);
+    demand(!OURS.test(name), `sendonce sets the ${name} header itself.`);
+  }
+  demand(Object.entries(own).flat().join("").length <= 8000, "headers exceed 8000 characters.");
+  const isDate = writtenAt instanceof Date && +writtenAt >= 0 && writtenAt.getFullYear() < 9000;
+  demand(writtenAt == null || isDate, "writtenAt must be a Date from 1970 to 9000.");
+  const written = writtenAt ? +writtenAt / 1000 : now;
+  const askBy = written + seconds("askAfter", askAfter ?? Infinity, { zero: true });
+  return {
+    id: 0,
+    key: chosen,
+    kind: checkedName("kind", kind, 8000),
+    writtenAt: written,
+    digest: "",
+    size: 0,
+    body: null,
+    contentType: "application/json",
+    headers: own,
+    owner: owner || null,
+    lane: lane == null ? null : checkedName("lane", lane),
+    strictOrder: policy.strictOrder,
+    turnAt: now,
+    state: "waiting",
+    touched: key != null,
+    claim: null,
+    keyExpiresAt: null,
+    sentAt: null,
+    answer: null,
+    tries: NO_TRIES,
+    delay: null,
+    error: null,
+    stuckReason: null,
+    held: false,
+    askBy: askBy === Infinity ? null : askBy,
+    askedAt: null,
+    approvedAt: null,
+    keyGiven: key != null,
+  };
+}
+
+/** @param {Item} item @param {unknown} payload @returns {Item} */
+export function withPayload(item, payload) {
+  const bytes = new TextEncoder().encode(sortedJson(payload, "payload", 0));
+  demand(bytes.length <= 8 * MIB, TOO_LARGE);
+  return withBody(item, JSON.stringify(payload), bytes);
+}
+
+/** @param {Item} item @param {Blob} file @param {string} [type] */
+export async function withFile(item, file, type) {
+  demand(file instanceof Blob && file.size <= 100 * MIB, "A file is a Blob of up to 100 MiB.");
+  const contentType = checkedHeaders({
+    type: type || file.type || "application/octet-stream",
+  }).type;
+  // A File only points at the disk, where it may change or go.
+  const bytes = new Uint8Array(await file.arrayBuffer());
+  return withBody({ ...item, contentType }, new Blob([bytes], { type: contentType }), bytes);
+}
+
+/**
+ * `crypto.subtle` is missing over plain http, too.
+ * @param {Item} item @param {string | Blob} body @param {Uint8Array} bytes
+ */
+function withBody(item, body, bytes) {
+  let [low, high] = [1, 1];
+  for (let at = 0; at < bytes.length; at++) {
+    low = Math.imul(low ^ bytes[at], 0x01000193);
+    high = Math.imul(high ^ (high >>> 15) ^ low, 0x2c1b3c6d);
+  }
+  const digest = JSON.stringify([item.kind, item.contentType, item.headers, low, high]);
+  return { ...item, body, size: bytes.length, digest };
+}
+
+/** @param {any} value */
+const isPlain = (value) => value && [null, Object.prototype].includes(Object.getPrototypeOf(value));
+
+/**
+ * Refuses what JSON.stringify would change.
+ * @param {any} value @param {string} path @param {number} depth @returns {string}
+ */
+function sortedJson(value, path, depth) {
+  const refuse = (/** @type {string} */ fault) => {
+    throw new InvalidInputError(`${path.slice(0, 200)} ${fault}.`);
+  };
+  const isList = Array.isArray(value);
+  if (!isList && !isPlain(value)) {
+    if (typeof value === "string") {
+      if (/\p{Cs}/u.test(value)) refuse("holds a lone surrogate, which is not text");
+    } else if (value !== null && typeof value !== "boolean" && !Number.isFinite(value)) {
+      const what = typeof value === "number" ? value : value?.constructor?.name;
+      refuse(`is ${what}, which JSON cannot hold`);
+    }
+    return JSON.stringify(value);
+  }
+  if (depth === 64) refuse("is nested deeper than 64, or contains itself");
+  let json = "";
+  for (const key of isList ? value.keys() : Object.keys(value).sort()) {
+    if (!isList && value[key] === undefined) continue;
+    const step = sortedJson(key, path, depth);
+    json += `${json && ","}${isList ? "" : `${step}:`}`;
+    json += sortedJson(value[key], `${path}[${step}]`, depth + 1);
+    demand(json.length <= 8 * MIB, TOO_LARGE);
+  }
+  return isList ? `[${json}]` : `{${json}}`;
+}
 
 export const MAX_AHEAD = 300;
 export const CLOCK_SLACK = 1;
-export const MAX_PROBE_DELAY = 5;
 const MAX_JITTER = 0.2;
 const MAX_RETRY_AFTER = 3600;
 const MAX_TIMEOUT_DOUBLINGS = 4;
@@ -12,8 +254,7 @@ const ANSWERS_IN_DOUBT = 5;
 /** Where an item stands in its lane. */
 export const [DONE, TURN, BEHIND, ASIDE] = [0, 1, 2, 3];
 
-/** @type {Tries} */
-export const NO_TRIES = {
+const NO_TRIES = {
   counted: 0,
   failures: 0,
   timeouts: 0,
@@ -21,16 +262,16 @@ export const NO_TRIES = {
   answersSinceDoubt: null,
 };
 
-/** @param {Item} item @param {number} now @param {PolicyValues} policy */
-export function statusOf(item, now, policy) {
+/** @param {Item} item @param {Moment} moment */
+export function statusOf(item, moment) {
   if (item.state === "sent") return "sent";
-  if (isLive(item, now)) return "sending";
-  if (questionFor(item, now, policy)) return "needs_confirmation";
+  if (isLive(item, moment)) return "sending";
+  if (questionFor(item, moment)) return "needs_confirmation";
   return item.state === "stuck" ? "stuck" : "waiting";
 }
 
-/** @param {Item} item @param {number} now @param {PolicyValues} policy */
-export function questionFor(item, now, policy) {
+/** @param {Item} item @param {Moment} moment */
+export function questionFor(item, { now, policy }) {
   if (now >= (item.keyExpiresAt ?? Infinity)) return "key_expired";
   if (item.approvedAt !== null) return null;
   if (item.held) return "held";
@@ -40,16 +281,10 @@ export function questionFor(item, now, policy) {
   return ageMatters && item.writtenAt > now + MAX_AHEAD ? "age_unknown" : null;
 }
 
-/** @param {Item} item @param {number} now */
-export const isLive = ({ claim }, now) => !!claim && within(claim.renewedAt, now, claim.lapsesAt);
+/** @param {Item} item @param {Moment} moment */
+export const isLive = ({ claim }, { now }) => claim && within(claim.renewedAt, now, claim.lapsesAt);
 
-/** @param {Delay} delay @param {number} now */
-export const isRunning = (delay, now) => within(delay.startedAt, now, delay.endsAt);
-
-/**
- * A period that has not begun was stamped while the clock was ahead, and must freeze nothing.
- * @param {number} start @param {number} now @param {number} end
- */
+/** @param {number} start @param {number} now @param {number} end */
 export const within = (start, now, end) => start <= now + CLOCK_SLACK && now < end;
 
 /** @param {Item} item */
@@ -62,20 +297,20 @@ export function placeOf(item) {
   return item.turnAt === null ? BEHIND : TURN;
 }
 
-/** An item that stood aside comes back without the turn. @param {Item} item */
+/** @param {Item} item */
 export const rejoined = (item) =>
   item.lane && placeOf(item) === ASIDE ? { ...item, turnAt: null } : item;
 
-/** @param {Item} item @param {PolicyValues} policy */
-export const timeoutFor = (item, policy) =>
+/** @param {Item} item @param {Pick<Moment, "policy">} moment */
+export const timeoutFor = (item, { policy }) =>
   policy.attemptTimeout * 2 ** Math.min(item.tries.timeouts, MAX_TIMEOUT_DOUBLINGS);
 
 /** @param {Item} item */
 export const mayBeRunning = ({ tries, keyGiven }) =>
   (tries.answersSinceDoubt ?? (keyGiven ? tries.failures : Infinity)) < ANSWERS_IN_DOUBT;
 
-/** @param {Item} item @param {number} now @param {number} lifetime @returns {Item} */
-export function withKeyPeriod(item, now, lifetime) {
+/** @param {Item} item @param {Moment} moment @param {number} lifetime */
+export function withKeyPeriod(item, { now }, lifetime) {
   if (lifetime === Infinity) return item;
   if (item.keyExpiresAt === null) {
     const usedBeforeAdding = item.keyGiven && item.approvedAt === null;
@@ -85,67 +320,57 @@ export function withKeyPeriod(item, now, lifetime) {
 }
 
 /**
- * Committed before any byte leaves, so it assumes that the attempt arrives.
- * @param {Item} item @param {string} token @param {string} sender @param {number} now
- * @param {PolicyValues} policy @param {number} lifetime @returns {Item}
+ * @param {Item} item @param {Moment} moment @param {number} lifetime
+ * @param {string} sender @param {string} token @returns {Item}
  */
-export function claim(item, token, sender, now, policy, lifetime) {
-  const expiresAt = withKeyPeriod(item, now, lifetime).keyExpiresAt ?? now + lifetime;
+export function claim(item, moment, lifetime, sender, token) {
+  const { now, policy } = moment;
+  const expiresAt = withKeyPeriod(item, moment, lifetime).keyExpiresAt ?? now + lifetime;
   const times = { startedAt: now, renewedAt: now, lapsesAt: now + policy.claimTimeout };
-  return {
-    ...item,
-    state: "sending",
-    claim: {
-      token,
-      sender,
-      ...times,
-      wasTouched: item.touched,
-      wasKeyExpiresAt: item.keyExpiresAt,
-    },
-    touched: true,
-    keyExpiresAt: expiresAt === Infinity ? null : expiresAt,
-  };
+  const was = { touched: item.touched, keyExpiresAt: item.keyExpiresAt };
+  const keyExpiresAt = expiresAt === Infinity ? null : expiresAt;
+  const claim = { token, sender, ...times, was };
+  return { ...item, state: "sending", claim, touched: true, keyExpiresAt };
 }
 
-/** Nobody knows how far the attempt got. @param {Item} item @returns {Item} */
+/** @param {Item} item @returns {Item} */
 export function release(item) {
   return { ...item, state: "waiting", claim: null, tries: { ...item.tries, answersSinceDoubt: 0 } };
 }
 
 /**
- * @param {Item} item @param {string | undefined} token @param {Outcome} outcome @param {number} now
- * @param {PolicyValues} policy @param {number} chance @returns {Item}
+ * @param {Item} item @param {Moment} moment @param {string | undefined} token
+ * @param {Outcome} outcome @param {number} chance @returns {Item}
  */
-export function settle(item, token, outcome, now, policy, chance) {
+export function settle(item, moment, token, outcome, chance) {
+  const { now, policy } = moment;
   const { name, answer = null } = outcome;
-  const held = item.claim;
+  const { claim } = item;
   if (item.state === "sent") return item;
   if (name === "sent") {
-    const dropped = { body: null, claim: null, delay: null, error: null, stuckReason: null };
-    const sent = { sentAt: now, answer, touched: true, turnAt: null, askedAt: null };
+    const dropped = { claim: null, delay: null, stuckReason: null, askedAt: null, turnAt: null };
+    const sent = { sentAt: now, answer, touched: true, body: null, error: null };
     return { ...item, state: "sent", ...dropped, ...sent };
   }
-  if (!held || held.token !== token) return item;
+  if (!claim || claim.token !== token) return item;
   if (name === "abandoned") return release(item);
   item = { ...item, state: "waiting", claim: null };
-  if (name === "offline") {
-    const turnAt = item.turnAt === null ? null : now;
-    return { ...item, touched: held.wasTouched, keyExpiresAt: held.wasKeyExpiresAt, turnAt };
-  }
+  if (name === "offline") return { ...item, ...claim.was, turnAt: now };
 
-  const delay = delayAfter(item.tries, outcome, now, policy, chance);
-  const took = Math.max(0, Math.min(now - held.startedAt, timeoutFor(item, policy)));
-  const tries = triesAfter(item.tries, outcome, took, policy);
+  const took = Math.max(0, Math.min(now - claim.startedAt, timeoutFor(item, moment)));
+  const tries = triesAfter(item, moment, outcome, took);
+  const planned = policy.retryDelays[Math.min(tries.failures, policy.retryDelays.length) - 1];
+  const asked = Math.min(outcome.retryAfter || 0, MAX_RETRY_AFTER);
+  const endsAt = now + Math.max(planned * (1 - MAX_JITTER * chance), asked);
   item = { ...item, tries, error: outcome.error || name.replace("_", " ") };
-  const stuckReason = reasonToStop(tries, outcome, policy);
+  const stuckReason = reasonToStop(item, moment, outcome);
   if (stuckReason) return { ...item, state: "stuck", stuckReason, answer };
-  // Only the planned pause is added, so that time offline or switched off is left out.
-  if (name === "no_answer") tries.unansweredSeconds += delay.endsAt - now;
-  return { ...item, delay };
+  if (name === "no_answer") tries.unansweredSeconds += endsAt - now;
+  return { ...item, delay: { startedAt: now, endsAt, askedByServer: asked > 0 } };
 }
 
-/** @param {Tries} tries @param {Outcome} outcome @param {number} took @param {PolicyValues} policy */
-function triesAfter(tries, outcome, took, policy) {
+/** @param {Item} item @param {Moment} moment @param {Outcome} outcome @param {number} took */
+function triesAfter({ tries }, { policy }, outcome, took) {
   const unanswered = outcome.name === "no_answer";
   const counts = unanswered ? policy.countUnanswered : outcome.name !== "busy";
   const answers = tries.answersSinceDoubt === null ? null : tries.answersSinceDoubt + 1;
@@ -158,29 +383,20 @@ function triesAfter(tries, outcome, took, policy) {
   };
 }
 
-/** @param {Tries} tries @param {Outcome} outcome @param {PolicyValues} policy */
-function reasonToStop(tries, { name }, policy) {
+/** @param {Item} item @param {Moment} moment @param {Outcome} outcome */
+function reasonToStop({ tries }, { policy }, { name }) {
   if (name === "refused" || name === "conflict") return name;
   if (tries.counted >= policy.maxAttempts) return "attempts_exhausted";
   return tries.unansweredSeconds >= policy.giveUpAfter ? "unreachable" : null;
 }
 
-/**
- * @param {Tries} tries @param {Outcome} outcome @param {number} now
- * @param {PolicyValues} policy @param {number} chance
- */
-function delayAfter(tries, outcome, now, { retryDelays }, chance) {
-  const planned = retryDelays[Math.min(tries.failures, retryDelays.length - 1)];
-  const asked = Math.min(outcome.retryAfter || 0, MAX_RETRY_AFTER);
-  const endsAt = now + Math.max(planned * (1 - MAX_JITTER * chance), asked);
-  return { startedAt: now, endsAt, askedByServer: asked > 0 };
-}
-
-/** @param {Outage | null} before @param {number} now @param {PolicyValues} policy */
-export function outageAfter(before, now, policy) {
-  const since = Math.min(before?.since ?? now, now);
-  const pause = Math.min(MAX_PROBE_DELAY, Math.max(policy.retryDelays[0], (now - since) / 2));
-  return { since, probe: { startedAt: now, endsAt: now + pause, askedByServer: false } };
+/** @param {Item} item @param {Moment} moment */
+export function cutShort(item, { now }) {
+  const { delay, tries } = item;
+  if (!delay || delay.askedByServer) return item;
+  const left = Math.max(0, delay.endsAt - Math.max(now, delay.startedAt));
+  const unansweredSeconds = Math.max(0, tries.unansweredSeconds - left);
+  return { ...item, delay: null, tries: { ...tries, unansweredSeconds } };
 }
 
 /** @type {Action} */
@@ -190,35 +406,36 @@ export function cancel(item) {
 }
 
 /** @type {Action} */
-export function discard(item, now) {
+export function discard(item, moment) {
   if (item.state === "sent") return [item, result(item, "sent")];
-  return isLive(item, now) ? [item, result(item, "in_flight")] : [null, result(item)];
+  return isLive(item, moment) ? [item, result(item, "in_flight")] : [null, result(item)];
 }
 
 /** @type {Action} */
-export function retry(item, now, policy, spareKey) {
-  if (statusOf(item, now, policy) !== "stuck") return [item, result(item, "not_stuck")];
+export function retry(item, moment, spareKey) {
+  if (statusOf(item, moment) !== "stuck") return [item, result(item, "not_stuck")];
   return startAgain(item, spareKey);
 }
 
 /** @type {Action} */
-export function approve(item, now, policy, spareKey) {
-  if (statusOf(item, now, policy) !== "needs_confirmation") {
+export function approve(item, moment, spareKey) {
+  if (statusOf(item, moment) !== "needs_confirmation") {
     return [item, result(item, "not_awaiting_approval")];
   }
   const [fresh, done] = startAgain(item, spareKey);
-  if (questionFor(item, now, policy) === "key_expired") fresh.keyExpiresAt = null;
-  return [{ ...fresh, approvedAt: now, held: false }, done];
+  if (questionFor(item, moment) === "key_expired") fresh.keyExpiresAt = null;
+  return [{ ...fresh, approvedAt: moment.now, held: false }, done];
 }
 
 /** @param {Item} item @param {string} spareKey @returns {[Item, Result]} */
 function startAgain(item, spareKey) {
   const dropped = { claim: null, delay: null, stuckReason: null, answer: null, askedAt: null };
-  // The old key can only conflict again. A new one can publish a second copy, so it is reported.
   const newKey = item.stuckReason === "conflict";
+  const answersSinceDoubt = newKey ? null : item.tries.answersSinceDoubt;
+  const tries = { ...NO_TRIES, answersSinceDoubt };
   const keyed = newKey && { key: spareKey, keyGiven: false, keyExpiresAt: null };
   /** @type {Item} */
-  const fresh = { ...rejoined(item), state: "waiting", tries: NO_TRIES, ...dropped, ...keyed };
+  const fresh = { ...rejoined(item), state: "waiting", tries, ...dropped, ...keyed };
   return [fresh, { ...result(fresh), newKey }];
 }
 

@@ -57,8 +57,7 @@ export interface Claim {
   renewedAt: number;
   lapsesAt: number;
   /** What to put back if it turns out that nothing left the device. */
-  wasTouched: boolean;
-  wasKeyExpiresAt: number | null;
+  was: Pick<Item, "touched" | "keyExpiresAt">;
 }
 
 export interface Delay {
@@ -183,7 +182,7 @@ export interface ClassifyOptions {
 
 export interface OutboxOptions {
   send?: Transport | SendFunction;
-  policy?: import("./policy.js").Policy;
+  policy?: import("./rules.js").Policy;
   owner?: string | null;
   /** Stands in for the device's clock, in tests. Gives seconds. */
   clock?: () => number;
@@ -218,19 +217,13 @@ export interface Result {
 }
 
 /** Gives the item afterwards (null: removed), and what to report. */
-export type Action = (
-  item: Item,
-  now: number,
-  policy: PolicyValues,
-  spareKey: string,
-) => [Item | null, Result];
+export type Action = (item: Item, moment: Moment, spareKey: string) => [Item | null, Result];
 
-export type Counts = Record<Status, number>;
-
-/** How many this flush sent, and what is left. */
-export interface FlushReport extends Counts {
-  /** Seconds until a delay ends or another sender's claim may lapse. */
-  nextCheckIn: number | null;
+/** Whose queue it is ("" for no owner's), the time in seconds, and the policy. */
+export interface Moment {
+  owner: string;
+  now: number;
+  policy: PolicyValues;
 }
 
 export type Listener = (item: ItemView) => unknown;
@@ -258,12 +251,6 @@ export interface Store {
   close?(): unknown;
 }
 
-/** A `send` said "offline". Until it says otherwise, one item at a time probes. */
-export interface Outage {
-  since: number;
-  probe: Delay;
-}
-
 /** An item as it was claimed, and what came of the attempt. */
 export type Landing = [Item, Outcome];
 
@@ -275,7 +262,6 @@ export interface Plan {
   inFlight: Set<string>;
   /** Other senders that are known to be alive (true) or gone (false). */
   alive: Map<string, boolean>;
-  outage: Outage | null;
   keyLifetime: number;
   mayClaim: boolean;
   /** Also do what the passing of time asks for. */

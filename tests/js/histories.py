@@ -1,0 +1,373 @@
+"""Seeded histories, made up as the Python package plays them. replay.js plays them again."""
+
+import json
+import math
+import random
+import subprocess
+import sys
+from email.utils import formatdate
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+import sendonce.js
+from sendonce import InvalidInputError, NotFoundError, Outbox, Outcome, Policy
+from sendonce.emergency import EmergencyOutbox, sms_link
+from sendonce.outbox.attempt import Attempt, Transport
+from sendonce.outbox.claiming import next_check_in
+from sendonce.outbox.dispatcher import Dispatcher
+from sendonce.outbox.ledger import Ledger
+from sendonce.outbox.settling import Landing
+from sendonce.outbox.upkeep import prune
+from sendonce.protocol.classify import classify_response
+from sendonce.rules.item import Answer
+from sendonce.rules.transitions import timeout_for
+from sendonce.stores import MemoryStore
+
+STEPS = 14
+START = 1_800_000_000
+DAY = 86400
+JUMPS = [0.5, 1, 1, 2, 8, 11, 30, 31, 301, 600, 601, 3600, DAY, 31 * DAY, 365 * DAY]
+JUMPS += [-1, -2, -300, -301, -365 * DAY]
+TEXTS = ["help", " HELP  me", "help me", "help\u00a0me\n", "caf\u00e9", "CAFE\u0301", "cafe"]
+TEXTS += ["Stra\u00dfe", "STRASSE", "STRA\u1e9eE", "\u0131\u015f", "I\u015e", "10\u00b2", "102"]
+TEXTS += [
+    "\u03bf\u03c2",
+    "\u039f\u03a3",
+    "\U0001f6a8" * 8,
+    "\U0001f6a8" * 9,
+    " ",
+    "a&b+c (it's *!)",
+]
+NUMBERS = ["+1 (555) 010-0", "+15550100", "555.0101", "\u202a555\u20110102\u202c", "[112]"]
+NUMBERS += ["555-0100 ext 12", "", "1,2", "+", "5+5", "\u0665\u0665"]
+STATUSES = [
+    200,
+    201,
+    204,
+    302,
+    400,
+    401,
+    403,
+    408,
+    409,
+    409,
+    409,
+    410,
+    422,
+    425,
+    429,
+    500,
+    502,
+    504,
+]
+CODES = ["gone", "in_progress", "idempotency_key_in_use", "key_conflict", "other", 7]
+BODIES = ["", " plain\n words ", "null", "[1]", '"x"', "{", '{"error":"no"}', '{"title":"T"}']
+BODIES += ['{"error":{"type":"idempotency_error","message":"M"}}', '{"type":"key_conflict"}']
+BODIES += ['{"error":{"code":"idempotency_key_in_use"}}', '{"detail":[1],"message":""}']
+BODIES += [json.dumps({"code": code, "detail": "D"}) for code in CODES]
+WAITS = ["0", "7", "315360000", "soon", "-5", "1.5", "", "Sunday, 17-Jan-27 08:49:37 GMT"]
+WAITS += [formatdate(START + 90, usegmt=True), "Fri Jan 15 08:20:00 2027"]
+HEADERS = {
+    "content-type": ["application/json", "Text/HTML; charset=utf-8", "text/html", "text/htmlx"],
+    "idempotency-key": ["the-key", '"the-key"', '"the-key', "another"],
+    "retry-after": WAITS,
+    "date": [formatdate(START - 500, usegmt=True), "never"],
+    "location": ["/login"],
+}
+
+
+class _Server(Transport):
+    def __init__(self, key_lifetime):
+        self.key_lifetime = key_lifetime
+
+    def __call__(self, attempt):
+        raise AssertionError("A history says what comes of each attempt.")
+
+    def key_lifetime_for(self, kind):
+        return self.key_lifetime
+
+
+def _options(given):
+    return {name: math.inf if value == "inf" else value for name, value in given.items()}
+
+
+class Player:
+    """Each public method is a kind of step, and returns what its caller is told."""
+
+    def __init__(self, start, policy, emergency, key_lifetime):
+        self.now = start
+        self.store = MemoryStore()
+        self.server = _Server(key_lifetime)
+        self.flights = []
+        self.names = {}
+        if emergency:
+            self.emergency = EmergencyOutbox(self.store, clock=self._now, **_options(emergency))
+            self.outbox = self.emergency.outbox
+        else:
+            self.outbox = Outbox(self.store, policy=Policy(**_options(policy)), clock=self._now)
+
+    def jump(self, seconds):
+        self.now += seconds
+
+    def add(self, payload, hold, **options):
+        decide = (lambda _: "hold") if hold else None
+        return self._name(self.outbox.add("/x", payload, decide=decide, **options).key)
+
+    def act(self, owner, action, name):
+        return self._result(getattr(self.outbox, action)(self._key(name), owner=owner))
+
+    def wake(self):
+        self.outbox.wake()
+
+    def write(self, owner, text, kind):
+        item, duplicate, held = self.emergency.write(text, kind=kind, owner=owner)
+        return [self._name(item.key), duplicate, held]
+
+    def send_all(self, owner):
+        return [self._result(each) for each in self.emergency.send_all(owner)]
+
+    def hand_off(self, owner, name, to, platform):
+        return list(self.emergency.hand_off(self._key(name), to, platform))
+
+    def sms(self, to, body, platform):
+        return sms_link(to, body, platform)
+
+    def classify(self, **given):
+        outcome = self._outcome(**given)
+        return [outcome.name, outcome.error, outcome.retry_after, outcome.may_be_running]
+
+    def round(self, owner, sender, land, in_flight, chance, claim):
+        dispatcher = Dispatcher(sender, owner or "", self.server, lambda: chance)
+        landings = [Landing(self.flights[n], [self._outcome(**given)]) for n, given in land]
+        flying = [self.flights[number] for number in in_flight]
+        new = []
+
+        def update(view):
+            has_more = True
+            while has_more:
+                ledger = self._ledger(view)
+                done = dispatcher.round(ledger, landings, flying + new, tend=True, claim=claim)
+                # A browser keeps no record of outages: it asks navigator.onLine.
+                view.put_outage("", None)
+                landings.clear()
+                new.extend(done.flights)
+                has_more = done.has_more or "" in ledger.outages
+            prune(self._ledger(view))
+            return next_check_in(self._ledger(view), owner or "", sender)
+
+        next_check = self.store.update(update)
+        new.sort(key=lambda flight: flight.items[0].id)
+        self.flights += new
+        return [next_check, [self._attempt(flight.items[0]) for flight in new]]
+
+    def items(self):
+        def describe(view):
+            ledger = self._ledger(view)
+            self.stored = sorted(ledger.walk("key", ()), key=lambda item: item.id)
+            return [self._described(item, ledger.show(item)) for item in self.stored]
+
+        return self.store.read(describe)
+
+    def _described(self, item, shown):
+        as_list = msgspec.to_builtins
+        return [
+            self._name(item.key),
+            *(item.id, item.state, item.touched, item.turn_at, item.key_expires_at, item.sent_at),
+            *(item.error, item.stuck_reason, item.held, item.ask_by, item.asked_at),
+            *(item.approved_at, item.key_given),
+            item.claim and list(as_list(item.claim))[1:],
+            list(as_list(item.tries)),
+            item.delay and list(as_list(item.delay)),
+            item.answer and item.answer.status,
+            *(shown.status, shown.reason, shown.payload, self._name(shown.waits_behind)),
+            shown.next_try_at is not None,
+        ]
+
+    def _attempt(self, item):
+        timeout = timeout_for(item, self.outbox.policy)
+        return [item.id, timeout, Attempt(item, self.store, timeout).may_be_running]
+
+    def _outcome(self, answer=None, how=None, **plain):
+        if answer is None:
+            return Outcome(**plain)
+        answer = Answer(answer["body"].encode(), answer["status"], answer["headers"])
+        return classify_response(answer, now=self.now, **how)
+
+    def _ledger(self, view):
+        return Ledger(self.store, view, self.now, self.outbox.policy)
+
+    def _now(self):
+        return self.now
+
+    def _name(self, key):
+        return key and self.names.setdefault(key, len(self.names))
+
+    def _key(self, name):
+        return [*self.names, "no-such-key"][name]
+
+    def _result(self, done):
+        return [done.ok, self._name(done.key), done.new_key, done.may_have_arrived, done.reason]
+
+
+class Author:
+    """Chooses each step from its seed and from how things stand, so that most steps do something."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.pick = pick = self.random.choice
+        policy = {
+            "max_attempts": pick([1, 2, 5, "inf"]),
+            "count_unanswered": pick([True, False]),
+            "retry_delays": pick([[1, 2, 4, 8], [0.5], [30, 300]]),
+            "attempt_timeout": pick([5, 120]),
+            "give_up_after": pick([1, 30, DAY, "inf"]),
+            "confirm_after": pick([600, 30 * DAY, "inf"]),
+            "strict_order": pick([True, False]),
+            "keep_sent": pick([30, 7 * DAY, "inf"]),
+        }
+        emergency = {
+            "auto_send": pick(["first", "first", "all", "none"]),
+            "dedupe_within": pick([600, 600, 0]),
+            "confirm_after": pick([600, DAY]),
+            "max_length": pick([8, 1000]),
+        }
+        self.setting = {
+            "start": START,
+            "policy": policy,
+            "emergency": emergency if seed % 4 == 0 else None,
+            "key_lifetime": pick([None, None, 30, DAY]),
+        }
+        self.player = Player(**self.setting)
+        self.owners = pick([[None], ["ada"], [None, "ada"]])
+        self.texts = TEXTS[self.random.randrange(len(TEXTS)) :][:4]
+        self.landed = set()
+
+    def step(self, number):
+        write = self._write if self.setting["emergency"] else self._add
+        if number < 2:
+            return write()
+        kinds = [write, self._round, self._act, self._jump, self._rarer]
+        return self.random.choices(kinds, [2, 7, 3, 3, 1.5])[0]()
+
+    def _add(self):
+        pick, now = self.pick, math.floor(self.player.now)
+        return "add", {
+            "owner": pick(self.owners),
+            "payload": pick([{"a": 1, "b": [None]}, {"b": [None], "a": 1}, "42"]),
+            "lane": pick(["a", "a", "a", "a", "b", None]),
+            "hold": pick([False] * 9 + [True]),
+            "key": pick([None] * 6 + ["given-key"]),
+            "ask_after": pick([None] * 5 + [31]),
+            "written_at": pick([None] * 9 + [now - 600, now + 301]),
+        }
+
+    def _write(self):
+        kind = self.pick(["/a", "/a", "/a", "/b"])
+        return "write", {
+            "owner": self.pick(self.owners),
+            "text": self.pick(self.texts),
+            "kind": kind,
+        }
+
+    def _jump(self):
+        return "jump", {"seconds": self.pick(JUMPS)}
+
+    def _round(self):
+        """A sender may leave flights behind, as a dead one does, and report on them much later."""
+        pick, owner = self.pick, self.pick(self.owners)
+        sender = f"{owner}-{pick('xxxy')}"
+        ours = [
+            number
+            for number, flight in enumerate(self.player.flights)
+            if flight.items[0].claim.sender == sender and number not in self.landed
+        ]
+        fates = {number: pick(["lands"] * 6 + ["flies", "is lost"]) for number in ours}
+        land = [[number, self._outcome()] for number in ours if fates[number] == "lands"]
+        self.landed.update(number for number, _ in land)
+        return "round", {
+            "owner": owner,
+            "sender": sender,
+            "land": land,
+            "in_flight": [number for number in ours if fates[number] == "flies"],
+            "chance": pick([0, 0.5, 0.99]),
+            "claim": pick([True] * 7 + [False]),
+        }
+
+    def _outcome(self):
+        names = ["sent", "sent", "retry", "busy", "conflict", "refused", "no_answer", "no_answer"]
+        name = self.pick([*names, "offline", "abandoned", None, None, None])
+        if name is None:
+            return self._answer()
+        timed_out = name == "no_answer" and self.pick([True, False])
+        return {"name": name, "timed_out": timed_out, "retry_after": self.pick([None] * 3 + [9e9])}
+
+    def _answer(self):
+        pick = self.pick
+        headers = {name: pick(each) for name, each in HEADERS.items() if pick([True, False])}
+        return {
+            "answer": {"status": pick(STATUSES), "headers": headers, "body": pick(BODIES)},
+            "how": {
+                "must_echo": pick([None, "the-key"]),
+                "plain_http": pick([True, False]),
+                "may_be_running": pick([True, False]),
+            },
+        }
+
+    def _target(self):
+        stored = self.player.stored
+        if not stored:
+            return {"owner": None, "name": -1}, None
+        item = self.pick([each for each in stored if each.state == "stuck"] * 3 + stored)
+        return {"owner": item.owner, "name": self.player.names[item.key]}, item
+
+    def _act(self):
+        actions = ["cancel", "discard", "retry", "retry", "approve", "approve"]
+        return "act", {**self._target()[0], "action": self.pick(actions)}
+
+    def _rarer(self):
+        pick = self.pick
+        to = pick([pick(NUMBERS), self.random.sample(NUMBERS[:6], pick([0, 2, 2, 3]))])
+        sms = {"to": to, "platform": pick(["ios", "ios", "android", "other", "pager"])}
+        if not self.setting["emergency"]:
+            return pick([("wake", {}), ("classify", self._answer())])
+        return pick(
+            [
+                ("sms", {**sms, "body": pick(TEXTS)}),
+                ("hand_off", {**self._target()[0], **sms}),
+                ("send_all", {"owner": pick(self.owners)}),
+            ]
+        )
+
+
+def play(seed):
+    """A history, and for each step its result and all items afterwards."""
+    author = Author(seed)
+    steps, trace = [], []
+    for number in range(STEPS):
+        verb, details = author.step(number)
+        steps.append([verb, details])
+        try:
+            result = getattr(author.player, verb)(**details)
+        except (InvalidInputError, NotFoundError) as error:
+            result = type(error).__name__
+        trace.append([result, author.player.items()])
+    return {"setting": author.setting, "steps": steps}, trace
+
+
+def differences(played, node="node", folder=None):
+    """Where JavaScript first parts from each of these histories."""
+    replay = [node, Path(__file__).with_name("replay.js"), folder or sendonce.js.folder()]
+    run = partial(subprocess.run, stdout=subprocess.PIPE, check=True)
+    lines = run(replay, input=json.dumps([each for each, _ in played]).encode()).stdout.splitlines()
+    for seed, ((history, trace), line) in enumerate(zip(played, lines, strict=True)):
+        for number, (ours, theirs) in enumerate(zip(trace, json.loads(line), strict=True)):
+            if ours != theirs:
+                steps = "\n".join(map(str, history["steps"][: number + 1]))
+                yield f"Seed {seed}: {history['setting']}\n{steps}\nPython {ours}\nJS     {theirs}"
+                break
+
+
+if __name__ == "__main__":  # python -m tests.js.histories COUNT
+    sys.exit(next(differences([play(seed) for seed in range(int(sys.argv[1]))]), None))

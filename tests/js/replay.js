@@ -1,0 +1,169 @@
+// Plays the histories on standard input through the modules in the folder given, and prints what
+// each step leaves behind. histories.py does the same with the Python package.
+import { readFileSync } from "node:fs";
+import { pathToFileURL } from "node:url";
+
+const load = (name) => import(pathToFileURL(`${process.argv[2]}/${name}.js`));
+const { classifyResponse, EmergencyOutbox, Outbox, Policy, smsLink } = await load("index");
+const { KeyValueStore } = await load("key-value-store");
+const { Ledger, nextCheckIn, runRound } = await load("store");
+const { mayBeRunning, timeoutFor } = await load("rules");
+
+const camel = (name) => name.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
+const options = (given) =>
+  Object.fromEntries(Object.entries(given).map(([k, v]) => [camel(k), v === "inf" ? Infinity : v]));
+const values = (record, names) => record && names.split(" ").map((name) => record[name]);
+
+class Player {
+  now = 0;
+  flights = [];
+  // Random keys differ between the languages, so each is named for the order it was first seen in.
+  names = new Map();
+
+  constructor({ start, policy, emergency, key_lifetime }) {
+    const held = new Map();
+    const storage = {
+      getItem: (key) => held.get(key) ?? null,
+      setItem: (key, value) => held.set(key, value),
+      removeItem: (key) => held.delete(key),
+    };
+    this.now = start;
+    this.store = new KeyValueStore(storage, "history");
+    this.keyLifetime = key_lifetime ?? Infinity;
+    const clock = () => this.now;
+    this.open = (owner) =>
+      emergency
+        ? new EmergencyOutbox(this.store, { owner, clock, ...options(emergency) })
+        : { outbox: new Outbox(this.store, { owner, clock, policy: new Policy(options(policy)) }) };
+    this.policy = this.open(null).outbox.policy;
+  }
+
+  ledger(view, owner) {
+    return new Ledger(view, { owner: owner ?? "", now: this.now, policy: this.policy });
+  }
+
+  name(key) {
+    if (key && !this.names.has(key)) this.names.set(key, this.names.size);
+    return this.names.get(key) ?? null;
+  }
+
+  key(name) {
+    return [...this.names.keys()][name] ?? "no-such-key";
+  }
+
+  result({ ok, key, newKey, mayHaveArrived, reason }) {
+    return [ok, this.name(key), newKey, mayHaveArrived, reason];
+  }
+
+  jump({ seconds }) {
+    this.now += seconds;
+  }
+
+  async add({ owner, payload, hold, written_at, ...rest }) {
+    const writtenAt = written_at ? new Date(written_at * 1000) : undefined;
+    const more = { ...options(rest), writtenAt, decide: hold ? () => "hold" : undefined };
+    return this.name((await this.open(owner).outbox.add("/x", payload, more)).key);
+  }
+
+  async act({ owner, action, name }) {
+    return this.result(await this.open(owner).outbox[action](this.key(name)));
+  }
+
+  async wake() {
+    for (const owner of [null, "ada"]) await this.open(owner).outbox.wake();
+  }
+
+  async write({ owner, text, kind }) {
+    const { item, duplicate, held } = await this.open(owner).write(text, { kind });
+    return [this.name(item.key), duplicate, held];
+  }
+
+  async send_all({ owner }) {
+    return (await this.open(owner).sendAll()).map((each) => this.result(each));
+  }
+
+  async hand_off({ owner, name, to, platform }) {
+    const { link, mayArriveTwice } = await this.open(owner).handOff(this.key(name), to, platform);
+    return [link, mayArriveTwice];
+  }
+
+  sms({ to, body, platform }) {
+    return smsLink(to, body, platform);
+  }
+
+  outcome({ answer, how, ...plain }) {
+    if (!answer) return options(plain);
+    return classifyResponse({ ...answer, truncated: false }, { now: this.now, ...options(how) });
+  }
+
+  classify(given) {
+    const { name, error, retryAfter, mayBeRunning } = this.outcome(given);
+    return [name, error ?? null, retryAfter ?? null, mayBeRunning ?? false];
+  }
+
+  async round({ owner, sender, land, in_flight, chance, claim }) {
+    const plan = {
+      sender,
+      landings: land.map(([number, outcome]) => [this.flights[number], this.outcome(outcome)]),
+      inFlight: new Set(in_flight.map((number) => this.flights[number].claim.token)),
+      alive: new Map(),
+      keyLifetime: this.keyLifetime,
+      mayClaim: claim,
+      tend: true,
+      dueBy: Infinity,
+      chance: () => chance,
+    };
+    const claimed = [];
+    const next = await this.store.update(async (view) => {
+      const ledger = this.ledger(view, owner);
+      for (let hasMore = true; hasMore; plan.landings = []) {
+        const round = await runRound(ledger, plan);
+        for (const item of round.claimed) plan.inFlight.add(item.claim.token);
+        claimed.push(...round.claimed);
+        hasMore = round.hasMore;
+      }
+      return nextCheckIn(ledger, sender);
+    });
+    this.flights.push(...claimed.sort((a, b) => a.id - b.id));
+    return [next, claimed.map((it) => [it.id, timeoutFor(it, this), mayBeRunning(it)])];
+  }
+
+  items() {
+    return this.store.read(async (view) => {
+      const ledger = this.ledger(view);
+      const found = [];
+      for (const item of (await ledger.scan(["key"])).sort((a, b) => a.id - b.id)) {
+        const shown = await ledger.show(item);
+        const claim = item.claim && { ...item.claim, ...item.claim.was };
+        found.push([
+          this.name(item.key),
+          ...values(item, "id state touched turnAt keyExpiresAt sentAt error stuckReason"),
+          ...values(item, "held askBy askedAt approvedAt keyGiven"),
+          values(claim, "sender startedAt renewedAt lapsesAt touched keyExpiresAt"),
+          values(item.tries, "counted failures timeouts unansweredSeconds answersSinceDoubt"),
+          values(item.delay, "startedAt endsAt askedByServer"),
+          item.answer?.status ?? null,
+          ...values(shown, "status reason payload"),
+          this.name(shown.waitsBehind),
+          shown.nextTryAt !== null,
+        ]);
+      }
+      return found;
+    });
+  }
+}
+
+for (const { setting, steps } of JSON.parse(readFileSync(0, "utf8"))) {
+  const player = new Player(setting);
+  const trace = [];
+  for (const [verb, details] of steps) {
+    let result;
+    try {
+      result = (await player[verb](details)) ?? null;
+    } catch (error) {
+      result = error.name;
+    }
+    trace.push([result, await player.items()]);
+  }
+  console.log(JSON.stringify(trace));
+}

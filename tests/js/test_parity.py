@@ -1,0 +1,81 @@
+"""The JavaScript rules do what the Python ones do."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import sendonce.js
+from tests.js.histories import differences, play
+from tests.support.browser import ROOT
+
+HISTORIES = 2000
+
+
+def plant(file, right, wrong):
+    text = file.read_text(encoding="utf-8")
+    assert right in text, f"{file.name} has changed: choose another fault."
+    file.write_text(text.replace(right, wrong, 1), encoding="utf-8")
+
+
+def test_both_agree_at_every_step(node):
+    played = [play(seed) for seed in range(HISTORIES)]
+
+    difference = next(differences(played, node), None)
+
+    assert difference is None, difference
+    steps = [step for history, _ in played for step in history["steps"]]
+    assert {verb for verb, _ in steps} == {
+        *("add", "act", "round", "jump", "wake", "classify", "write", "send_all", "hand_off", "sms")
+    }
+    seen = {
+        value
+        for _, trace in played
+        for _, items in trace
+        for item in items
+        for value in item
+        if isinstance(value, str)
+    }
+    assert seen >= {"waiting", "sending", "sent", "stuck", "needs_confirmation"}
+    assert seen >= {"refused", "conflict", "attempts_exhausted", "unreachable"}
+    assert seen >= {"held", "too_old", "age_unknown", "key_expired"}
+
+
+@pytest.mark.parametrize(
+    ("module", "right", "wrong"),
+    [
+        ("rules.js", 'outcome.name !== "busy"', "true"),
+        ("store.js", "second?.id < first?.id", "false"),
+        ("sending.js", "408, 425, 429", "408, 429"),
+        ("index.js", '.normalize("NFD")', ""),
+    ],
+)
+def test_a_fault_in_the_javascript_is_noticed(node, tmp_path, module, right, wrong):
+    copy = shutil.copytree(sendonce.js.folder(), tmp_path / "js")
+    (copy / "package.json").write_text('{"type": "module"}')
+    plant(copy / module, right, wrong)
+
+    hundreds = (map(play, range(start, start + 100)) for start in range(0, HISTORIES, 100))
+
+    assert any(any(differences(list(played), node, copy)) for played in hundreds)
+
+
+def test_a_fault_in_the_python_is_noticed(node, tmp_path):
+    package = Path(sendonce.__file__).parent
+    copy = shutil.copytree(package, tmp_path / "sendonce", ignore=shutil.ignore_patterns("dm"))
+    (tmp_path / "package.json").write_text('{"type": "module"}')
+    plant(copy / "rules" / "transitions.py", "MAX_JITTER = 0.2", "MAX_JITTER = 0.25")
+
+    run = subprocess.run(
+        [sys.executable, "-m", "tests.js.histories", "50"],
+        cwd=ROOT,
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+
+    assert run.returncode == 1
+    assert run.stderr.startswith("Seed ")
