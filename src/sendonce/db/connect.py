@@ -27,8 +27,11 @@ def connect(location: Location | Database, *, ours_only: bool = False) -> Databa
             f"Expected a database's path or URL; got {type(location).__name__}."
         )
     path = os.fspath(location)
-    if _POSTGRES_URL.match(path.strip()):
-        return _connect_postgres(path.strip())
+    if is_postgres(path):
+        require_postgres()
+        from sendonce.db.postgres import PostgresDatabase
+
+        return PostgresDatabase(path.strip())
     if _MISTAKEN_URL.search(path):  # Not quoted, as it may hold a password.
         raise InvalidInputError(
             "That is not a kind of database we know. Give the path of an SQLite file, or a URL "
@@ -39,10 +42,15 @@ def connect(location: Location | Database, *, ours_only: bool = False) -> Databa
     return SqliteDatabase(path, ours_only=ours_only)
 
 
-def _connect_postgres(url: str) -> Database:
+def is_postgres(location: object) -> bool:
+    if isinstance(location, Database):
+        return location.engine == "postgresql"
+    return isinstance(location, str) and bool(_POSTGRES_URL.match(location.strip()))
+
+
+def require_postgres() -> None:
     try:
-        from sendonce.db.postgres import PostgresDatabase
+        import psycopg  # noqa: F401
     except ImportError as error:
         advice = "PostgreSQL needs its driver: pip install 'sendonce[postgres]'"
         raise InvalidInputError(advice) from error
-    return PostgresDatabase(url)

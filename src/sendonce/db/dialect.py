@@ -21,7 +21,10 @@ HAS_TABLE = {
     # A query, since the cache behind to_regclass can miss a table that was made a moment ago.
     "postgresql": "SELECT 1 FROM pg_class WHERE relname = ? AND pg_table_is_visible(oid)",
 }
-NOW = "SELECT date_part('epoch', clock_timestamp())"
+NOW = {
+    "sqlite": "SELECT (julianday('now') - 2440587.5) * 86400",
+    "postgresql": "SELECT date_part('epoch', clock_timestamp())",
+}
 
 
 @lru_cache(512)

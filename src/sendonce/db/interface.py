@@ -35,6 +35,7 @@ class Transaction(ABC):
     """Valid only inside the function that it was passed to."""
 
     database: "Database"
+    engine: str = "sqlite"
 
     @abstractmethod
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from sendonce.db.interface import Database, Failure, Transaction
+from sendonce.db.callbacks import run_callbacks
+from sendonce.db.interface import CommitUnknownError, Database, Failure, Transaction
 from sendonce.db.postgres_pool import Address, Pool
 from sendonce.db.postgres_transaction import PostgresTransaction
 from sendonce.errors import InvalidInputError, StoreError
@@ -67,8 +68,7 @@ class PostgresDatabase(Database):
                     sharing = 1
                 continue
             results += done
-            for callback in callbacks:
-                callback()
+            run_callbacks(callbacks)
         return results
 
     async def transact_async(self, fn: Callable[[Transaction], T]) -> T:
@@ -111,6 +111,8 @@ class PostgresDatabase(Database):
                 try:
                     _running[here] = outer or tx
                     return fn(tx)
+                except CommitUnknownError:
+                    raise
                 except Exception:
                     if connection.closed and connection.is_reused and not tx.has_begun:
                         self.close()  # It broke while idle, so the others probably have too.

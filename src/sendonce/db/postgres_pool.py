@@ -58,11 +58,10 @@ class Address:
         self.name = f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{database}"
 
     def connect(self) -> Connection:
+        options: dict[str, Any] = _DEFAULTS | self._parts | {"client_encoding": "utf8"}
         try:
             connection = Connection.connect(
-                autocommit=True,
-                cursor_factory=psycopg.RawCursor,
-                **(_DEFAULTS | self._parts | {"client_encoding": "utf8"}),
+                autocommit=True, cursor_factory=psycopg.RawCursor, **options
             )
             [(syncing, connection.server_life)] = connection.execute(_ABOUT_THE_SERVER)
         except psycopg.Error as error:

@@ -21,6 +21,8 @@ INQUIRY_SECONDS = 10.0
 
 
 class PostgresTransaction(Transaction):
+    engine = "postgresql"
+
     def __init__(
         self, database: Database, address: Address, connection: Connection, *, writes: bool
     ) -> None:
@@ -92,10 +94,10 @@ class PostgresTransaction(Transaction):
         self.callbacks.append(callback)
 
     def has_table(self, name: str) -> bool:
-        return bool(self.execute(dialect.HAS_TABLE["postgresql"], (name,)))
+        return bool(self.execute(dialect.HAS_TABLE[self.engine], (name,)))
 
     def now(self) -> float:
-        return float(self.execute(dialect.NOW)[0][0])
+        return float(self.execute(dialect.NOW[self.engine])[0][0])
 
     def commit(self) -> None:
         self._check_unfailed()

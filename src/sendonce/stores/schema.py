@@ -4,11 +4,11 @@ MIGRATIONS = [
     """
     CREATE TABLE sendonce_items (
         id {serial},
-        key TEXT NOT NULL,
-        owner TEXT NOT NULL,
-        lane TEXT NOT NULL,
-        destination TEXT NOT NULL,
-        state TEXT NOT NULL,
+        key {text} NOT NULL,
+        owner {text} NOT NULL,
+        lane {text} NOT NULL,
+        destination {text} NOT NULL,
+        state {text} NOT NULL,
         place SMALLINT NOT NULL,
         ready_at DOUBLE PRECISION,
         delayed_until DOUBLE PRECISION,
@@ -36,8 +36,8 @@ MIGRATIONS = [
 
     CREATE TABLE sendonce_arrivals (id {serial}, record BYTEA NOT NULL);
     CREATE TABLE sendonce_tallies (
-        owner TEXT NOT NULL,
-        state TEXT NOT NULL,
+        owner {text} NOT NULL,
+        state {text} NOT NULL,
         items BIGINT NOT NULL,
         PRIMARY KEY (owner, state)
     );
@@ -48,5 +48,18 @@ MIGRATIONS = [
         PRIMARY KEY (name, number)
     );
     CREATE TABLE sendonce_outages (destination TEXT PRIMARY KEY, record BYTEA NOT NULL);
+    """,
+]
+
+POSTGRES_MIGRATIONS = [
+    MIGRATIONS[0]
+    + """
+    ALTER TABLE sendonce_arrivals ADD owner {text} NOT NULL, ADD key {text} NOT NULL;
+    CREATE INDEX sendonce_arrivals_by_key ON sendonce_arrivals (owner, key);
+    CREATE TABLE sendonce_revision (id INTEGER PRIMARY KEY, updates BIGINT NOT NULL);
+    INSERT INTO sendonce_revision VALUES (1, 0);
+    -- By default, dead rows are cleared only when they are a fifth of the table.
+    ALTER TABLE sendonce_items
+        SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000);
     """,
 ]

@@ -10,7 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 from sendonce.db import Database, Transaction, connect, migrate
-from sendonce.db.connect import Location
+from sendonce.db.connect import Location, is_postgres, require_postgres
 from sendonce.errors import InvalidInputError, StoreError
 from sendonce.rules.item import Item
 from sendonce.stores import presence
@@ -25,6 +25,16 @@ _MOST_UNFILED = 256
 
 
 class SqlStore(Store):
+    """On SQLite. Given PostgreSQL, it makes the subclass for that."""
+
+    def __new__(cls, database: Location | Database) -> "SqlStore":
+        if cls is not SqlStore or not is_postgres(database):
+            return super().__new__(cls)
+        require_postgres()
+        from sendonce.stores.postgres import PostgresStore
+
+        return super().__new__(PostgresStore)
+
     def __init__(self, database: Location | Database) -> None:
         self.database = connect(database, ours_only=True)
         self._senders_folder = f"{self.database.name}-senders"
@@ -47,7 +57,10 @@ class SqlStore(Store):
     ) -> T:
         name = self.database.name
         if not isinstance(transaction, Transaction) or transaction.database.name != name:
-            raise InvalidInputError(f"using= takes a sendonce.db transaction on {name}.")
+            raise InvalidInputError(
+                f"using= takes a sendonce.db transaction on {name}. "
+                "To join psycopg, SQLAlchemy or Django, keep the outbox in PostgreSQL."
+            )
         with transaction.savepoint():
             result = _after_filing(fn, transaction)
         transaction.on_commit(lambda: committed(result))

@@ -1,6 +1,6 @@
 """The outbox's queries, written once for every engine."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import msgspec
@@ -11,9 +11,9 @@ from sendonce.rules.item import Item, Outage
 from sendonce.stores.indexes import INDEXES, Columns, Index, columns_of
 from sendonce.stores.interface import Change, Position, View, tally_changes
 
-_FILING_STEP = 1000
+FILING_STEP = 1000
 
-_encode = msgspec.msgpack.Encoder().encode
+encode = msgspec.msgpack.Encoder().encode
 _decode_item = msgspec.msgpack.Decoder(Item).decode
 
 _INSERT = (
@@ -22,10 +22,8 @@ _INSERT = (
 )
 # An update that names a column rewrites its indexes, so it leaves out those that rarely change.
 _FIXED = Columns._fields.index("state")
-_UPDATE = (
-    f"UPDATE sendonce_items SET {' = ?, '.join(Columns._fields[_FIXED:])} = ?, record = ?"
-    " WHERE id = ?"
-)
+CHANGING = Columns._fields[_FIXED:]
+_UPDATE = f"UPDATE sendonce_items SET {' = ?, '.join(CHANGING)} = ?, record = ? WHERE id = ?"
 _MOVE_TALLY = """
     INSERT INTO sendonce_tallies VALUES (?, ?, ?)
     ON CONFLICT (owner, state) DO UPDATE SET items = sendonce_tallies.items + excluded.items
@@ -52,25 +50,26 @@ class SqlView(View):
     ) -> list[Item]:
         if not prefixes:
             return []
-        sql = _scan_sql(index, len(prefixes[0]), len(after), up_to is not None)
+        sql = scan_sql(index, len(prefixes[0]), len(after), up_to is not None)
         bounds = (*after, limit) if up_to is None else (*after, up_to, limit)
         return self._items(sql, [prefix + bounds for prefix in prefixes])
 
     def insert(self, items: Sequence[Item]) -> None:
-        self._tx.execute_many(_INSERT, [(*columns_of(item), _encode(item)) for item in items])
+        self._insert_rows([(*columns_of(item), encode(item)) for item in items])
         self._tally([(None, item) for item in items])
 
     def put(self, changes: Sequence[Change]) -> None:
-        updates = []
+        updates, deletions = [], []
         for before, after in changes:
             if after is None:
-                self._tx.execute("DELETE FROM sendonce_items WHERE id = ?", (before.id,))
+                deletions.append(before.id)
                 continue
             if after.key != before.key:
                 rename = "UPDATE sendonce_items SET key = ? WHERE id = ?"
                 self._tx.execute(rename, (after.key, before.id))
-            updates.append((*columns_of(after)[_FIXED:], _encode(after), before.id))
-        self._tx.execute_many(_UPDATE, updates)
+            updates.append((*columns_of(after)[_FIXED:], encode(after), before.id))
+        self._delete_rows(deletions)
+        self._update_rows(updates)
         self._tally(changes)
 
     def tallies(self, owner: str | None = None) -> dict[tuple[str, str], int]:
@@ -99,12 +98,12 @@ class SqlView(View):
     def put_outage(self, destination: str, outage: Outage | None) -> None:
         self._tx.execute("DELETE FROM sendonce_outages WHERE destination = ?", (destination,))
         if outage is not None:
-            row = (destination, _encode(outage))
+            row = (destination, encode(outage))
             self._tx.execute("INSERT INTO sendonce_outages VALUES (?, ?)", row)
 
     def append(self, items: Sequence[Item]) -> None:
         """Store items as arrivals: in no index, and unseen until they are filed."""
-        rows = [(_encode(item),) for item in items]
+        rows = [(encode(item),) for item in items]
         self._tx.execute_many("INSERT INTO sendonce_arrivals (record) VALUES (?)", rows)
 
     def has_arrivals(self) -> bool:
@@ -112,30 +111,42 @@ class SqlView(View):
 
     def file_arrivals(self) -> None:
         oldest = "SELECT id, record FROM sendonce_arrivals ORDER BY id LIMIT ?"
-        while arrivals := self._items(oldest, [(_FILING_STEP,)]):
+        while arrivals := self._items(oldest, [(FILING_STEP,)]):
             ids = [(item.id,) for item in arrivals]
             self._tx.execute_many("DELETE FROM sendonce_arrivals WHERE id = ?", ids)
             self.add(arrivals)
 
-    def _items(self, sql: str, parameters: Sequence[Position]) -> list[Item]:
+    def _items(self, sql: str, parameters: Sequence[Sequence[object]]) -> list[Item]:
         items = []
         for item_id, record in self._tx.execute_many(sql, parameters):
             try:
                 item = _decode_item(record)
             except msgspec.DecodeError as error:
-                where = self._tx.database.name
+                where = self._tx.database.name if hasattr(self._tx, "database") else "The outbox"
                 raise StoreFormatError(f"{where} is damaged (item {item_id}: {error}).") from error
             msgspec.structs.force_setattr(item, "id", item_id)  # Unknown when it was first stored.
             items.append(item)
         return items
 
-    def _tally(self, changes: Iterable[tuple[Item | None, Item | None]]) -> None:
-        moves = [(*of, move) for of, move in tally_changes(changes).items() if move]
-        self._tx.execute_many(_MOVE_TALLY, moves)
+    def _insert_rows(self, rows: Sequence[Position]) -> None:
+        self._tx.execute_many(_INSERT, rows)
+
+    def _update_rows(self, rows: Sequence[Position]) -> None:
+        self._tx.execute_many(_UPDATE, rows)
+
+    def _delete_rows(self, ids: Sequence[int]) -> None:
+        if ids:
+            self._tx.execute_many("DELETE FROM sendonce_items WHERE id = ?", zip(ids))
+
+    def _tally(self, changes: Sequence[tuple[Item | None, Item | None]]) -> None:
+        self._move_tallies(tally_changes(changes))
+
+    def _move_tallies(self, moves: Mapping[tuple[str, str], int]) -> None:
+        self._tx.execute_many(_MOVE_TALLY, [(*of, move) for of, move in moves.items() if move])
 
 
 @cache
-def _scan_sql(index: Index, prefix_length: int, after_length: int, bounded: bool) -> str:
+def scan_sql(index: Index, prefix_length: int, after_length: int, bounded: bool) -> str:
     names = INDEXES[index]
     rest = (*names[prefix_length:], "id")
     conditions = [f"{name} = ?" for name in names[:prefix_length]]

@@ -1,0 +1,183 @@
+"""Working inside a transaction that belongs to psycopg, SQLAlchemy or Django."""
+
+import sys
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sendonce.db import dialect
+from sendonce.db.interface import Row, Transaction
+from sendonce.errors import InvalidInputError, StoreError
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+Run = Callable[[str, tuple[Any, ...]], list[Row]]
+
+# Set by `in_thread`, so that the thread can use an async connection.
+_callers_loop: "ContextVar[asyncio.AbstractEventLoop]" = ContextVar("_callers_loop")
+
+
+class JoinedTransaction(Transaction):
+    """It never commits: that is for its owner to do."""
+
+    def __init__(self, engine: str, paramstyle: str, run: Run) -> None:
+        if engine not in ("sqlite", "postgresql"):
+            raise InvalidInputError(f"sendonce works on PostgreSQL and SQLite, not on {engine}.")
+        self.engine = engine
+        self._paramstyle = paramstyle
+        self._run = run
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        try:
+            return self._run(dialect.in_style(sql, self._paramstyle), tuple(parameters))
+        except Exception as error:
+            if is_storage_fault(error):
+                raise explain(error) from None
+            raise
+
+    def execute_many(self, sql: str, parameters: Iterable[Sequence[Any]]) -> list[Row]:
+        return [row for each in parameters for row in self.execute(sql, each)]
+
+    def lock(self, name: str, wait: float | None = None) -> bool:
+        """On SQLite it must come before any read, and waits for the connection's own timeout."""
+        if self.engine == "postgresql":
+            return dialect.advisory_lock(self, name, wait)
+        # Too late for BEGIN IMMEDIATE, perhaps. A write that matches nothing takes the same lock.
+        self.execute("DELETE FROM sendonce_keys WHERE 0")
+        return True
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        self.execute("SAVEPOINT sendonce_joined")
+        try:
+            yield
+        except BaseException:
+            with suppress(StoreError):  # The connection is lost, and the writes with it.
+                self.execute("ROLLBACK TO SAVEPOINT sendonce_joined")
+                self.execute("RELEASE SAVEPOINT sendonce_joined")
+            raise
+        self.execute("RELEASE SAVEPOINT sendonce_joined")
+
+    def on_commit(self, callback: Callable[[], object]) -> None:
+        raise InvalidInputError("Only the owner of a transaction can tell when it commits.")
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.execute(dialect.HAS_TABLE[self.engine], (name,)))
+
+    def now(self) -> float:
+        return float(self.execute(dialect.NOW[self.engine])[0][0])
+
+
+def is_storage_fault(error: BaseException) -> bool:
+    """Every driver, and each layer over one, has its own classes with these standard names."""
+    names = {kind.__name__ for kind in type(error).__mro__}
+    is_lost = getattr(error, "connection_invalidated", False)
+    return is_lost or not names.isdisjoint(("OperationalError", "InterfaceError"))
+
+
+def explain(error: BaseException) -> StoreError:
+    # SQLAlchemy's own message lists the parameters.
+    cause = str(getattr(error, "orig", error)).partition("\n")[0]
+    return StoreError(f"Cannot use the database: {cause or type(error).__name__}.")
+
+
+def join(caller: Any) -> Transaction:
+    """`caller` is a session or connection in a transaction, or a transaction of ours."""
+    if isinstance(caller, Transaction):
+        return caller
+    if _is(caller, "sqlalchemy.orm", "scoped_session") or _is(
+        caller, "sqlalchemy.ext.asyncio", "async_scoped_session"
+    ):
+        caller = caller()
+    if _is(caller, "sqlalchemy.orm", "Session"):
+        caller = caller.connection()
+    elif _is(caller, "sqlalchemy.ext.asyncio", "AsyncSession"):
+        caller = _await(caller.connection)
+
+    if _is(caller, "sqlalchemy", "Connection"):
+        run: Run = partial(_run_sqlalchemy, caller)
+        return JoinedTransaction(caller.dialect.name, caller.dialect.paramstyle, run)
+    if _is(caller, "sqlalchemy.ext.asyncio", "AsyncConnection"):
+        run = partial(_await, caller.run_sync, _run_sqlalchemy)
+        return JoinedTransaction(caller.dialect.name, caller.dialect.paramstyle, run)
+    if _is(caller, "psycopg", "Connection") or _is(caller, "psycopg", "AsyncConnection"):
+        _require(not caller.autocommit or caller.info.transaction_status.name != "IDLE")
+        is_async = _is(caller, "psycopg", "AsyncConnection")
+        run = partial(_await, _run_async, caller) if is_async else partial(_run_psycopg, caller)
+        return JoinedTransaction("postgresql", "numeric_dollar", run)
+    if hasattr(caller, "in_atomic_block"):  # Django's `connection` is a proxy.
+        _require(caller.in_atomic_block or not caller.get_autocommit())
+        return JoinedTransaction(caller.vendor, "format", partial(run_dbapi, caller))
+    raise InvalidInputError(
+        "Expected a sendonce.db transaction, a psycopg connection, an SQLAlchemy session or "
+        f"connection, or django.db.connection; got {type(caller).__name__}."
+    )
+
+
+def _is(value: object, module: str, name: str) -> bool:
+    """Without importing anything: a library that is not loaded has no objects."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _require(is_in_transaction: bool) -> None:
+    if not is_in_transaction:
+        raise InvalidInputError(
+            "That connection commits each statement by itself. Start a transaction first."
+        )
+
+
+def run_dbapi(connection: Any, sql: str, parameters: tuple[Any, ...]) -> list[Row]:
+    cursor = connection.cursor()
+    try:
+        cursor.execute(sql, parameters)
+        return list(cursor.fetchall()) if cursor.description else []
+    finally:
+        cursor.close()
+
+
+def _run_sqlalchemy(connection: Any, sql: str, parameters: tuple[Any, ...]) -> list[Row]:
+    result = connection.exec_driver_sql(sql, parameters)
+    return list(map(tuple, result)) if result.returns_rows else []
+
+
+def _run_psycopg(connection: Any, sql: str, parameters: tuple[Any, ...]) -> list[Row]:
+    from psycopg import RawCursor, rows
+
+    with RawCursor(connection, row_factory=rows.tuple_row) as cursor:
+        return cursor.fetchall() if cursor.execute(sql, parameters).description else []
+
+
+async def _run_async(connection: Any, sql: str, parameters: tuple[Any, ...]) -> list[Row]:
+    from psycopg import AsyncRawCursor, rows
+
+    async with AsyncRawCursor(connection, row_factory=rows.tuple_row) as cursor:
+        await cursor.execute(sql, parameters)
+        return await cursor.fetchall() if cursor.description else []
+
+
+def _await(fn: Callable[..., Coroutine[Any, Any, Any]], *args: object) -> Any:
+    import asyncio  # Slow to import.
+
+    loop = _callers_loop.get(None)
+    if loop is None:
+        raise InvalidInputError(
+            "That session or connection is async. Use an AsyncOutbox, or its run_sync method."
+        )
+    return asyncio.run_coroutine_threadsafe(fn(*args), loop).result()
+
+
+async def in_thread(fn: Callable[[], T]) -> T:
+    """`asyncio.to_thread`, for a function that may join one of this loop's connections."""
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+
+    def call() -> T:
+        _callers_loop.set(loop)  # In the thread's own copy of the context.
+        return fn()
+
+    return await asyncio.to_thread(call)
