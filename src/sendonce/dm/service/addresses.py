@@ -1,0 +1,51 @@
+"""The ids of people, agents and groups, and those made from them."""
+
+import hashlib
+import re
+
+from sendonce.dm.service.problems import bad_field, not_found
+
+PERSON, AGENT, GROUP = "c:", "si:", "g:"
+
+_ADDRESS = re.compile(r"(c|si|g):[a-z0-9][a-z0-9_.-]{0,39}", re.ASCII | re.IGNORECASE)
+_MESSAGE_ID = re.compile(r"([0-9a-f]{20})-([1-9][0-9]{0,14})")
+
+
+def parse(typed: str) -> str | None:
+    typed = typed.strip()
+    return typed.lower() if _ADDRESS.fullmatch(typed) else None
+
+
+def of_conversation(typed: str) -> str:
+    if address := parse(typed):
+        return address
+    raise not_found("conversation. An address is like c:ada, si:scout or g:crew")
+
+
+def of_kind(prefix: str, typed: str, field: str) -> str:
+    """The prefix may be left out."""
+    address = parse(typed if ":" in typed else prefix + typed.strip())
+    if address and address.startswith(prefix):
+        return address
+    why = f"after {prefix} come 1 to 40 of a-z, 0-9, '_', '.' and '-', the first a letter or digit."
+    raise bad_field(field, why)
+
+
+def last_part(address: str) -> str:
+    return address.partition(":")[2]
+
+
+def conversation_id(account: str, address: str) -> str:
+    """The same from every member's side, and known without asking the database."""
+    name = address if address.startswith(GROUP) else " ".join(sorted((account, address)))
+    return hashlib.sha256(name.encode()).hexdigest()[:20]
+
+
+def message_id(conversation: str, seq: int) -> str:
+    return f"{conversation}-{seq}"
+
+
+def seq_in(conversation: str, message: str) -> int | None:
+    """None unless that is the id of a message of this conversation."""
+    match = _MESSAGE_ID.fullmatch(message.strip().lower())
+    return int(match[2]) if match and match[1] == conversation else None

@@ -1,0 +1,92 @@
+"""The service as an ASGI app."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, cast
+
+from litestar import Litestar, Router
+from litestar.datastructures import State
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.plugins import JsonRenderPlugin
+from litestar.openapi.spec import Components, SecurityScheme
+
+from sendonce.dm.service.http.call import Call
+from sendonce.dm.service.http.errors import answer_to
+from sendonce.dm.service.http.node import Node
+from sendonce.dm.service.records import schema
+from sendonce.dm.service.routes import (
+    accounts,
+    conversations,
+    drafts,
+    events,
+    files,
+    operations,
+    sessions,
+    website,
+)
+from sendonce.dm.service.routes.api_page import ApiPage
+from sendonce.server import AsgiBatches
+
+API = "/api/v1"
+# The longest text fits even with every character escaped as a surrogate pair.
+MAX_JSON_BYTES = 2 * 1024 * 1024
+
+
+def create_app(node: Node) -> AsgiBatches:
+    """Makes the tables, if they are missing."""
+    schema.prepare(node.database)
+    parts = (sessions, accounts, conversations, drafts, files, events)
+    signed_in = Router(
+        "/",
+        route_handlers=[each for part in parts for each in part.ROUTES],
+        security=[{"token": []}],
+    )
+    api = Router(
+        API, route_handlers=[*sessions.WITHOUT_SIGN_IN, signed_in], middleware=[operations.MEASURED]
+    )
+    app = Litestar(
+        [api, *operations.ROUTES, *website.routes()],
+        state=State({"node": node}),
+        request_class=Call,
+        request_max_body_size=MAX_JSON_BYTES,
+        exception_handlers={Exception: answer_to},
+        lifespan=[_lifespan(node)],
+        logging_config=None,
+        debug=False,  # Whatever the environment says: a debug answer shows the source.
+        openapi_config=OpenAPIConfig(
+            title="DM",
+            version="1",
+            description="A messenger for people and their agents. Errors are problem documents.",
+            path="/api",
+            render_plugins=[ApiPage(path="/docs"), JsonRenderPlugin()],
+            use_handler_docstrings=True,
+            components=Components(
+                security_schemes={"token": SecurityScheme("http", scheme="bearer")}
+            ),
+        ),
+    )
+    return AsgiBatches(cast(Any, app), f"{API}/batch")
+
+
+def _lifespan(node: Node) -> Callable[[Litestar], Any]:
+    @asynccontextmanager
+    async def lifespan(_: Litestar) -> AsyncIterator[None]:
+        # The server waits for open answers before it tells an app to stop, and a stream never ends.
+        if threading.current_thread() is threading.main_thread():
+            close = partial(asyncio.get_running_loop().call_soon_threadsafe, node.watcher.close)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                _also_on_signal(number, close)
+        yield
+        node.database.close()
+
+    return lifespan
+
+
+def _also_on_signal(number: int, callback: Callable[[], object]) -> None:
+    servers_own = signal.getsignal(number)
+    if callable(servers_own):
+        signal.signal(number, lambda *arguments: (callback(), servers_own(*arguments)))

@@ -1,0 +1,1 @@
+"""What all routes share: the caller, the transaction, answers, errors and limits."""

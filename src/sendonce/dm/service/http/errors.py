@@ -1,0 +1,82 @@
+"""Whatever is raised becomes a problem document."""
+
+import logging
+import re
+import traceback
+from typing import Any
+
+import msgspec
+from litestar.exceptions import HTTPException, ValidationException
+
+from sendonce import StoreError
+from sendonce.dm.service.content import encode_json
+from sendonce.dm.service.http.answer import Answer
+from sendonce.dm.service.http.call import Call
+from sendonce.dm.service.problems import ProblemError, bad_field, not_found
+from sendonce.server import problem
+
+log = logging.getLogger("sendonce.dm")
+
+_NAMES_A_FIELD = re.compile(r"(?:unknown|required) field `(.*)`", re.DOTALL)
+_PATTERN_MEANS = {
+    "url": "an https link",
+    "sha256": "a SHA-256 as 64 hexadecimal digits",
+    "message_key": "the Idempotency-Key that the message will have",
+}
+
+
+def answer_to(call: Any, error: Exception) -> Answer[None]:
+    refusal = _as_problem(call, error)
+    more = {name: msgspec.Raw(encode_json(value)) for name, value in refusal.more.items()}
+    response = problem(refusal.status, refusal.code, str(refusal), **more)
+    if isinstance(error, HTTPException):
+        response.headers += [(name.lower(), value) for name, value in (error.headers or {}).items()]
+    if "retry_after" in refusal.more:
+        response.headers.append(("retry-after", str(refusal.more["retry_after"])))
+    if refusal.status == 401:
+        response.headers.append(("www-authenticate", "Bearer"))
+    return Answer(response)
+
+
+def _as_problem(call: Call, error: Exception) -> ProblemError:
+    if isinstance(error, ProblemError):
+        return error
+    if isinstance(error, ValidationException):
+        return _invalid(error.extra[0] if isinstance(error.extra, list) else None, error.detail)
+    if isinstance(error, HTTPException):
+        return _from_litestar(call, error)
+    if isinstance(error, StoreError):
+        log.error("%s", error)
+        detail = "The database cannot be used just now. Try again."
+        return ProblemError(503, "unavailable", detail, retry_after=1)
+    # Without the error's own words, which may quote a message.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    log.error("A request failed with %s.\n%s", type(error).__name__, frames)
+    return ProblemError(500, "internal_error", "The service failed. Try again.")
+
+
+def _from_litestar(call: Call, error: HTTPException) -> ProblemError:
+    match error.status_code:
+        case 404:
+            return not_found("path")
+        case 405:
+            return ProblemError(405, "method_not_allowed", f"This path takes no {call.method}.")
+        case 413:
+            limit = call.route_handler.resolve_request_max_body_size()
+            return ProblemError(413, "body_too_large", f"The body may be at most {limit} bytes.")
+        case status:  # Such as a client that hung up in mid-body.
+            return ProblemError(status, "invalid_request", error.detail)
+
+
+def _invalid(fault: dict[str, Any] | None, otherwise: str) -> ProblemError:
+    if fault is None:
+        return ProblemError(400, "invalid_body", f"{otherwise}.")
+    path = [] if fault.get("key", "data") == "data" else [fault["key"]]
+    if named := _NAMES_A_FIELD.search(fault["message"]):
+        path.append(named[1][:100])
+    if not path:
+        return ProblemError(400, "invalid_body", "The body must be a JSON object.")
+    field, why = ".".join(path), fault["message"][:300]
+    if "matching regex" in why:
+        why = "Expected " + _PATTERN_MEANS.get(field.rpartition(".")[2], "one line of text")
+    return bad_field(field, f"{why}.")

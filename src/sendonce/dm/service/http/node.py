@@ -1,0 +1,15 @@
+"""What the requests of one process share."""
+
+from sendonce.db import Database
+from sendonce.dm.service.http.allowance import Allowance
+from sendonce.dm.service.http.watcher import Watcher
+
+
+class Node:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.watcher = Watcher(database)
+        # A returning device's backlog passes at once; a runaway program is slowed.
+        self.writes = Allowance(20_000, 60, "writes from this account")
+        self.guesses_by_client = Allowance(10, 60, "failed attempts from your network address")
+        self.guesses_by_account = Allowance(50, 15 * 60, "wrong passwords for this account")

@@ -1,0 +1,1 @@
+"""What the service keeps, and its rules. Each function runs inside one transaction."""

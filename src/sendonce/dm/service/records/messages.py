@@ -1,0 +1,114 @@
+"""Sending a message, and reading a thread."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from sendonce.db import Transaction
+from sendonce.dm.service import addresses
+from sendonce.dm.service.content import Content, unpack
+from sendonce.dm.service.problems import bad_field, not_found
+from sendonce.dm.service.records import conversations, drafts, events, files
+from sendonce.dm.service.records.columns import Row, as_ms, as_time, now_ms, page
+from sendonce.dm.service.records.conversations import Conversation
+from sendonce.dm.service.shapes import Message, Page, State
+
+COLUMNS = "m.seq, m.sender, m.key, m.created_at, m.written_at, m.emergency, m.content"
+
+_MOVE_UP = (
+    "UPDATE dm_members SET last_seq = ?, unread = unread + CASE WHEN account = ? THEN 0 ELSE 1 END,"
+    f" activity = {events.last_id_sql('dm_members.account')} + 1 WHERE conversation = ?"
+)
+_ANNOUNCE = (
+    "INSERT INTO dm_events (account, id, kind, address, seq)"
+    " SELECT account, activity, 'message', address, last_seq FROM dm_members WHERE conversation = ?"
+)
+
+
+class Sending(NamedTuple):
+    content: Content
+    key: str
+    written_at: datetime | None
+    emergency: bool
+    draft_version: int | None
+
+
+def send(tx: Transaction, me: str, address: str, sending: Sending) -> Message:
+    content = sending.content
+    conversation = conversations.get_locked(tx, me, address)
+    if content.is_empty():
+        raise bad_field("message_content", "the message is empty.", "empty_message", 422)
+    if content.reply_to_message_id is not None:
+        seq_of(conversation, content.reply_to_message_id, "reply_to_message_id")
+    for sha256, field in content.files().items():
+        files.share(tx, me, sha256, conversation.id, field)
+
+    for account in conversation.participants:
+        if account not in conversation.members:
+            conversations.enter(tx, conversation, account, activity=0)
+    seq = conversation.mine.last_seq + 1
+    written_at = None if sending.written_at is None else as_ms(sending.written_at)
+    facts = (seq, me, sending.key, now_ms(), written_at, int(sending.emergency))
+    tx.execute(
+        "INSERT INTO dm_messages"
+        " (conversation, seq, sender, key, created_at, written_at, emergency, content)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        (conversation.id, *facts, content.packed()),
+    )
+    # Two statements serve a group of any size.
+    tx.execute(_MOVE_UP, (seq, me, conversation.id))
+    tx.execute(_ANNOUNCE, (conversation.id,))
+    drafts.consume(tx, conversation, content, sending.key, sending.draft_version)
+    return _message(conversation, facts, content, "sent")
+
+
+def seq_of(conversation: Conversation, message: str | int, field: str) -> int:
+    """From a message's id, or from its seq."""
+    seq = message if isinstance(message, int) else addresses.seq_in(conversation.id, message)
+    if seq is None or seq > conversation.mine.last_seq:
+        raise bad_field(field, "this conversation has no such message.", "unknown_message", 422)
+    return seq
+
+
+def get(tx: Transaction, conversation: Conversation, message_id: str) -> Message:
+    return at(tx, conversation, addresses.seq_in(conversation.id, message_id) or 0)
+
+
+def at(tx: Transaction, conversation: Conversation, seq: int) -> Message:
+    sql = f"SELECT {COLUMNS} FROM dm_messages m WHERE conversation = ? AND seq = ?"
+    for row in tx.execute(sql, (conversation.id, seq)):
+        return from_row(conversation, row)
+    raise not_found("message")
+
+
+def thread(
+    tx: Transaction, conversation: Conversation, after: int, before: int, limit: int
+) -> Page[Message]:
+    # With no gaps in seq, the bounds alone select the page, whatever plan the engine chooses.
+    before = min(before, conversation.mine.last_seq + 1)
+    rows = tx.execute(
+        f"SELECT m.seq, {COLUMNS} FROM dm_messages m"
+        " WHERE conversation = ? AND seq > ? AND seq < ? ORDER BY m.seq DESC",
+        (conversation.id, max(after, before - limit - 2), before),
+    )
+    return page(rows, limit, lambda rows: [from_row(conversation, row) for row in rows])
+
+
+def from_row(conversation: Conversation, row: Row) -> Message:
+    state = conversation.state_of(sender=row[1], seq=row[0])
+    return _message(conversation, row[:-1], unpack(row[-1]), state)
+
+
+def _message(conversation: Conversation, facts: Row, content: Content, state: State) -> Message:
+    seq, sender, key, created_at, written_at, emergency = facts
+    return Message(
+        **content.fields(),
+        id=addresses.message_id(conversation.id, seq),
+        address=conversation.address,
+        seq=seq,
+        sender=sender,
+        created_at=as_time(created_at),
+        written_at=None if written_at is None else as_time(written_at),
+        emergency=bool(emergency),
+        state=state,
+        key=key if sender == conversation.me else None,
+    )

@@ -1,0 +1,146 @@
+"""Conversations, groups, messages and receipts."""
+
+from typing import Annotated
+
+from litestar import get, post
+from litestar.params import FromPath, JSONBody
+from msgspec import Meta, Struct
+
+from sendonce.db import Transaction
+from sendonce.dm.service.content import Content, Count, Text
+from sendonce.dm.service.http.answer import Answer
+from sendonce.dm.service.http.call import Call
+from sendonce.dm.service.records import conversations, messages, receipts, summaries
+from sendonce.dm.service.records.columns import PAST_THE_END
+from sendonce.dm.service.routes.parameters import (
+    COMPRESSED,
+    KEY,
+    OPTIONAL_KEY,
+    Id,
+    Limit,
+    Name,
+    Position,
+    also_takes,
+)
+from sendonce.dm.service.shapes import Message, Page, Receipt, Summary
+
+ONE = "/conversations/{address:str}"
+
+
+class NewGroup(Struct, forbid_unknown_fields=True):
+    slug: Id
+    members: Annotated[list[Id], Meta(max_length=conversations.MAX_GROUP_SIZE)]
+    name: Name | None = None
+
+
+class NewMessage(Content, kw_only=True):
+    emergency: bool = False
+    draft_version: Count | None = None
+
+
+class Emergency(Struct, forbid_unknown_fields=True):
+    text: Text
+
+
+class NewReceipt(Struct, forbid_unknown_fields=True):
+    status: receipts.Status
+    up_to: Id | Count | None = None
+
+
+@get("/conversations", middleware=[COMPRESSED])
+async def list_conversations(
+    request: Call, cursor: Position = PAST_THE_END, limit: Limit = 50
+) -> Answer[Page[Summary]]:
+    """Your conversations, the one with the latest message first."""
+    return await request.show(lambda tx, me: summaries.list_for(tx, me, cursor, limit))
+
+
+@get(ONE)
+async def get_conversation(request: Call, address: FromPath[str]) -> Answer[Summary]:
+    """One conversation's summary."""
+    return await request.show(lambda tx, me: summaries.of(tx, conversations.get(tx, me, address)))
+
+
+@post("/groups", operation_class=also_takes(KEY))
+async def create_group(request: Call, data: JSONBody[NewGroup]) -> Answer[Summary]:
+    """Make a group of yourself and these members."""
+
+    def create(tx: Transaction, me: str) -> Summary:
+        address = conversations.create_group(tx, me, data.slug, data.name, data.members)
+        return summaries.of(tx, conversations.get(tx, me, address))
+
+    return Answer(await request.write_once(create, 201, require_key=True))
+
+
+@get(f"{ONE}/messages", middleware=[COMPRESSED])
+async def list_messages(
+    request: Call,
+    address: FromPath[str],
+    after: Position = 0,
+    cursor: Position = PAST_THE_END,
+    limit: Limit = 50,
+) -> Answer[Page[Message]]:
+    """The messages with a seq above `after` and below `cursor`, newest first."""
+    return await request.show(
+        lambda tx, me: messages.thread(tx, conversations.get(tx, me, address), after, cursor, limit)
+    )
+
+
+@get(ONE + "/messages/{message_id:str}")
+async def get_message(
+    request: Call, address: FromPath[str], message_id: FromPath[str]
+) -> Answer[Message]:
+    """One message."""
+    return await request.show(
+        lambda tx, me: messages.get(tx, conversations.get(tx, me, address), message_id)
+    )
+
+
+@post(f"{ONE}/messages", operation_class=also_takes(KEY))
+async def send_message(
+    request: Call, address: FromPath[str], data: JSONBody[NewMessage]
+) -> Answer[Message]:
+    """Send a message, and remove the draft that it came from."""
+    return await _send(request, address, data)
+
+
+@post(f"{ONE}/emergency", operation_class=also_takes(KEY))
+async def send_emergency(
+    request: Call, address: FromPath[str], data: JSONBody[Emergency]
+) -> Answer[Message]:
+    """Send a text that is marked as an emergency. No emergency service is contacted."""
+    return await _send(request, address, NewMessage(message_content=data.text, emergency=True))
+
+
+@post(f"{ONE}/receipts", status_code=200, operation_class=also_takes(OPTIONAL_KEY))
+async def give_receipt(
+    request: Call, address: FromPath[str], data: JSONBody[NewReceipt]
+) -> Answer[Receipt]:
+    """Say that messages have reached you, or that you have read them."""
+
+    def give(tx: Transaction, me: str) -> Receipt:
+        return receipts.give(tx, me, address, data.status, data.up_to)
+
+    return Answer(await request.write_once(give, 200, require_key=False))
+
+
+async def _send(request: Call, address: str, data: NewMessage) -> Answer[Message]:
+    key, written_at = request.plain.key or "", request.plain.written_at
+    sending = messages.Sending(data, key, written_at, data.emergency, data.draft_version)
+
+    def send(tx: Transaction, me: str) -> Message:
+        return messages.send(tx, me, address, sending)
+
+    return Answer(await request.write_once(send, 201, require_key=True))
+
+
+ROUTES = [
+    list_conversations,
+    get_conversation,
+    create_group,
+    list_messages,
+    get_message,
+    send_message,
+    send_emergency,
+    give_receipt,
+]

@@ -1,0 +1,59 @@
+"""The live stream. Catching up and staying current are the same loop over the same log."""
+
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from typing import Annotated
+
+from litestar import get
+from litestar.params import HeaderParameter, QueryParameter
+from litestar.response import ServerSentEvent, ServerSentEventMessage
+
+from sendonce import StoreError
+from sendonce.dm.service.content import encode_json
+from sendonce.dm.service.http.call import Call
+from sendonce.dm.service.http.watcher import Listener, wait_for
+from sendonce.dm.service.problems import ProblemError
+from sendonce.dm.service.records import events, feed
+
+HEARTBEAT_SECONDS = 20.0
+
+
+@get("/events", media_type="text/event-stream")
+async def stream_events(
+    request: Call,
+    last_event_id: Annotated[int | None, HeaderParameter(name="Last-Event-ID")] = None,
+    after: Annotated[int | None, QueryParameter()] = None,
+) -> ServerSentEvent:
+    """Server-sent events: ready, message, receipt, draft, conversation and reset."""
+    me, last_id = await request.read(lambda tx, me: (me, events.last_id(tx, me)))
+    asked = next((each for each in (last_event_id, after) if each is not None), last_id)
+    return ServerSentEvent(_stream(request, me, asked, last_id))
+
+
+async def _stream(
+    request: Call, me: str, asked: int, last_id: int
+) -> AsyncGenerator[ServerSentEventMessage]:
+    if not 0 <= asked <= last_id:
+        yield ServerSentEventMessage("{}", "reset", last_id)
+        asked = last_id
+    watcher, listener = request.node.watcher, Listener(request.token_hash(), asked)
+    is_ready = False
+    # Without its sign-in or the database, the stream ends. Reconnecting tells the client why.
+    with watcher.listening(listener), suppress(ProblemError, StoreError):
+        while not watcher.is_closing:
+            listener.woken.clear()
+            page = await request.read(lambda tx, me: feed.after(tx, me, listener.last_seen))
+            for event in page:
+                listener.last_seen = event.id
+                yield ServerSentEventMessage(event.data, event.kind, event.id)
+            if len(page) == feed.PAGE_SIZE:
+                continue
+            if not is_ready:
+                is_ready = True
+                ready = encode_json({"account": me})
+                yield ServerSentEventMessage(ready, "ready", listener.last_seen)
+            if not await wait_for(listener.woken, HEARTBEAT_SECONDS):
+                yield ServerSentEventMessage(None, comment="")
+
+
+ROUTES = [stream_events]
