@@ -212,7 +212,7 @@ class Player:
 
 
 class Author:
-    """Chooses each step from its seed and from how things stand, so that most steps do something."""
+    """Chooses each step from its seed and how things stand, so that most steps do something."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)

@@ -1,0 +1,67 @@
+"""A site that serves the modules and a test page, with a real `Receiver` that can misbehave."""
+
+import asyncio
+from collections import defaultdict
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Mount
+from starlette.staticfiles import StaticFiles
+
+import sendonce.js
+from sendonce.server import Receiver
+
+
+class Site:
+    """`faults[path]` lists what happens to the next requests: a fault, or an ASGI answer."""
+
+    def __init__(self, database):
+        self.requests = []  # The headers of each one.
+        self.arrived = []  # The body of each one that took effect.
+        self.faults = defaultdict(list)
+        self.is_down = False
+        self.receiver = Receiver(
+            database,
+            {"POST /notes": self._keep, "POST /emergency": self._keep, "POST /files": self._keep},
+            owner=lambda request: request.headers.get("cookie", "").removeprefix("user="),
+        )
+        modules = CORSMiddleware(StaticFiles(directory=sendonce.js.folder()), allow_origins=["*"])
+        pages = StaticFiles(directory=Path(__file__).with_name("pages"), html=True)
+        self.app = Starlette(
+            routes=[Mount("/api", self._api), Mount("/sendonce", modules), Mount("/", pages)]
+        )
+
+    def _keep(self, tx, request):
+        self.arrived.append(request.body if request.path == "/api/files" else request.json())
+        return {"number": len(self.arrived)}
+
+    async def _api(self, scope, receive, send):
+        self.requests.append({name.decode(): value.decode() for name, value in scope["headers"]})
+        faults = self.faults[scope["path"].removeprefix("/api")]
+        fault = Response(status_code=503) if self.is_down else faults and faults.pop(0)
+        if fault in (LOSE_ANSWER, HANG_AFTER_COMMIT):
+            await self.receiver(scope, receive, lambda _: asyncio.sleep(0))
+        if fault in (HANG, HANG_AFTER_COMMIT):
+            while (await receive())["type"] != "http.disconnect":
+                pass
+        elif fault == LOSE_ANSWER:
+            # Broken off in the body, as a browser itself repeats a request that got no byte back.
+            await send({"type": "http.response.start", "status": 200, "headers": []})
+        else:
+            await (fault or self.receiver)(scope, receive, send)
+
+
+HANG = "hang"
+HANG_AFTER_COMMIT = "hang after the commit"
+LOSE_ANSWER = "lose the answer"
+
+
+def endless_answer():
+    async def chunks():
+        while True:
+            yield b"x" * 50_000
+            await asyncio.sleep(0.001)
+
+    return StreamingResponse(chunks(), 400)
