@@ -1,7 +1,17 @@
 """The `sendonce` command. `dm` shares its output, errors, inputs and relay commands."""
 
+import gc
+from importlib import import_module
+
 
 def main() -> None:
-    from sendonce.cli.program import program
+    run("sendonce.cli.program")
 
+
+def run(module: str) -> None:
+    # Importing makes no garbage. Looking for some, then and at exit, is a tenth of a `send`.
+    gc.disable()
+    program = import_module(module).program
+    gc.freeze()
+    gc.enable()
     program()

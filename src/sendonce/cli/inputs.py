@@ -1,19 +1,22 @@
 """Reading what a user gives: text, JSON and JSON Lines, from an argument, a file or stdin."""
 
 import io
-import json
 import math
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
-from typing import IO, Any
+from functools import cache
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
 from sendonce.cli.errors import bad_input
 from sendonce.protocol.payload import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
+
+if TYPE_CHECKING:
+    from json import JSONDecodeError
 
 # Indentation and escapes can make the text of a payload several times its size.
 MAX_TEXT_LENGTH = 4 * MAX_PAYLOAD_BYTES
@@ -75,7 +78,8 @@ def _open_text(path: str) -> Iterator[IO[str]]:
         try:
             yield text
         finally:
-            text.detach()
+            if not file.closed:
+                text.detach()  # Or it would close stdin.
 
 
 def read_text(path: str) -> str:
@@ -107,9 +111,10 @@ class JsonLines:
 
 def parse_json(text: str, source: str, line: int | None = None) -> Any:
     """`line` is given for one line of a file."""
+    decode, syntax_error = _parser()
     try:
-        return _decode(text)
-    except json.JSONDecodeError as error:
+        return decode(text)
+    except syntax_error as error:
         if not text.strip():
             raise bad_input(f"There is no JSON in {source}: it is empty.") from None
         where = f", line {line or error.lineno}, column {error.colno}"
@@ -152,4 +157,9 @@ def _float(text: str) -> float:
     return number
 
 
-_decode = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float).decode
+@cache
+def _parser() -> "tuple[Callable[[str], Any], type[JSONDecodeError]]":
+    """The standard one, as msgspec names no line and lets a repeated key drop a value."""
+    from json import JSONDecodeError, JSONDecoder  # A message's plain text is spared this import.
+
+    return JSONDecoder(object_pairs_hook=_object, parse_float=_float).decode, JSONDecodeError

@@ -1,7 +1,7 @@
 """The `dm` command."""
 
+from sendonce.cli import run
+
 
 def main() -> None:
-    from sendonce.dm.cli.program import program
-
-    program()
+    run("sendonce.dm.cli.program")

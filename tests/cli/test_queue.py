@@ -1,0 +1,121 @@
+import json
+
+import pytest
+
+from sendonce import Outbox
+from tests.support.servers import dead_url
+
+
+@pytest.fixture
+def tried(sendonce, server):
+    """Queues a request, and has the server answer it once."""
+
+    def queue(status, document=None, *options):
+        usual, server.answer = server.answer, lambda request: (status, document or {})
+        key = sendonce.without_relay("send", server.url, "--data", "[1]", *options).ok["key"]
+        sendonce.deliver()
+        server.answer = usual
+        return key
+
+    return queue
+
+
+def test_list_filters_and_show_gives_the_body_and_the_answer(sendonce, tried):
+    assert sendonce("list").ok == []
+    sent, stuck = tried(201, None, "--lane", "a"), tried(400, {"detail": "No"})
+    assert [item["key"] for item in sendonce("list").ok] == [sent, stuck]
+    assert [item["key"] for item in sendonce("list", "--status", "Stuck").ok] == [stuck]
+    assert [item["key"] for item in sendonce("list", "--lane", "a").ok] == [sent]
+    shown = sendonce("show", stuck.upper()).ok
+    assert (shown["payload"], shown["reason"], shown["answer"]["status"]) == ([1], "refused", 400)
+
+
+@pytest.mark.parametrize("command", ["show", "cancel", "approve", "retry", "discard"])
+def test_an_unknown_key(sendonce, command):
+    assert sendonce(command, "nonsense").error(1)["code"] == "not_found"
+
+
+def test_only_what_never_left_can_be_cancelled(sendonce, server, tried):
+    assert sendonce("cancel", tried(201)).error(1)["code"] == "sent"
+    assert sendonce("cancel", tried(400)).error(1)["code"] == "in_flight"
+    key = sendonce.without_relay("send", server.url, "--data", "1").ok["key"]
+    assert sendonce("cancel", key).ok["ok"] and sendonce.relay.outbox.get(key) is None
+
+
+def test_discarding_what_may_have_arrived_asks_first(sendonce, tried):
+    key = tried(400)
+    assert sendonce("discard", key).error(1)["code"] == "confirmation_required"
+    assert sendonce.at_terminal("discard", key, replies=[("[y/N]", "n")]).status == 1
+    assert sendonce.relay.outbox.get(key)
+    assert sendonce("discard", key, "--yes").ok["may_have_arrived"]
+    assert sendonce.relay.outbox.get(key) is None
+
+
+def test_retry_keeps_the_key_and_asks_before_a_conflict_gets_a_new_one(sendonce, server, tried):
+    refused, conflict = tried(400), tried(422, {"code": "key_conflict"})
+    assert sendonce("retry").error(2)
+    assert "second copy" in sendonce("retry", "--all").error(1)["message"]
+    assert sendonce.relay.outbox.counts()["stuck"] == 2
+    same, new = sendonce("retry", "--all", "--yes").ok
+    assert (same["key"], new["new_key"]) == (refused, True) and new["key"] != conflict
+    sendonce("flush")
+    assert {request.key for request in server.requests[2:]} == {refused, new["key"]}
+    assert sendonce("retry", refused).error(1)["code"] == "not_stuck"
+
+
+def test_a_request_whose_key_may_be_forgotten_waits_for_approval(sendonce, server, clock):
+    server.answer = lambda request: (503, {})
+    clock.now = 1_700_000_000
+    relay = sendonce.relay
+    long_ago = Outbox(relay.outbox.store, relay.router, relay.outbox.policy, clock=clock)
+    key = long_ago.add(f"POST {server.url}", {}).key
+    long_ago.flush()
+    assert sendonce("show", key).ok["reason"] == "key_expired"
+    assert sendonce.without_relay("approve", key).ok["key"] == key
+    assert sendonce("show", key).ok["status"] == "waiting"
+
+
+def test_flush_exits_0_when_all_is_sent_1_for_a_decision_and_3_at_its_timeout(sendonce, tried):
+    tried(503)
+    assert sendonce("flush").ok["sent"] == 1
+    sendonce.relay.stop()
+    tried(400, None, "--lane", "a"), tried(201, None, "--lane", "a")
+    blocked = sendonce("flush")
+    assert blocked.error(1)["code"] == "needs_decision"
+    assert (blocked.json["stuck"], blocked.json["waiting"]) == (1, 1)
+    with dead_url() as url:
+        sendonce("send", url, "--data", "{}")
+        assert sendonce("flush", "--timeout", "0.2").error(3)["code"] == "still_queued"
+        sendonce.relay.stop()
+
+
+def test_watch_prints_a_line_for_each_change_when_piped(sendonce, server):
+    with sendonce.popen("watch") as watch:
+        try:
+            assert json.loads(watch.stdout.readline())["counts"]["waiting"] == 0
+            sendonce.without_relay("send", server.url, "--data", "{}")
+            assert json.loads(watch.stdout.readline())["counts"]["waiting"] == 1
+        finally:
+            watch.kill()
+
+
+def test_a_servers_words_cannot_drive_the_terminal_or_overflow_it(sendonce, tried):
+    key = tried(400, {"detail": "\x1b]0;title\x07 \x9b2J \u202e [bold]" + " long" * 40})
+    for arguments in (["list"], ["show", key], ["show", key, "--json"]):
+        screen = sendonce.at_terminal(*arguments).stdout
+        plain = screen.replace("\x1b[1m", "").replace("\x1b[0m", "")
+        assert key in plain and "[bold]" in plain and not set(plain) & set("\x1b\x07\x9b")
+        if "--json" not in arguments:
+            assert "\u202e" not in plain and max(map(len, plain.splitlines())) <= 80
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback(sendonce, server):
+    sendonce.relay.outbox.add_many(f"POST {server.url}", range(2000))
+    with sendonce.popen("list") as listing:
+        listing.stdout.readline(), listing.stdout.close()
+        assert listing.stderr.read() == ""
+
+
+def test_the_shell_completes_commands(sendonce, tmp_path):
+    script = "COMP_WORDS='sendonce relay st' COMP_CWORD=2 _SENDONCE_COMPLETE=bash_complete sendonce"
+    assert sendonce.shell(script, tmp_path).split() == ["plain,start", "plain,status", "plain,stop"]

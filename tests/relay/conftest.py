@@ -1,0 +1,1 @@
+from tests.support.commands import sendonce, server  # noqa: F401

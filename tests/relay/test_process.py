@@ -1,0 +1,176 @@
+"""Real relays, in processes of their own."""
+
+import importlib.metadata
+import json
+import os
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+
+from sendonce.relay.relay import VERSION
+from tests.support.commands import recording_server
+from tests.support.servers import dead_url, eventually
+
+
+def send(sendonce, url, *options):
+    return sendonce("send", url, "--data", '{"n": 1}', *options).ok["key"]
+
+
+def is_sent(sendonce, key):
+    return sendonce.relay.outbox.wait(key, 60).status == "sent"
+
+
+@contextmanager
+def altered_relay(sendonce, change, *flags):
+    """A relay that runs `change` first. Its stderr is left open as a way to talk to the test."""
+    code = (
+        "import os, sys, sendonce.relay.relay as relay, sendonce.relay.process as process\n"
+        f"talk = os.dup(2)\nprocess.TICK_SECONDS = 0.01\n{change}\nprocess.main(relay.Relay)"
+    )
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", code, sendonce.home, *flags], **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def holder_pid(sendonce):
+    holder = sendonce.relay.holder()
+    return holder and holder.pid
+
+
+def test_killed_in_mid_send_it_resumes_with_the_same_key_at_the_next_command(sendonce, server):
+    killed = threading.Event()
+    server.answer = lambda request: killed.wait() and (201, {})
+    key = send(sendonce, server.url)
+    eventually(lambda: server.requests)
+    sendonce.kill_relay()
+    killed.set()
+    assert sendonce("list").ok[0]["may_have_arrived"]
+    assert is_sent(sendonce, key)
+    assert [request.key for request in server.requests] == [key, key]
+
+
+def test_twenty_commands_at_once_leave_one_relay(sendonce, server):
+    commands = [sendonce.popen("send", server.url, "--data", n) for n in range(20)]
+    keys = [json.loads(command.communicate()[0])["key"] for command in commands]
+    assert all(is_sent(sendonce, key) for key in keys)
+    assert sorted(request.key for request in server.requests) == sorted(keys)
+    assert (sendonce.home / "relay.log").read_text().count("is running") == 1
+    sendonce.kill_relay()
+    eventually(sendonce.relay.lock("alive").try_take)
+
+
+def test_an_item_added_as_it_exits_is_sent(sendonce, server):
+    # It has decided to leave, and still holds the post.
+    pause = """
+process.IDLE_SECONDS = 0.02
+remove = relay.Home.remove
+def pause_then_remove(*args):
+    os.write(talk, b"leaving\\n"), sys.stdin.read(), remove(*args)
+relay.Home.remove = pause_then_remove"""
+    with altered_relay(sendonce, pause, "--background") as relay:
+        assert relay.stderr.readline() == b"leaving\n"
+        key = send(sendonce, server.url)
+        assert holder_pid(sendonce) == relay.pid
+        relay.stdin.close()
+        assert is_sent(sendonce, key)
+        assert relay.wait() == 0
+    assert sendonce.relay.holder() is None
+
+
+def test_it_stays_while_it_has_work_or_is_installed(sendonce):
+    count_looks = """
+process.IDLE_SECONDS = 0.001
+has_work = relay.Relay.has_work
+relay.Relay.has_work = lambda self: os.write(talk, b".") and has_work(self)"""
+    with dead_url() as url:
+        key = sendonce.relay.outbox.add(f"POST {url}", {}).key
+        with altered_relay(sendonce, count_looks, "--background") as relay:
+            assert relay.stderr.read(5) == b"....."
+            sendonce.relay.home.write("installed.json", {})
+            eventually(lambda: sendonce.relay.outbox.cancel(key))
+            relay.stderr.read1()
+            assert relay.stderr.read(5) == b"....."
+            sendonce.relay.home.remove("installed.json")
+            assert relay.wait() == 0
+
+
+def test_a_token_changed_with_remote_add_reaches_queued_items(sendonce, server):
+    server.answer = lambda r: (
+        201 if r.headers["authorization"] == "Bearer new-secret" else 401,
+        {},
+    )
+    sendonce("remote", "add", server.url, "-H", "Authorization: Bearer old-secret")
+    key = send(sendonce, f"{server.url}/sales")
+    eventually(lambda: sendonce("show", key).ok["last_error"])
+    sendonce("remote", "add", server.url, "-H", "Authorization: Bearer new-secret")
+    assert is_sent(sendonce, key)
+    sendonce.relay.stop()
+    files = [file for file in sendonce.home.iterdir() if file.is_file()]
+    # The database is read by another process: closing it here would drop this one's locks.
+    holding = subprocess.run(["grep", "-l", "secret", *files], capture_output=True, text=True)
+    assert holding.stdout == f"{sendonce.home / 'remotes.json'}\n"
+
+
+def test_a_dead_server_does_not_delay_a_live_one(sendonce, server):
+    release = threading.Event()
+    with dead_url() as refusing, recording_server() as hanging:
+        hanging.answer = lambda request: release.wait() and (201, {})
+        for url in (refusing, hanging.url):
+            sendonce("send", url, "--jsonl", "-", stdin="{}\n" * 100)
+        eventually(lambda: len(hanging.requests) == 64)
+        assert is_sent(sendonce, send(sendonce, server.url))
+        assert sendonce.relay.outbox.counts()["sent"] == 1
+        release.set()
+        sendonce.relay.stop()
+
+
+def test_it_gives_way_to_a_newer_version_and_not_to_an_older(sendonce, server):
+    with altered_relay(sendonce, "process.VERSION = '0.0.9'") as old:
+        eventually(lambda: holder_pid(sendonce) == old.pid)
+        assert is_sent(sendonce, send(sendonce, server.url))
+        assert old.wait() == 75
+    ours = sendonce.relay.holder()
+    with altered_relay(sendonce, "process.VERSION = '0.0.9'", "--background") as old:
+        assert old.wait() == 0
+    assert sendonce.relay.holder() == ours
+    assert ours.version == VERSION == importlib.metadata.version("sendonce")
+
+
+def test_run_takes_over_from_a_background_relay_and_ends_on_a_signal(sendonce):
+    assert sendonce("relay", "start").ok["running"]
+    with sendonce.popen("relay", "run") as foreground:
+        try:
+            eventually(lambda: holder_pid(sendonce) == foreground.pid)
+        finally:
+            foreground.terminate()
+    assert foreground.returncode == 0
+
+
+def test_after_stop_looking_does_not_start_it_again(sendonce):
+    with dead_url() as url:
+        send(sendonce, url)
+        status = eventually(lambda: (s := sendonce("relay", "status").ok)["last_error"] and s)
+        assert status["running"] and status["oldest_age"] > 0 and "refused" in status["last_error"]
+        assert not sendonce("relay", "stop").ok["running"]
+        assert sendonce("list").ok[0]["status"] == "waiting"
+        assert sendonce("relay", "status").ok["pid"] is None
+
+
+def test_it_ends_when_its_home_is_deleted(sendonce):
+    with altered_relay(sendonce, "", "--background") as relay:
+        assert relay.stdout.readline() == b"ready\n"
+        os.rename(sendonce.home, sendonce.home.with_name("deleted"))
+        sendonce.home.mkdir()
+        assert relay.wait() in (0, 1)
+
+
+def test_a_relay_that_cannot_start_is_no_failure_of_send(sendonce, server):
+    (sendonce.home / "relay.log").mkdir()
+    queued = sendonce("send", server.url, "--data", "{}")
+    assert "relay.log" in queued.error(0)["message"]
+    assert sendonce.relay.outbox.get(queued.json["key"]).status == "waiting"
+    assert sendonce("relay", "start").error(1)["code"] == "relay_failed"
