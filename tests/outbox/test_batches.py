@@ -134,6 +134,7 @@ def test_a_lost_answer_leaves_one_copy_and_costs_only_the_head_a_failure(server,
 
 def test_a_lossy_link_delivers_each_once_and_in_order(server, make, clock):
     server.link.lose_requests = server.link.lose_answers = 0.2
+    server.link.lose_next_answers = 1
     outbox = make(Policy.unattended())
     expected = fill(outbox, 60, "abcde")
     drain(outbox, clock)
@@ -150,7 +151,7 @@ def refusing(number):
     return handler
 
 
-def test_a_refusal_stops_its_lane_and_leaves_the_rest_untouched(server, make):
+def test_a_refusal_stops_its_lane_and_costs_the_rest_no_attempt(server, make):
     server.handler = refusing(36)
     outbox = make()
     expected = fill(outbox, 100, "ab")
@@ -159,15 +160,27 @@ def test_a_refusal_stops_its_lane_and_leaves_the_rest_untouched(server, make):
     [stuck] = outbox.items("stuck")
     assert (stuck.payload["n"], stuck.last_error) == (36, "HTTP 422: Not that one.")
     behind = list(outbox.items("waiting"))
-    assert {(each.touched, each.attempts, each.waits_behind) for each in behind} == {
-        (False, 0, stuck.key)
-    }
-    assert outbox.cancel(behind[0].key).ok
+    assert {(each.attempts, each.waits_behind) for each in behind} == {(0, stuck.key)}
+    assert outbox.cancel(behind[-1].key).ok
+    assert outbox.discard(behind[0].key).ok
 
     server.handler = write_entry
     outbox.retry(stuck.key)
     outbox.flush()
-    assert entries(server.database)["a"] == [n for n in range(100) if n != 37]
+    assert entries(server.database)["a"] == [n for n in range(99) if n != 37]
+
+
+def test_an_item_that_was_not_run_cannot_be_cancelled_since_a_copy_may_run_it(server, make):
+    def answer_for_a_second_copy(requests):
+        replies = [{"key": request["key"], "status": None} for request in requests]
+        return Response({"responses": [replies[0] | {"status": 429}, *replies[1:]]})
+
+    server.gateway = answer_for_a_second_copy
+    outbox = make()
+    fill(outbox, 3)
+    outbox.flush()
+    last = list(outbox.items())[-1]
+    assert (last.attempts, outbox.cancel(last.key).reason) == (0, "in_flight")
 
 
 def test_without_strict_order_the_lane_goes_on_after_a_refusal(server, make):

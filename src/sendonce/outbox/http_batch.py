@@ -25,7 +25,9 @@ _MAX_RESPONSE_BYTES = 16 * 1024 * 1024
 # A batch grows only if the last took less than this share of its timeout.
 _GOOD_TIME = 1 / 8
 _REST_SECONDS = 30.0
-_NOT_RUN = Outcome("not_run")
+_LEFT_BEHIND = Outcome("not_run")
+# It costs no attempt, yet it has left: a second copy of the batch, made on the way, may run it.
+_NOT_RUN = Outcome("abandoned")
 
 
 class Batcher:
@@ -58,7 +60,7 @@ class Batcher:
         going = [attempts[number] for number in entries]
         if len(going) < len(attempts):
             self._shrink_to(going)  # They differ too much to travel together.
-        results: list[Answer | Outcome] = [_NOT_RUN] * len(attempts)
+        results: list[Answer | Outcome] = [_LEFT_BEHIND] * len(attempts)
         if path and going:
             answers = self._post(path, headers, list(entries.values()), going)
             for number, answer in zip(entries, answers, strict=True):
@@ -70,7 +72,7 @@ class Batcher:
     ) -> Sequence[Answer | Outcome]:
         body = batch.encode_requests(entries)
         if len(body) > batch.MAX_BYTES:
-            return self._failed(attempts, _NOT_RUN)
+            return self._failed(attempts, _LEFT_BEHIND)
         headers |= {"content-type": "application/json", "content-encoding": "gzip"}
         started = time.monotonic()
         answer = self._client.exchange(

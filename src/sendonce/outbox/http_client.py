@@ -1,20 +1,41 @@
 """One HTTP exchange, and the truth about how it failed. Only this module imports pyreqwest."""
 
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
-
-from pyreqwest.client import SyncClient, SyncClientBuilder
-from pyreqwest.exceptions import BuilderError, DetailedPyreqwestError
-from pyreqwest.http import HeaderMap, Url
-from pyreqwest.proxy import ProxyBuilder
 
 from sendonce.errors import InvalidInputError
 from sendonce.rules.item import MAX_ANSWER_BYTES, Answer
 from sendonce.rules.outcome import Outcome
+
+
+def _import_on_a_lasting_thread() -> None:
+    """Once the thread that first imported pyreqwest has ended, using it crashes the process."""
+    imported = threading.Event()
+
+    def import_and_stay() -> None:
+        try:
+            import_module("pyreqwest")
+        finally:
+            imported.set()
+        threading.Event().wait()
+
+    threading.Thread(target=import_and_stay, name="sendonce-import", daemon=True).start()
+    imported.wait()
+
+
+if threading.current_thread() is not threading.main_thread():
+    _import_on_a_lasting_thread()
+
+from pyreqwest.client import SyncClient, SyncClientBuilder  # noqa: E402
+from pyreqwest.exceptions import BuilderError, DetailedPyreqwestError  # noqa: E402
+from pyreqwest.http import HeaderMap, Url  # noqa: E402
+from pyreqwest.proxy import ProxyBuilder  # noqa: E402
 
 PemFile = str | os.PathLike[str]
 
