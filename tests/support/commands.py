@@ -16,7 +16,6 @@ from unittest.mock import patch
 import pytest
 from click.testing import CliRunner
 
-from sendonce import Http  # noqa: F401 (as a relay does, load it on the main thread)
 from sendonce.dm.client.relay import DmRelay
 from sendonce.relay.relay import Relay
 from tests.support.servers import eventually

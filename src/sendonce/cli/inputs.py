@@ -118,12 +118,22 @@ def parse_json(text: str, source: str, line: int | None = None) -> Any:
         if not text.strip():
             raise bad_input(f"There is no JSON in {source}: it is empty.") from None
         where = f", line {line or error.lineno}, column {error.colno}"
-        fault = error.msg.removesuffix(" at").removesuffix(" starting")
+        fault = _syntax_fault(error, is_one_line=line is not None)
     except ValueError as error:
         where, fault = f", line {line}" if line else "", str(error)
     except RecursionError:
         where, fault = f", line {line}" if line else "", f"Nested deeper than {MAX_PAYLOAD_DEPTH}"
     raise bad_input(f"Bad JSON in {source}{where}: {fault}.", "Nothing was queued.")
+
+
+def _syntax_fault(error: "JSONDecodeError", is_one_line: bool) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if before.endswith(",") and after.startswith(("}", "]")):
+        return f"A comma cannot come before {after[0]}"
+    if is_one_line and not after:
+        return "The line ends too soon; JSON Lines has one whole value on each line"
+    found = f", but found {after[:12]!r}" if after and error.msg.startswith("Expecting") else ""
+    return error.msg.removesuffix(" at").removesuffix(" starting") + found
 
 
 def _checked(text: str, source: str, first_line: int) -> str:

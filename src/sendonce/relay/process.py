@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from logging.handlers import RotatingFileHandler
 from typing import Literal
 
-from sendonce import Http, SendonceError  # noqa: F401 (load it here, not on a passing thread)
+from sendonce import SendonceError
 from sendonce.relay.locks import PAUSE_SECONDS
 from sendonce.relay.relay import HOLDER_FILE, LOG_FILE, VERSION, Holder, Relay, Sender
 

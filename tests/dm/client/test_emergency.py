@@ -1,0 +1,59 @@
+import pytest
+
+from sendonce import Outbox, Outcome
+
+
+def write(dm, text):
+    return dm.without_relay("emergency", "write", "c:bob", text).ok
+
+
+def listed(dm):
+    return [(each["status"], each["text"]) for each in dm("emergency", "list").ok]
+
+
+def test_the_first_goes_a_repeat_merges_and_the_rest_wait_for_release(dm, bob):
+    first, repeat, second = write(dm, "Water rising"), write(dm, "WATER  rising"), write(dm, "Roof")
+    assert "emergency number first" in first["notice"]
+    assert (repeat["duplicate"], repeat["key"], second["held"]) == (True, first["key"], True)
+    dm.deliver()
+    assert listed(dm) == [("sent", "Water rising"), ("held", "Roof")]
+    assert dm("emergency", "send", "--all").ok["released"] == [second["key"]]
+    assert dm.relay.emergencies.wait(second["key"], 60).status == "sent"
+    arrived = [(each["message_content"], each["emergency"]) for each in bob.messages("c:ada")]
+    assert arrived == [("Water rising", True), ("Roof", True)]
+
+
+def test_a_running_relay_sends_the_first_one_past_a_backlog_that_cannot_move(dm, bob):
+    login = dm.relay.login()
+    with Outbox(dm.home / "relay.sqlite3", lambda _: Outcome.retry(after=3600)) as main:
+        kind = f"POST {login.url}/conversations/c:bob/messages"
+        main.add(kind, {"message_content": "chat"}, lane="c:bob", owner=login.owner)
+        main.flush(login.owner)
+    dm("relay", "start")
+    key = dm("emergency", "write", "c:bob", "help").ok["key"]
+    assert dm("relay", "result", key, "--wait").ok["state"] == "completed"
+    assert bob.texts("c:ada") == ["help"]
+
+
+def test_a_message_handed_to_sms_is_kept_and_can_be_queued_again(dm, bob):
+    key = write(dm, "Water rising")["key"]
+    for number in (["555-0100 ext 12"], ["+1", "555", "0100"]):
+        assert dm("emergency", "sms", key, "--to", *number).error(2)
+    assert listed(dm) == [("waiting", "Water rising")]
+    handed = dm("emergency", "sms", key, "--to", "+1 555 0100", "+15550101").ok
+    assert handed["link"] == "sms:+15550100,+15550101?body=Water%20rising"
+    assert not handed["may_arrive_twice"]
+    dm.deliver()
+    assert (listed(dm), bob.texts("c:ada")) == ([("handed_to_sms", "Water rising")], [])
+    dm.without_relay("emergency", "send", key)
+    dm.deliver()
+    assert (listed(dm), bob.texts("c:ada")) == ([("sent", "Water rising")], ["Water rising"])
+
+
+def test_the_text_is_still_there_if_the_command_dies_during_the_hand_off(dm, monkeypatch):
+    key, cancel = write(dm, "help")["key"], Outbox.cancel
+    monkeypatch.setattr(Outbox, "cancel", lambda *arguments: cancel(*arguments) and 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        dm("emergency", "sms", key, "--to", "5550100")
+    assert listed(dm) == [("handed_to_sms", "help")]
+    assert dm("emergency", "forget", key).ok and listed(dm) == []
