@@ -52,12 +52,14 @@ def run(tx: Transaction, ticket: Ticket | None, request: Request, handler: Handl
     """Both steps around a handler. Raises `RefusalError` if its writes must be undone."""
     if ticket and (known := before(tx, ticket)):
         return known
-    returned = handler(tx, request)
+    try:
+        returned = handler(tx, request)
+    except RefusalError as refusal:
+        raise RefusalError(_as_refusal(refusal.response)) from None
     response = returned if isinstance(returned, Response) else _as_response(returned)
     for name, value in response.headers:
         wire.checked_headers({name: value})  # Stored, it would fail every replay too.
-    if ticket:
-        response = after(tx, ticket, response)
+    response = after(tx, ticket, response) if ticket else _as_refusal(response)
     if not response.is_success:
         raise RefusalError(response)
     return response
@@ -120,7 +122,7 @@ def after(tx: Transaction, ticket: Ticket, response: Response) -> Response:
         )
         return problem(500, "redirect_not_allowed", detail)
     if not response.is_success:
-        return response
+        return _as_refusal(response)
     if len(response.body) > MAX_STORED_ANSWER_BYTES:
         detail = f"The answer is over {MAX_STORED_ANSWER_BYTES} bytes, so nothing was stored."
         return problem(413, "answer_too_large", detail)
@@ -148,8 +150,21 @@ def too_large(limit: int) -> Response:
     return problem(413, "body_too_large", f"The body may be at most {limit} bytes.")
 
 
+def cut_off() -> Response:
+    """408, since a client sends that again."""
+    return problem(408, "incomplete_body", "The body was cut off. Send it again.")
+
+
 def unavailable() -> Response:
     return not_now(503, "unavailable", "The database cannot be used just now. Try again.")
+
+
+def _as_refusal(response: Response) -> Response:
+    """Our code `gone` says that a request was carried out. One that was undone may not say so."""
+    if response.status != 410:
+        return response
+    headers = [header for header in response.headers if header[0] != "content-length"]
+    return Response(response.body.replace(b'"gone"', b'"target_gone"'), 410, headers)
 
 
 def _as_response(returned: object) -> Response:

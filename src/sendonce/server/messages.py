@@ -31,6 +31,7 @@ class Request(msgspec.Struct, gc=False):
     query: str = ""
     owner: str | None = None
     params: dict[str, str] = {}  # What the braces of a `Receiver` route matched.
+    scope: Mapping[str, Any] = {}  # In a middleware, the ASGI scope or the WSGI environ.
 
     @property
     def key(self) -> str | None:

@@ -1,4 +1,7 @@
-"""The stored keys and answers. They are kept for good, since a phone may retry after weeks."""
+"""The stored keys and answers. They are kept for good, since a phone may retry after weeks.
+
+Where `tx` is any object, it may also be an SQLAlchemy session or a Django or psycopg connection.
+"""
 
 import time
 from typing import NamedTuple
@@ -6,12 +9,14 @@ from typing import NamedTuple
 import msgspec
 
 from sendonce.db import Database, Transaction, migrate
+from sendonce.db.joined import join
+from sendonce.db.migrations import FORMATS_TABLE
 from sendonce.rules.policy import Duration, seconds
 from sendonce.server.messages import Response
 
 MIGRATIONS = [
     """
-    CREATE TABLE sendonce_keys (
+    CREATE TABLE IF NOT EXISTS sendonce_keys (
         owner TEXT NOT NULL,
         key TEXT NOT NULL,
         fingerprint BYTEA NOT NULL,
@@ -37,6 +42,14 @@ def create_tables(database: Database) -> None:
     migrate(database, "keys", MIGRATIONS)
 
 
+def create_table_in(tx: Transaction) -> None:
+    """For another library's database, whose own migrations may have made it already."""
+    if not tx.has_table("sendonce_keys"):
+        if tx.engine == "postgresql":
+            tx.lock(FORMATS_TABLE)
+        tx.execute(MIGRATIONS[0])
+
+
 def find(tx: Transaction, owner: str, key: str) -> Record | None:
     sql = "SELECT fingerprint, answer FROM sendonce_keys WHERE owner = ? AND key = ?"
     for fingerprint, stored in tx.execute(sql, (owner, key)):
@@ -47,9 +60,10 @@ def find(tx: Transaction, owner: str, key: str) -> Record | None:
     return None
 
 
-def key_was_used(tx: Transaction, owner: str, key: str) -> bool:
+def key_was_used(tx: object, owner: str, key: str) -> bool:
     """A request with this key has been carried out."""
-    return bool(tx.execute("SELECT 1 FROM sendonce_keys WHERE owner = ? AND key = ?", (owner, key)))
+    sql = "SELECT 1 FROM sendonce_keys WHERE owner = ? AND key = ?"
+    return bool(join(tx).execute(sql, (owner, key)))
 
 
 def insert(tx: Transaction, owner: str, key: str, fingerprint: bytes, answer: Response) -> None:
@@ -62,19 +76,21 @@ def insert(tx: Transaction, owner: str, key: str, fingerprint: bytes, answer: Re
     )
 
 
-def forget_result(tx: Transaction, owner: str, key: str) -> None:
+def forget_result(tx: object, owner: str, key: str) -> None:
     """What this request made is deleted: erase its answer. A retry then gets 410 `gone`."""
-    tx.execute("UPDATE sendonce_keys SET answer = NULL WHERE owner = ? AND key = ?", (owner, key))
+    join(tx).execute(
+        "UPDATE sendonce_keys SET answer = NULL WHERE owner = ? AND key = ?", (owner, key)
+    )
 
 
-def purge(tx: Transaction, older_than: Duration) -> None:
+def purge(tx: object, older_than: Duration) -> None:
     """Erase old answers and keep their keys, which then answer 410 `gone`."""
-    tx.execute(
+    join(tx).execute(
         "UPDATE sendonce_keys SET answer = NULL WHERE arrived_at <= ? AND answer IS NOT NULL",
         (time.time() - seconds("older_than", older_than, zero=True),),
     )
 
 
-def forget_owner(tx: Transaction, owner: str) -> None:
+def forget_owner(tx: object, owner: str) -> None:
     """Erase all of an account's records. A retry of any of its requests would run again."""
-    tx.execute("DELETE FROM sendonce_keys WHERE owner = ?", (owner,))
+    join(tx).execute("DELETE FROM sendonce_keys WHERE owner = ?", (owner,))

@@ -20,6 +20,10 @@ class Routes(Generic[T]):
             method, origin, path = parse_target(route)
             if origin or "?" in path:
                 raise InvalidInputError(f"A route is a method and a path; got {route!r}.")
+            if re.search(r"[<>{}*]", re.sub(r"\{\w+\}", "", path)):
+                raise InvalidInputError(
+                    f"{route!r} would never match. Write each part that varies as {{name}}."
+                )
             if "{" not in path:
                 self._plain[method, path] = value
                 continue

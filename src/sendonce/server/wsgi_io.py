@@ -3,8 +3,8 @@
 from http.client import responses
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from sendonce.server.idempotent import too_large
-from sendonce.server.messages import RefusalError, Request, Response, problem
+from sendonce.server.idempotent import cut_off, too_large
+from sendonce.server.messages import RefusalError, Request, Response
 
 
 def request_from(environ: WSGIEnvironment) -> Request:
@@ -14,10 +14,13 @@ def request_from(environ: WSGIEnvironment) -> Request:
         for name, value in environ.items()
         if name.startswith("HTTP_") or (name in ("CONTENT_TYPE", "CONTENT_LENGTH") and value)
     }
-    # WSGI gives the path's bytes as Latin-1.
-    raw_path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
-    path = raw_path.encode("latin-1").decode(errors="replace")
+    path = decoded(environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", ""))
     return Request(environ["REQUEST_METHOD"], path, headers, b"", environ.get("QUERY_STRING", ""))
+
+
+def decoded(path: str) -> str:
+    """WSGI gives a path's bytes as Latin-1."""
+    return path.encode("latin-1").decode(errors="replace")
 
 
 def read_body(environ: WSGIEnvironment, limit: int) -> bytes:
@@ -28,18 +31,16 @@ def read_body(environ: WSGIEnvironment, limit: int) -> bytes:
     # Without a length, only a server that ends the stream itself may be read to the end.
     unknown = limit + 1 if environ.get("wsgi.input_terminated") else 0
     wanted = int(declared) if declared.isdecimal() else unknown
-    # 408, since a client sends that again.
-    cut_off = RefusalError(problem(408, "incomplete_body", "The body was cut off. Send it again."))
     body = bytearray()
     try:
         while len(body) < wanted and (chunk := environ["wsgi.input"].read(wanted - len(body))):
             body += chunk
     except OSError:
-        raise cut_off from None
+        raise RefusalError(cut_off()) from None
     if len(body) > limit:
         raise RefusalError(too_large(limit))
     if declared.isdecimal() and len(body) < wanted:
-        raise cut_off
+        raise RefusalError(cut_off())
     return bytes(body)
 
 

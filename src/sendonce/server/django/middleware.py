@@ -1,0 +1,113 @@
+"""The request's transaction is `transaction.atomic`, so every write of the ORM is in it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured, RequestDataTooBig
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, UnreadablePostError
+from django.urls import Resolver404
+from django.utils.module_loading import import_string
+
+from sendonce.db.joined import explain, is_storage_fault, join
+from sendonce.errors import InvalidInputError
+from sendonce.server import idempotent
+from sendonce.server.front import AnswerFullError, Front, HeldAnswer, response_to, ticket_for
+from sendonce.server.idempotent import Ticket
+from sendonce.server.messages import RefusalError, Request, Response, problem
+
+
+class _Settings(msgspec.Struct, forbid_unknown_fields=True):
+    routes: list[str]
+    owner: Any
+    require_key: bool = True
+    database: str = DEFAULT_DB_ALIAS
+
+
+class IdempotencyMiddleware:
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponseBase]) -> None:
+        self._get_response = get_response
+        try:
+            chosen = msgspec.convert(getattr(settings, "SENDONCE", {}), _Settings)
+            owner = import_string(chosen.owner) if isinstance(chosen.owner, str) else chosen.owner
+            self._front = Front(chosen.routes, owner, chosen.require_key)
+        except (msgspec.ValidationError, InvalidInputError, ImportError) as error:
+            raise ImproperlyConfigured(f"settings.SENDONCE: {error}") from error
+        self._owner_of = owner
+        self._alias = chosen.database
+
+    def __call__(self, native: HttpRequest) -> HttpResponseBase:
+        has_key = "HTTP_IDEMPOTENCY_KEY" in native.META
+        if not self._front.covers(native.method or "", native.path_info, has_key):
+            return self._get_response(native)
+        headers = {name.lower(): value for name, value in native.headers.items()}
+        query = native.META.get("QUERY_STRING", "")
+        request = Request(native.method or "", native.path, headers, b"", query)
+        try:
+            request.body = _body_of(native)
+            request.owner = self._owner_of(native)
+            ticket = ticket_for(request)
+            with self._front.alone(ticket):
+                answer = self._transact(ticket, native)
+        except Resolver404:
+            answer = self._get_response(native)
+        except Exception as error:
+            answer = _native(response_to(explain(error) if is_storage_fault(error) else error))
+        for name, value in idempotent.with_echo(request, Response()).headers:
+            answer[name] = value
+        return answer
+
+    def _transact(self, ticket: Ticket, native: HttpRequest) -> HttpResponseBase:
+        native.META.pop("HTTP_ACCEPT_ENCODING", None)  # A retry may accept other encodings.
+        connection = connections[self._alias]
+        with transaction.atomic(using=self._alias):
+            tx = join(connection)
+            if known := idempotent.before(tx, ticket):
+                return _native(known)
+            answer = self._get_response(native)
+            held = _held(answer)
+            response = idempotent.after(tx, ticket, held)
+            if not response.is_success:
+                transaction.set_rollback(True, using=self._alias)
+        if response.status == 500 and connection.connection is None:
+            return _native(idempotent.unavailable())  # Django closed it, as it was found dead.
+        if response is not held:
+            return _native(response)
+        if answer.streaming:
+            answer.streaming_content = [held.body]  # type: ignore[attr-defined]
+        return answer
+
+
+def _body_of(native: HttpRequest) -> bytes:
+    try:
+        body = native.body
+    except RequestDataTooBig:
+        raise RefusalError(idempotent.too_large(settings.DATA_UPLOAD_MAX_MEMORY_SIZE)) from None
+    except UnreadablePostError:
+        raise RefusalError(idempotent.cut_off()) from None
+    declared = str(native.META.get("CONTENT_LENGTH", ""))
+    if declared.isdecimal() and len(body) < float(declared):
+        raise RefusalError(idempotent.cut_off())
+    if not body and "HTTP_TRANSFER_ENCODING" in native.META:  # Django on WSGI reads it as empty.
+        raise RefusalError(problem(411, "length_required", "Send a Content-Length header."))
+    return body
+
+
+def _held(answer: Any) -> Response:
+    held = HeldAnswer()
+    held.head = Response(b"", answer.status_code, answer.items())
+    with suppress(AnswerFullError):
+        for chunk in answer:
+            held.write(chunk)
+    return held.response()
+
+
+def _native(response: Response) -> HttpResponse:
+    answer = HttpResponse(response.body, status=response.status)
+    del answer["content-type"]
+    for name, value in response.headers:
+        answer[name] = value
+    return answer

@@ -1,0 +1,34 @@
+"""Ready-made values for the `owner` setting."""
+
+import copy
+from typing import Any
+
+from django.http import HttpRequest
+from django.urls import resolve
+
+
+def signed_in_user(request: HttpRequest) -> str | None:
+    """The user of Django's session. Needs `AuthenticationMiddleware` listed before ours."""
+    return _id_of(request.user)
+
+
+def api_user(request: HttpRequest) -> str | None:
+    """The user that a Django REST framework view would find. For any other view, the session's."""
+    view: Any = resolve(request.path_info, getattr(request, "urlconf", None)).func
+    if not hasattr(view, "cls"):
+        return signed_in_user(request)
+    from rest_framework import exceptions  # type: ignore[import-untyped]
+    from rest_framework import request as api
+
+    instance = view.cls(**view.initkwargs)
+    # A copy, since it sets `user`, which the view would then take for a session's.
+    instance.request = api.Request(copy.copy(request), instance.get_parsers())
+    instance.request.authenticators = instance.get_authenticators()
+    try:
+        return _id_of(instance.request.user)
+    except exceptions.APIException:
+        return None
+
+
+def _id_of(user: Any) -> str | None:
+    return str(user.pk) if user and user.is_authenticated else None

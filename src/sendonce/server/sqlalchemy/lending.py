@@ -1,0 +1,178 @@
+"""Lending a request's connection to the app.
+
+While a keyed request runs, whatever asks the engine's pool for a connection borrows the request's
+own. So every session joins the transaction, and no handler has to change. A borrower's commit and
+rollback act on a savepoint.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection, Engine, event
+from sqlalchemy.pool import Pool, PoolProxiedConnection
+
+from sendonce.db import Transaction, dialect
+
+_READ = re.compile(r"\s*SELECT\b(?!.*\bFOR\s+(UPDATE|SHARE|NO|KEY)\b)", re.IGNORECASE | re.DOTALL)
+_BEGIN = re.compile(r"\s*BEGIN\b", re.IGNORECASE)
+
+_loans: ContextVar[tuple["Loan", ...]] = ContextVar("loans", default=())
+
+
+class Loan:
+    """Sessions share one savepoint, which marks the last moment when all had committed.
+
+    With a savepoint each, closing a session that had only read would undo what others committed.
+    """
+
+    def __init__(
+        self,
+        pool: Pool,
+        connection: PoolProxiedConnection,
+        tx: Transaction,
+        before_use: Callable[[], object],
+    ) -> None:
+        self.pool = pool
+        self.connection = connection
+        self.is_open = True
+        self._tx = tx
+        self._before_use = before_use
+        self._has_savepoint = False
+        self._is_marked = False
+        # Since the mark:
+        self._users: set[Borrower] = set()
+        self._writers: set[Borrower] = set()
+        self._has_committed_writes = False
+        self._is_entangled = False
+
+    @contextmanager
+    def offered(self) -> Iterator[None]:
+        token = _loans.set((*_loans.get(), self))
+        try:
+            yield
+        finally:
+            _loans.reset(token)
+
+    def check_open(self) -> None:
+        if not self.is_open:
+            raise RuntimeError("This session outlived its keyed request. Close it in the request.")
+
+    def use(self, borrower: "Borrower", sql: str) -> str:
+        """Called for each of a borrower's statements. Returns the one to run."""
+        self.check_open()
+        if dialect.ends_transaction(sql):
+            raise RuntimeError("In a keyed request, call commit() or rollback(); do not send them.")
+        if not self._is_marked:
+            self._before_use()
+            if self._has_savepoint:
+                self._tx.execute("RELEASE SAVEPOINT sendonce_mark")
+            self._tx.execute("SAVEPOINT sendonce_mark")
+            self._has_savepoint = self._is_marked = True
+        self._users.add(borrower)
+        if _BEGIN.match(sql):  # SQLAlchemy's recipe for SQLite sends one.
+            return "SELECT 1"
+        if not _READ.match(sql):
+            self._writers.add(borrower)
+        return sql
+
+    def commit(self, borrower: "Borrower") -> None:
+        if borrower not in self._users:
+            return
+        self._users.remove(borrower)
+        self._has_committed_writes |= borrower in self._writers
+        self._writers.discard(borrower)
+        if not self._writers:
+            self._users.clear()
+            self._is_marked = self._has_committed_writes = False
+
+    def roll_back(self, borrower: "Borrower") -> None:
+        if not self.is_open or borrower not in self._users:
+            return
+        self._users.remove(borrower)
+        has_written = borrower in self._writers
+        self._writers.discard(borrower)
+        if self._writers or self._has_committed_writes:
+            self._is_entangled |= has_written
+        elif self.connection.is_valid and (has_written or not self._users):
+            self._tx.execute("ROLLBACK TO SAVEPOINT sendonce_mark")
+
+    def end(self) -> None:
+        """Undo what the app left uncommitted. Raises if the rest is not what it committed."""
+        for borrower in list(self._writers):
+            self.roll_back(borrower)
+        self.is_open = False
+        if self._is_entangled:
+            raise RuntimeError(
+                "Two sessions wrote at once and one rolled back, which a single transaction "
+                "cannot do. Nothing was stored. Let one session finish before the next writes."
+            )
+
+
+class Borrower:
+    """Stands where SQLAlchemy expects a pooled connection."""
+
+    def __init__(self, loan: Loan) -> None:
+        self._loan = loan
+
+    def cursor(self, *args: Any, **kwargs: Any) -> "_Cursor":
+        self._loan.check_open()
+        return _Cursor(self._loan.connection.cursor(*args, **kwargs), partial(self._loan.use, self))
+
+    def commit(self) -> None:
+        self._loan.check_open()
+        self._loan.commit(self)
+
+    def rollback(self, **_: object) -> None:
+        self._loan.roll_back(self)
+
+    close = _close_special = rollback
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loan.connection, name)
+
+
+class _Cursor:
+    def __init__(self, cursor: Any, use: Callable[[str], str]) -> None:
+        self._cursor = cursor
+        self._use = use
+
+    def execute(self, sql: str, *args: Any, **kwargs: Any) -> Any:
+        return self._cursor.execute(self._use(sql), *args, **kwargs)
+
+    def executemany(self, sql: str, *args: Any, **kwargs: Any) -> Any:
+        return self._cursor.executemany(self._use(sql), *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cursor, name)
+
+
+def start_lending(engine: Engine) -> None:
+    """Called for each request, as `engine.dispose()` makes a new pool."""
+    pool = engine.pool
+    if "connect" not in vars(pool):
+        vars(pool)["connect"] = partial(_connect, pool)
+        if not event.contains(engine, "commit", _refuse_commit_apart):
+            event.listen(engine, "commit", _refuse_commit_apart)
+
+
+def _open_loan(pool: Pool) -> Loan | None:
+    return next((loan for loan in _loans.get() if loan.pool is pool and loan.is_open), None)
+
+
+def _connect(pool: Pool) -> Borrower | PoolProxiedConnection:
+    loan = _open_loan(pool)
+    return Borrower(loan) if loan else type(pool).connect(pool)
+
+
+def _refuse_commit_apart(connection: Connection) -> None:
+    pooled: Any = connection.connection
+    if not isinstance(pooled, Borrower) and _open_loan(connection.engine.pool):
+        pooled.rollback()
+        raise RuntimeError(
+            "This session took its connection before the keyed request began, so it would commit "
+            "apart from the key. Close each session at the end of its request, and in `owner`."
+        )

@@ -1,0 +1,134 @@
+"""A keyed request's transaction on the user's engine.
+
+Everything here blocks. For an async engine it runs in SQLAlchemy's greenlet, as the ORM does.
+"""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from sqlalchemy import Engine, QueuePool, exc
+from sqlalchemy.pool import PoolProxiedConnection
+
+from sendonce.db.joined import JoinedTransaction, explain, is_storage_fault, run_dbapi
+from sendonce.errors import InvalidInputError, StoreError
+from sendonce.server import idempotent, records
+from sendonce.server.idempotent import Ticket
+from sendonce.server.messages import Response
+from sendonce.server.sqlalchemy.lending import Loan, start_lending
+
+_UNPOOLED_TURNS = 32
+
+
+class KeyedEngine:
+    def __init__(self, engine: object) -> None:
+        engine = getattr(engine, "sync_engine", engine)
+        if not isinstance(engine, Engine) or engine.dialect.name not in ("sqlite", "postgresql"):
+            raise InvalidInputError("engine must be an SQLAlchemy engine on PostgreSQL or SQLite.")
+        self.engine = engine
+        self.has_table = False
+
+    @property
+    def turns(self) -> int:
+        """How many keyed requests may run at once. The rest queue, and so never time out."""
+        pool = self.engine.pool
+        if self.engine.dialect.name == "sqlite":
+            return 1
+        if not isinstance(pool, QueuePool) or pool.size() == 0 or pool._max_overflow < 0:
+            return _UNPOOLED_TURNS
+        return max(1, pool.size() + pool._max_overflow - 1)  # One is left for the other routes.
+
+
+class RequestTransaction:
+    """Call `begin`; if that gives no answer, run the app under `loan` and call `finish`."""
+
+    loan: Loan
+
+    def __init__(
+        self, keyed: KeyedEngine, ticket: Ticket, before_use: Callable[[], object] = object
+    ) -> None:
+        self._keyed = keyed
+        self._ticket = ticket
+        self._before_use = before_use
+        self._connection: PoolProxiedConnection | None = None
+        self._is_sqlite = keyed.engine.dialect.name == "sqlite"
+        self._busy = threading.RLock()  # A step goes on in its thread if its task is cancelled.
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None
+
+    def begin(self) -> Response | None:
+        with self._busy:
+            start_lending(self._keyed.engine)
+            # After a restart, each connection in the pool turns out to be dead.
+            for _ in range(self._keyed.turns + 1):
+                try:
+                    return self._begin()
+                except StoreError:
+                    if not self.close():
+                        raise
+            return self._begin()
+
+    def finish(self, response: Response) -> Response:
+        """Commit or roll back, and return the answer to send."""
+        with self._busy:
+            assert self._connection is not None
+            if not self._connection.is_valid:
+                raise StoreError("The connection to the database was lost.")
+            if response.is_success:
+                self.loan.end()
+            response = idempotent.after(self.tx, self._ticket, response)
+            if response.is_success:
+                self._commit()
+            self.close()
+            return response
+
+    def close(self, *, discard: bool = False) -> bool:
+        """Undo what is not committed. True if the connection was found to be dead."""
+        with self._busy:
+            connection, self._connection = self._connection, None
+            if connection is None:
+                return False
+            self.loan.is_open = False
+            try:
+                if discard:
+                    connection.invalidate()
+                if not connection.is_valid:
+                    return True
+                connection.rollback()
+            except Exception:
+                connection.invalidate()
+                return True
+            connection.close()
+            return False
+
+    def _begin(self) -> Response | None:
+        engine = self._keyed.engine
+        try:
+            self._connection = connection = type(engine.pool).connect(engine.pool)
+        except (engine.dialect.loaded_dbapi.Error, OSError, exc.TimeoutError) as error:
+            raise explain(error) from None
+        run = partial(run_dbapi, connection)
+        self.tx = JoinedTransaction(engine.dialect.name, engine.dialect.paramstyle, run)
+        self.loan = Loan(engine.pool, connection, self.tx, self._before_use)
+        if not self._keyed.has_table:
+            records.create_table_in(self.tx)
+            connection.commit()
+            self._keyed.has_table = True
+        if self._is_sqlite:  # It opens a transaction in every mode of the sqlite3 module.
+            self.tx.execute("SAVEPOINT sendonce_request")
+        if known := idempotent.before(self.tx, self._ticket):
+            self.close()
+        return known
+
+    def _commit(self) -> None:
+        assert self._connection is not None
+        if self._is_sqlite:
+            self.tx.execute("RELEASE SAVEPOINT sendonce_request")
+        try:
+            self._connection.commit()
+        except Exception as error:
+            if is_storage_fault(error):
+                raise explain(error) from None
+            raise

@@ -1,0 +1,188 @@
+"""One small API, built on every front. `make_app` takes $FRONT and $DATABASE.
+
+POST /entries inserts a row and then does what the X-Act header says, which is no part of the
+fingerprint. A token is "ACCOUNT.ANYTHING".
+"""
+
+import itertools
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+from filelock import FileLock
+
+from sendonce.server import Receiver, Response, idempotent
+
+ROUTES = ["POST /entries", "POST /others"]
+TABLE = "CREATE TABLE IF NOT EXISTS entries (lane TEXT, n INTEGER)"
+
+
+def owner(request):
+    return request.headers.get("authorization", "").partition(".")[0] or None
+
+
+def act(headers):
+    """The answer's status, headers and chunks."""
+    what, _, argument = headers.get("x-act", "").partition(" ")
+    if what == "raise":
+        raise ValueError("As asked.")
+    if what == "die":
+        os.killpg(0, signal.SIGKILL)
+    if what == "hold":
+        Path(argument).touch()
+        while Path(argument).exists():
+            time.sleep(0.01)
+    body = json.dumps({"id": os.urandom(8).hex(), "code": "gone"}).encode()
+    chunks = itertools.repeat(b"x" * 65536) if what == "endless" else [body[:5], body[5:]]
+    extra = {"location": "/entries/1", "set-cookie": "a=b", "content-type": "application/json"}
+    return int(argument) if what == "answer" else 201, extra, chunks
+
+
+def receiver(database):
+    from sendonce.db import connect, migrate
+
+    def write(tx, request):
+        tx.execute("INSERT INTO entries VALUES (?, ?)", tuple(request.json().values()))
+        status, headers, chunks = act(request.headers)
+        return Response(b"".join(itertools.islice(chunks, 20)), status, headers)
+
+    database = connect(database)
+    migrate(database, "entries", [TABLE])
+    return Receiver(database, dict.fromkeys(ROUTES, write), owner=owner)
+
+
+def sqlalchemy_url(database, is_async=False):
+    if "://" in database:
+        return database.replace("postgresql", "postgresql+psycopg", 1)
+    return f"sqlite{'+aiosqlite' if is_async else ''}:///{database}"
+
+
+def _engine(database):
+    from sqlalchemy import create_engine, text
+
+    engine = create_engine(sqlalchemy_url(database), pool_size=2, max_overflow=1, pool_timeout=5)
+    with FileLock(os.environ["LOCK"]), engine.begin() as connection:
+        connection.execute(text(TABLE))
+    return engine, text("INSERT INTO entries VALUES (:lane, :n)")
+
+
+def fastapi_app(database, is_async=False):
+    import asyncio
+
+    from fastapi import FastAPI, Request
+    from fastapi.responses import StreamingResponse
+    from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+    from sqlalchemy.orm import Session
+
+    from sendonce.server.asgi import IdempotencyMiddleware
+
+    engine, insert = _engine(database)
+    if is_async:
+        engine = create_async_engine(sqlalchemy_url(database, True), pool_size=2, max_overflow=1)
+
+    def write(entry: dict, request: Request):
+        with Session(engine) as session:
+            session.execute(insert, entry)
+            session.commit()
+        status, headers, chunks = act(request.headers)
+        return StreamingResponse(chunks, status, headers)
+
+    async def write_async(entry: dict, request: Request):
+        async with AsyncSession(engine) as session:
+            await session.execute(insert, entry)
+            await session.commit()
+        status, headers, chunks = await asyncio.to_thread(act, request.headers)
+        return StreamingResponse(chunks, status, headers)
+
+    app = FastAPI()
+    for path in ("/entries", "/others", "/unkeyed"):
+        app.post(path)(write_async if is_async else write)
+    app.add_middleware(
+        IdempotencyMiddleware, engine=engine, routes=ROUTES, owner=owner, batches=True
+    )
+    return app
+
+
+def flask_app(database):
+    from flask import Flask, request
+    from sqlalchemy.orm import Session
+
+    from sendonce.server.wsgi import IdempotencyMiddleware
+
+    engine, insert = _engine(database)
+    app = Flask(__name__)
+
+    @app.post("/<path>")
+    def write(path):
+        with Session(engine) as session:
+            session.execute(insert, request.json)
+            session.commit()
+        status, headers, chunks = act(request.headers)
+        return app.response_class(chunks, status, headers)
+
+    app.wsgi_app = IdempotencyMiddleware(app.wsgi_app, engine, ROUTES, owner=owner, batches=True)
+    return app
+
+
+def django_database(database):
+    if "://" not in database:
+        return {"ENGINE": "django.db.backends.sqlite3", "NAME": database}
+    from psycopg.conninfo import conninfo_to_dict
+
+    options = conninfo_to_dict(database)
+    name = options.pop("dbname")
+    return {"ENGINE": "django.db.backends.postgresql", "NAME": name, "OPTIONS": options}
+
+
+urlpatterns = []
+
+
+def django_app(database):
+    from django.conf import settings
+    from django.core.management import call_command
+    from django.core.wsgi import get_wsgi_application
+    from django.db import connection, transaction
+    from django.http import StreamingHttpResponse
+    from django.urls import path
+
+    from sendonce.server import WsgiBatches
+
+    settings.configure(
+        ALLOWED_HOSTS=["127.0.0.1"],
+        ROOT_URLCONF=__name__,
+        INSTALLED_APPS=["sendonce.server.django"],
+        MIDDLEWARE=["sendonce.server.django.IdempotencyMiddleware"],
+        DATABASES={"default": django_database(database) | {"ATOMIC_REQUESTS": True}},
+        SENDONCE={"routes": ROUTES, "owner": owner},
+        DATA_UPLOAD_MAX_MEMORY_SIZE=16 << 20,
+    )
+
+    def write(request, name):
+        with connection.cursor() as cursor:
+            entry = json.loads(request.body)
+            cursor.execute("INSERT INTO entries VALUES (%s, %s)", tuple(entry.values()))
+        if marker := request.headers.get("x-on-commit"):
+            transaction.on_commit(Path(marker).touch)
+        status, headers, chunks = act(request.headers)
+        return StreamingHttpResponse(chunks, status=status, headers=headers)
+
+    urlpatterns.append(path("<name>", write))
+    app = get_wsgi_application()
+    with FileLock(os.environ["LOCK"]), connection.cursor() as cursor:
+        call_command("migrate", verbosity=0)
+        cursor.execute(TABLE)
+    connection.close()
+    return WsgiBatches(app)
+
+
+def make_app():
+    idempotent.IN_PROGRESS_WAIT_SECONDS = 0.2  # Spares the tests the wait.
+    return {
+        "receiver": receiver,
+        "fastapi": fastapi_app,
+        "fastapi-async": lambda database: fastapi_app(database, is_async=True),
+        "flask": flask_app,
+        "django": django_app,
+    }[os.environ["FRONT"]](os.environ["DATABASE"])
