@@ -1,0 +1,57 @@
+export const API = "/api/v1";
+
+/** `status` is 0 if no answer came. */
+export class ApiError extends Error {
+  /** @param {number} status @param {{code?: string, detail?: string, draft?: any}} problem */
+  constructor(status, problem = {}) {
+    const silence = navigator.onLine
+      ? "The service is not answering. Try again in a moment."
+      : "You are offline. This needs a connection.";
+    super(problem.detail ?? silence);
+    this.status = status;
+    this.problem = problem;
+    this.isPassing = status < 400 || status >= 500 || [401, 408, 429].includes(status);
+  }
+}
+
+/** @typedef {(method: string, path: string, body?: object, headers?: object) => Promise<any>} Api */
+
+/** Requests that the service refuses under any other account's cookie. @param {string} [owner] @returns {Api} */
+export const apiFor = (owner) => async (method, path, body, headers) => {
+  if (!navigator.onLine) throw new ApiError(0);
+  let response, answer;
+  try {
+    response = await fetch(API + path, {
+      method,
+      headers: {
+        ...(body && { "Content-Type": "application/json" }),
+        ...(owner && { "Sendonce-Owner": owner }),
+        ...headers,
+      },
+      body: JSON.stringify(body),
+      signal: AbortSignal.timeout(30_000),
+    });
+    answer = response.status === 204 ? null : await response.json();
+  } catch {
+    throw new ApiError(0);
+  }
+  if (!response.ok) throw new ApiError(response.status, answer);
+  return answer;
+};
+
+/** Every page of a list. @param {Api} api @param {string} path @param {Record<string, string>} [query] */
+export async function listAll(api, path, query) {
+  const items = [];
+  const search = new URLSearchParams({ limit: "200", ...query });
+  for (;;) {
+    const page = await api("GET", `${path}?${search}`);
+    items.push(...page.items);
+    if (!page.next_cursor) return items;
+    search.set("cursor", page.next_cursor);
+  }
+}
+
+/** For work that the next reconnection repeats. @param {unknown} error */
+export function ignoreApiError(error) {
+  if (!(error instanceof ApiError)) throw error;
+}

@@ -1,0 +1,26 @@
+// An account's two queues, opened in the same way by the page and by the service worker.
+import { EmergencyOutbox, Http, IndexedDbStore, Outbox, Policy } from "/sendonce/index.js";
+import { API } from "./api.js";
+
+/** Names the database and the Background Sync tag. @param {"messages" | "emergency"} queue @param {string} owner */
+export const queueName = (queue, owner) => `${queue} ${owner}`;
+
+const send = new Http(API, { sendonceServer: true });
+
+/** @param {string} owner */
+export const openMessages = (owner) =>
+  new Outbox(new IndexedDbStore(queueName("messages", owner)), {
+    send,
+    owner,
+    policy: Policy.interactive(),
+  });
+
+/** @param {string} owner */
+export const openEmergency = (owner) =>
+  new EmergencyOutbox(new IndexedDbStore(queueName("emergency", owner)), { send, owner });
+
+/** @param {string} name */
+export function openByName(name) {
+  const [queue, owner] = name.split(" ");
+  return queue === "emergency" ? openEmergency(owner).outbox : openMessages(owner);
+}

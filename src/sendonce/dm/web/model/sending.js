@@ -1,0 +1,131 @@
+/** @import { Attachment, Content, Entry, Item, Session } from "../types.js" */
+import { KeyInUseError, requestBackgroundSync } from "/sendonce/index.js";
+import { API } from "./api.js";
+import { contentOf, filesOf } from "./content.js";
+import { offers } from "./draft-rules.js";
+import { openMessages, queueName } from "./queues.js";
+import { Unsent } from "./unsent.js";
+
+const MAX_FILE_BYTES = 25 * 2 ** 20;
+
+/** @param {Content} content @param {Item} upload */
+const needs = (content, upload) => filesOf(content).some((file) => upload.kind === kindFor(file));
+
+/** @param {Attachment} file */
+const kindFor = (file) => `PUT /files/${file.sha256}`;
+
+/** Messages, each behind its uploads, in a lane for each conversation. */
+export class Sending extends Unsent {
+  /** Files that were attached here, so that showing them costs no download. @type {Map<string, string>} */
+  #localUrls = new Map();
+  #session;
+
+  /** @param {Session} session */
+  constructor(session) {
+    super(session, openMessages(session.me.id));
+    this.#session = session;
+  }
+
+  /** @param {string} address @param {Content} content @param {string} unusedKey @param {number} draftVersion */
+  async add(address, content, unusedKey, draftVersion) {
+    const kind = `POST /conversations/${address}/messages`;
+    const payload = {
+      ...content,
+      message_content: content.message_content.replace(/^\s*\n/, "").trimEnd(),
+      draft_version: draftVersion || undefined,
+    };
+    await this.outbox.add(kind, payload, { lane: address, unusedKey }).catch((error) => {
+      if (!(error instanceof KeyInUseError)) throw error;
+      // Another tab sent other words from this draft at the same instant.
+      return this.outbox.add(kind, payload, { lane: address });
+    });
+    this.#continueInBackground();
+  }
+
+  /** @param {string} key */
+  async has(key) {
+    return !!(await this.outbox.get(key).catch(() => null));
+  }
+
+  /** Queues the upload at once, so that the draft is whole on other devices. @param {string} address @param {File} file @returns {Promise<Attachment>} */
+  async attach(address, file) {
+    const { name, size, type } = file;
+    if (size > MAX_FILE_BYTES) throw new Error("A file can be 25 MB at most.");
+    if (!isSecureContext) throw new Error("Attaching files needs this site to use https.");
+    const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", await file.arrayBuffer()));
+    const sha256 = [...digest].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+    await this.outbox.addFile(kindFor({ sha256 }), file, { lane: address });
+    return { sha256, name, size, type: type || undefined };
+  }
+
+  /** Where to show a file from. @param {Attachment} file */
+  urlOf(file) {
+    const kind = kindFor(file);
+    const blob = this.items.find((item) => item.kind === kind)?.file;
+    if (blob && !this.#localUrls.has(kind)) {
+      // HTML or SVG at such an address could run as a page of this site.
+      const type = /^(audio|image)\/\w+$/.test(blob.type) ? blob.type : "application/octet-stream";
+      this.#localUrls.set(kind, URL.createObjectURL(new Blob([blob], { type })));
+    }
+    return this.#localUrls.get(kind) ?? `${API}/files/${file.sha256}`;
+  }
+
+  /** @param {string} address @returns {Entry[]} */
+  entries(address) {
+    const lane = this.#lane(address);
+    const stuck = lane.find((item) => item.status === "stuck");
+    let owner = stuck;
+    if (stuck?.file) owner = lane.find((item) => item.payload && item.id > stuck.id);
+    return lane
+      .filter((item) => item.payload)
+      .map((item) => {
+        const entry = this.entryFor(item, item === owner ? stuck : item);
+        if (entry.state !== "waiting") return entry;
+        if (stuck && stuck.id < item.id) entry.note = "Waits behind the failed message above.";
+        else if (lane[0].file && navigator.onLine) entry.note = "Uploading a file first.";
+        else if (item.attempts) entry.note = "Not through yet. Trying again.";
+        return entry;
+      });
+  }
+
+  /** @param {string} address */
+  async retry(address) {
+    const stuck = this.#lane(address).filter((item) => item.status === "stuck");
+    await this.outbox.retryMany(stuck.map((item) => item.key));
+    this.#continueInBackground();
+  }
+
+  /** A cancelled message returns to the composer. @param {string} address @param {string} key @param {"cancel" | "discard"} how */
+  async remove(address, key, how) {
+    const content = contentOf(this.items.find((item) => item.key === key)?.payload ?? {});
+    const result = await this.outbox[how](key);
+    if (!result.ok) throw new Error("Too late: that message is already on its way.");
+    const draft = this.#session.draft(address);
+    // Even an empty edit deletes the service's copy of the discarded words.
+    if (how === "cancel") draft.takeBack(content);
+    else draft.edit({});
+    await this.dropUnusedUploads(address);
+    return result;
+  }
+
+  /** @param {string} address */
+  async dropUnusedUploads(address) {
+    const { state } = this.#session.draft(address);
+    const lane = this.#lane(address);
+    const queued = lane.flatMap((item) => (item.payload ? [contentOf(item.payload)] : []));
+    const contents = [state.content, ...offers(state), ...queued];
+    for (const item of lane) {
+      const isUnused = item.file && !contents.some((content) => needs(content, item));
+      if (isUnused) await this.outbox.discard(item.key);
+    }
+  }
+
+  /** @param {string} address */
+  #lane(address) {
+    return this.items.filter((item) => item.lane === address);
+  }
+
+  #continueInBackground() {
+    requestBackgroundSync(queueName("messages", this.#session.me.id));
+  }
+}

@@ -1,0 +1,193 @@
+/** @import { Account, Entry, Message, Summary } from "../types.js" */
+import { apiFor, ignoreApiError, listAll } from "./api.js";
+import { isEmpty } from "./content.js";
+import { Conversation } from "./conversation.js";
+import { Draft, draftPrefix } from "./draft.js";
+import { offers } from "./draft-rules.js";
+import { Emergency } from "./emergency.js";
+import { Sending } from "./sending.js";
+import { copyFor, namesAfter, remember } from "./storage.js";
+import { listen } from "./stream.js";
+
+const THREADS_FETCHED_AHEAD = 8;
+
+/** All that one account has on this page. Views read it, and are told when it has changed. */
+export class Session {
+  /** @type {"starting" | "live" | "lost" | "lapsed"} */
+  link = "starting";
+  /** The conversations have been listed, now or on an earlier visit. */
+  isListed = false;
+  canQueue = true;
+  /** @type {Map<string, Conversation>} */
+  conversations = new Map();
+  /** @type {Map<string, Draft>} */
+  drafts = new Map();
+  /** Whose draft changed while the list was on its way, so that the list is out of date. @type {Set<string>} */
+  #newerThanList = new Set();
+  #isListFresh = false;
+  #isChanged = false;
+  #copyTimer = 0;
+  #stopListening = () => {};
+  #onChange;
+  #copy;
+
+  /** @param {Account} me @param {() => void} onChange */
+  constructor(me, onChange) {
+    this.me = me;
+    this.api = apiFor(me.id);
+    this.sending = new Sending(this);
+    this.emergency = new Emergency(this);
+    this.#onChange = onChange;
+    this.#copy = copyFor(me.id);
+  }
+
+  async start() {
+    for (const kept of (await this.#copy.read()) ?? []) {
+      Object.assign(this.conversation(kept.summary.address), kept);
+      this.isListed = true;
+    }
+    await Promise.all([this.sending.start(), this.emergency.start()]).catch(() => {
+      this.canQueue = false;
+    });
+    const readDrafts = () => {
+      for (const address of namesAfter(draftPrefix(this.me.id))) this.draft(address);
+      for (const draft of this.drafts.values()) draft.reread();
+      this.changed();
+    };
+    readDrafts();
+    addEventListener("storage", readDrafts);
+    addEventListener("online", () => this.changed());
+    addEventListener("pagehide", () => this.#copyTimer > 0 && this.#keepCopy());
+    this.#stopListening = listen(this.me.id, {
+      ready: () => {
+        if (this.link === "lost")
+          for (const queue of this.#queues) queue.outbox.wake().catch(() => {});
+        this.link = "live";
+        this.refresh();
+      },
+      lost: () => {
+        if (this.link !== "lapsed") this.link = "lost";
+        this.refresh();
+      },
+      message: (message) => this.receive(message),
+      receipt: (receipt) => this.conversation(receipt.address).learn(receipt),
+      conversation: (summary) => this.conversation(summary.address).learn(summary),
+      draft: ({ address, draft }) => {
+        this.#newerThanList.add(address);
+        this.conversation(address).learn({ draft_version: draft?.version ?? null });
+        this.draft(address).hear(draft?.version, draft);
+      },
+    });
+  }
+
+  changed() {
+    if (this.#isChanged) return;
+    this.#isChanged = true;
+    this.#copyTimer ||= setTimeout(() => this.#keepCopy(), 1000);
+    queueMicrotask(() => {
+      this.#isChanged = false;
+      this.#onChange();
+    });
+  }
+
+  /** @param {string} address */
+  conversation(address) {
+    const conversation = this.conversations.get(address) ?? new Conversation(this, address);
+    this.conversations.set(address, conversation);
+    return conversation;
+  }
+
+  /** @param {string} address */
+  draft(address) {
+    let draft = this.drafts.get(address);
+    if (!draft) {
+      draft = new Draft(this, address);
+      this.drafts.set(address, draft);
+      const { draft_version } = this.conversation(address).summary;
+      if (this.#isListFresh) draft.hear(draft_version);
+    }
+    return draft;
+  }
+
+  /** What is still to go in a conversation. @param {string} address @returns {Entry[]} */
+  unsent(address) {
+    const entries = this.#queues.flatMap((queue) => queue.entries(address));
+    if (!entries.length) return entries;
+    const arrived = new Set(this.conversation(address).messages.map((message) => message.key));
+    return entries.filter((entry) => !arrived.has(entry.id));
+  }
+
+  /** @param {Message} message */
+  receive(message) {
+    const { address, key, seq, sender } = message;
+    const conversation = this.conversation(address);
+    if (sender === this.me.id) {
+      this.drafts.get(address)?.notice(message, this.sending.keys.has(key ?? ""));
+      for (const queue of this.#queues) queue.settle(key);
+    } else if (seq > conversation.lastSeq) conversation.summary.unread_count++;
+    conversation.add([message]);
+    const isKnown = conversation.summary.participants.length;
+    Promise.resolve(isKnown || conversation.describe())
+      .then(() => conversation.giveReceipt())
+      .catch(ignoreApiError);
+  }
+
+  async refresh() {
+    this.changed();
+    this.#newerThanList.clear();
+    try {
+      /** @type {Summary[]} */
+      const summaries = await listAll(this.api, "/conversations");
+      this.isListed = this.#isListFresh = true;
+      for (const summary of summaries) this.conversation(summary.address).learn(summary);
+      const versions = new Map(summaries.map((each) => [each.address, each.draft_version]));
+      for (const [address, draft] of this.drafts) {
+        if (!this.#newerThanList.has(address)) draft.hear(versions.get(address) ?? null);
+      }
+      for (const [place, { address }] of summaries.entries()) {
+        const conversation = this.conversation(address);
+        if (place < THREADS_FETCHED_AHEAD) await conversation.catchUp();
+        await conversation.giveReceipt();
+      }
+    } catch (/** @type {any} */ error) {
+      ignoreApiError(error);
+      if (error.status === 401) this.link = "lapsed";
+      else if (this.link === "live") setTimeout(() => this.refresh(), 10_000);
+    }
+    this.changed();
+  }
+
+  /** How many messages and drafts are on this device alone. */
+  countUnsent() {
+    const drafts = [...this.drafts.values()].filter(({ state }) => isOnlyHere(state));
+    const items = this.#queues.flatMap((queue) => queue.items);
+    return drafts.length + items.filter((item) => item.payload).length;
+  }
+
+  /** Unsent words stay for the account's return. Copies of what the service has are erased. */
+  async signOut() {
+    await this.api("DELETE", "/session").catch((error) => {
+      if (error.status !== 401) throw error;
+    });
+    this.#stopListening();
+    clearTimeout(this.#copyTimer);
+    this.#copyTimer = -1;
+    await this.#copy.erase();
+    for (const [address, { state }] of this.drafts) {
+      if (!isOnlyHere(state)) remember(draftPrefix(this.me.id) + address, null);
+    }
+  }
+
+  get #queues() {
+    return [this.sending, this.emergency];
+  }
+
+  #keepCopy() {
+    this.#copyTimer = 0;
+    if (this.isListed) this.#copy.write([...this.conversations.values()]);
+  }
+}
+
+/** @param {import("../types.js").DraftState} state */
+const isOnlyHere = (state) =>
+  (state.isDirty && !isEmpty(state.content)) || offers(state).length > 0;

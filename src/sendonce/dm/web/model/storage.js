@@ -1,0 +1,49 @@
+// What is typed goes to localStorage, which is synchronous. Copies of what the service has go to
+// the Cache API, so that they never take a draft's room. Either may be full or denied.
+
+/** @template T @param {() => T} use */
+function orNull(use) {
+  try {
+    return use();
+  } catch {
+    return null;
+  }
+}
+
+/** @param {string} name */
+export const recall = (name) => orNull(() => JSON.parse(localStorage.getItem(name) ?? "null"));
+
+/** Null removes it. Says whether it worked. @param {string} name @param {unknown} value */
+export const remember = (name, value) =>
+  orNull(() =>
+    value === null
+      ? localStorage.removeItem(name)
+      : localStorage.setItem(name, JSON.stringify(value)),
+  ) !== null;
+
+/** What follows the prefix in each name that has it. @param {string} prefix */
+export const namesAfter = (prefix) =>
+  (orNull(() => Object.keys(localStorage)) ?? [])
+    .filter((name) => name.startsWith(prefix))
+    .map((name) => name.slice(prefix.length));
+
+/** @param {string} owner */
+export function copyFor(owner) {
+  const name = `copy ${owner}`;
+  const open = async () => caches.open(name);
+  const nothing = () => null;
+  return {
+    read: () =>
+      open()
+        .then(async (cache) => (await cache.match("/copy"))?.json())
+        .catch(nothing),
+    write: (/** @type {unknown} */ value) =>
+      open()
+        .then((cache) => cache.put("/copy", new Response(JSON.stringify(value))))
+        .catch(nothing),
+    erase: () =>
+      open()
+        .then(() => caches.delete(name))
+        .catch(nothing),
+  };
+}

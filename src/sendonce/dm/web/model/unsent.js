@@ -1,0 +1,96 @@
+/** @import { Outbox } from "/sendonce/index.js" */
+/** @import { Entry, Item, Session } from "../types.js" */
+import { contentOf } from "./content.js";
+
+/** @param {Item} item */
+export const addressOf = (item) => item.kind.split("/")[2];
+
+/** Why it failed, in the service's words where it gave any. @param {Item} item */
+function reasonFor({ reason, lastError, attempts }) {
+  const said = lastError?.replace(/^HTTP \d+: /, "") ?? "";
+  return reason === "attempts_exhausted" ? `Tried ${attempts} times. ${said}` : said;
+}
+
+/** A live view of what an outbox has yet to deliver. */
+export class Unsent {
+  /** By id, which outlasts a change of key. @type {Map<number, Item>} */
+  #items = new Map();
+  /** Every key that this page has seen in the outbox. @type {Set<string>} */
+  keys = new Set();
+  #session;
+
+  /** @param {Session} session @param {Outbox} outbox */
+  constructor(session, outbox) {
+    this.#session = session;
+    this.outbox = outbox;
+  }
+
+  get items() {
+    return [...this.#items.values()].sort((a, b) => a.id - b.id);
+  }
+
+  async start() {
+    this.outbox.subscribe((item) => this.#hear(item));
+    for (const item of await this.outbox.items({ status: "unsent" })) {
+      if (!this.keys.has(item.key)) this.#hear(item);
+    }
+    this.outbox.start();
+  }
+
+  /** @param {Item} item @param {Item} [cause] An upload whose failure is this message's. @returns {Entry} */
+  entryFor(item, cause = item) {
+    const { key, payload, status, touched } = item;
+    const isEmergency = item.lane === "emergency";
+    /** @type {Entry} */
+    const entry = {
+      id: key,
+      content: contentOf(isEmergency ? { message_content: payload.text } : payload),
+      sender: this.#session.me.id,
+      time: item.writtenAt,
+      isEmergency,
+      state: status === "sent" ? "sent" : "waiting",
+      canCancel: !touched && status !== "sending",
+    };
+    if (cause.status === "stuck") return { ...entry, state: "failed", note: reasonFor(cause) };
+    if (status !== "needs_confirmation") return entry;
+    const note =
+      item.reason === "held"
+        ? "Another message was still waiting. This one goes only when you say so."
+        : "This was written a while ago. It goes only when you say so.";
+    return { ...entry, state: "held", note };
+  }
+
+  /** The service has shown us the message with this key. @param {string | null} key */
+  settle(key) {
+    const item = this.items.find((each) => each.key === key);
+    if (item?.status === "sent") this.#items.delete(item.id);
+    // Only its answers were lost, so it must not hold up the conversation.
+    else if (item?.status === "stuck") this.outbox.discard(item.key);
+  }
+
+  /** @param {Item} item */
+  #hear(item) {
+    const before = this.#items.get(item.id);
+    this.keys.add(item.key);
+    if (item.status === "removed" || (item.status === "sent" && !before?.payload)) {
+      this.#items.delete(item.id);
+    } else {
+      // A sent item has no payload, and its bubble must stay until the message takes its place.
+      this.#items.set(item.id, { ...item, payload: item.payload ?? before?.payload });
+    }
+    if (item.kind.startsWith("POST")) this.#follow(item);
+    this.#session.changed();
+  }
+
+  /** @param {Item} item */
+  #follow(item) {
+    const { status, answer, key } = item;
+    if (status === "sent" && answer && !answer.truncated) {
+      this.#session.receive(JSON.parse(answer.body));
+    } else if (["sent", "stuck"].includes(status)) {
+      const { messages } = this.#session.conversation(addressOf(item));
+      if (messages.some((message) => message.key === key)) this.settle(key);
+      else if (status === "sent") this.#session.refresh();
+    }
+  }
+}

@@ -1,0 +1,76 @@
+// Shows the content of a message or a draft.
+/** @import { Attachment, Content } from "../types.js" */
+import { h, icon } from "./dom.js";
+
+// Larger pictures wait for a tap, to spare a slow link.
+const AUTO_LOAD_BYTES = 2 ** 20;
+const LINK = /(https?:\/\/[^\s<>"\p{Cf}]*[^\s<>"\p{Cf}.,:;!?')\]])/iu;
+const OUTWARD = { target: "_blank", rel: "noopener noreferrer" };
+
+/** Direction marks could pass "gnp.exe" off as a picture. @param {Attachment} file */
+export const fileName = (file) => (file.name ?? "File").replace(/\p{Bidi_Control}/gu, "");
+
+/** @param {Attachment} file */
+export function fileDetail({ url, size = 0 }) {
+  if (url) return url.split(/[/\\?#]/)[2];
+  return size < 2 ** 20 ? `${Math.ceil(size / 1024)} KB` : `${(size / 2 ** 20).toFixed(1)} MB`;
+}
+
+/** @param {import("./dom.js").Icon} kind @param {string} name @param {Attachment} file */
+const label = (kind, name, file) => [
+  icon(kind),
+  h("span.lines", h("bdi.name", name), h("bdi.hint", fileDetail(file))),
+];
+
+/** @param {Attachment} file @param {string} href */
+const download = (file, href) =>
+  h("a.file", { href, download: fileName(file) }, OUTWARD, label("file", fileName(file), file));
+
+/** A link waits for a tap too: loading it tells its host who is reading. @param {Attachment} file @param {string} src */
+function picture(file, src) {
+  const image = () => {
+    const onerror = () => link.replaceWith(download(file, src));
+    const img = h("img", {
+      alt: fileName(file),
+      loading: "lazy",
+      referrerpolicy: "no-referrer",
+      src,
+      onerror,
+    });
+    const link = h("a.picture", { href: src }, OUTWARD, img);
+    return link;
+  };
+  if (!file.url && (file.size ?? 0) <= AUTO_LOAD_BYTES) return image();
+  const onclick = () => tap.replaceWith(image());
+  const tap = h(
+    "button.file",
+    { type: "button", onclick },
+    label("image", `Show ${fileName(file)}`, file),
+  );
+  return tap;
+}
+
+/** @param {string} src */
+export const player = (src) =>
+  h("audio", { controls: true, preload: "none", "aria-label": "Voice note", src });
+
+/** @param {Content} content @param {(file: Attachment) => string} urlOfUpload */
+export function drawContent(content, urlOfUpload) {
+  const { message_content: text, attachments, voice, voice_transcript, gif } = content;
+  /** @param {Attachment} file */
+  const urlOf = (file) =>
+    file.url ? (/^https:/i.test(file.url) ? file.url : "") : urlOfUpload(file);
+  const isPicture = /^image\/(png|jpeg|gif|webp|avif)$/;
+  const words = text
+    .split(LINK)
+    .map((part, at) => (at % 2 ? h("a", { href: part }, OUTWARD, part) : part));
+  return [
+    gif && picture({ name: "GIF", ...gif }, urlOf(gif)),
+    attachments.map((file) =>
+      (isPicture.test(`${file.type}`) ? picture : download)(file, urlOf(file)),
+    ),
+    voice && player(urlOf(voice)),
+    voice_transcript && h("p.text.transcript", { dir: "auto" }, voice_transcript),
+    text && h("p.text", { dir: "auto" }, words),
+  ];
+}

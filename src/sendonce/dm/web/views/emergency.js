@@ -1,0 +1,243 @@
+/** @import { Entry, HandOff, Session } from "../types.js" */
+import { smsLink } from "/sendonce/index.js";
+import { PLATFORM } from "../model/emergency.js";
+import { recall, remember } from "../model/storage.js";
+import { addressOf } from "../model/unsent.js";
+import { h, icon, show } from "./dom.js";
+import {
+  askFirst,
+  bar,
+  button,
+  copyButton,
+  dialog,
+  field,
+  form,
+  fullTime,
+  stateMark,
+  toast,
+} from "./parts.js";
+
+const RECENT_MS = 24 * 3600_000;
+const ROUTES = {
+  background:
+    "It goes over the internet as soon as there is a connection, even if you close this page.",
+  foreground:
+    "It goes over the internet only while this page is open and connected. If you can’t keep it open, use SMS.",
+};
+
+/**
+ * @param {string} text
+ * @param {(numbers: string[]) => Promise<{link: string, mayArriveTwice?: boolean}>} [handOff] For a queued message.
+ */
+function smsDialog(
+  text,
+  handOff = async (numbers) => ({ link: smsLink(numbers, text, PLATFORM) }),
+) {
+  const to = field(
+    "Phone number",
+    { name: "to", type: "tel", autocomplete: "off" },
+    "For several, put commas between them.",
+  );
+  const prepare = form([to], "Prepare the SMS", async (values) => {
+    const { link, mayArriveTwice } = await handOff(
+      values.to.split(/[,;]/).filter((each) => each.trim()),
+    );
+    const open = h("a.button.primary", { href: link }, "Open my SMS app");
+    const twice =
+      mayArriveTwice &&
+      h("p.problem", "It may also get through over the internet, so it could arrive twice.");
+    prepare.replaceWith(
+      h("div.form", h("p", "It is not sent until you press Send in your SMS app."), twice, open),
+    );
+    open.focus();
+  });
+  const quote = h("p.text.note", { dir: "auto" }, text);
+  dialog(
+    "Send by SMS",
+    quote,
+    prepare,
+    copyButton(() => text),
+  ).classList.add("large");
+}
+
+/** The messages that are waiting, were handed to SMS, or arrived lately. @param {Session} session */
+function history(session) {
+  const { emergency } = session;
+  const element = h("div.stack");
+
+  /** @param {any} status @param {string} address @param {string} text @param {Date} written @param {...any} parts */
+  const note = (status, address, text, written, ...parts) =>
+    h(
+      "article.card",
+      status,
+      h("p.text", { dir: "auto" }, text),
+      h(
+        "p.hint",
+        "To ",
+        h("bdi", session.conversation(address).summary.name),
+        ` · written ${fullTime(written)}`,
+      ),
+      parts,
+    );
+
+  /** @param {Entry & {address: string}} entry */
+  function drawUnsent({ id, address, content, state, time, note: why, canCancel }) {
+    const text = content.message_content;
+    const remove = async () => {
+      const { ok } = await emergency.outbox[canCancel ? "cancel" : "discard"](id);
+      if (!ok) throw new Error("Too late: that message is already on its way.");
+    };
+    const actions = h(
+      "div.actions",
+      state !== "waiting" &&
+        button(state === "held" ? "Send" : "Retry", () => emergency.release(id), ".alarm"),
+      button("SMS", () => smsDialog(text, (numbers) => emergency.handOff(id, numbers))),
+      copyButton(() => text),
+      canCancel
+        ? button("Cancel", remove)
+        : button("Discard", () =>
+            askFirst("Stop trying?", "It may have arrived already.", "Discard", remove),
+          ),
+    );
+    return note(
+      stateMark(state),
+      address,
+      text,
+      time,
+      h("p", why ?? ROUTES[emergency.route]),
+      actions,
+    );
+  }
+
+  /** @param {HandOff} copy */
+  function drawHandOff({ key, address, text, writtenAt }) {
+    const again = async () => {
+      // The original is still queued if it was too late to cancel.
+      if (!(await emergency.outbox.get(key))) await emergency.write(address, text);
+      emergency.forget(key);
+    };
+    const actions = h(
+      "div.actions",
+      button("Queue again", again),
+      button("SMS", () => smsDialog(text)),
+      copyButton(() => text),
+      button("Remove", () => emergency.forget(key)),
+    );
+    const words = h("p", "Only your SMS app knows whether it went.");
+    return note(
+      h("span.state", icon("phone"), "Handed to SMS"),
+      address,
+      text,
+      new Date(writtenAt),
+      words,
+      actions,
+    );
+  }
+
+  function update() {
+    const unsent = emergency.items.map((item) => ({
+      ...emergency.entryFor(item),
+      address: addressOf(item),
+    }));
+    const held = unsent.filter(({ state }) => state === "held").length;
+    const arrived = emergency.arrivedSince(Date.now() - RECENT_MS);
+    const { handOffs, route } = emergency;
+    show(element, [unsent, handOffs, arrived, route], () => [
+      unsent.map(drawUnsent),
+      held > 1 && button(`Send all ${held} held messages`, () => emergency.release(), ".alarm"),
+      handOffs.map(drawHandOff),
+      arrived.map(({ state, address, message_content, written_at, created_at }) =>
+        note(stateMark(state), address, message_content, new Date(written_at ?? created_at)),
+      ),
+    ]);
+  }
+  return { element, update };
+}
+
+/** @param {Session} session @param {HTMLTextAreaElement} text @param {string} wanted @param {() => void} keepText */
+function sender(session, text, wanted, keepText) {
+  const to = h("select", { name: "address", required: true });
+  const route = h("p.hint");
+  const past = history(session);
+  let chosen = wanted || recall(`emergency-to ${session.me.id}`) || "";
+  to.onchange = () => {
+    chosen = to.value;
+  };
+  const element = form(
+    [field("To", to), field("What is happening, and where are you?", text), route],
+    "Send emergency message",
+    async ({ address }) => {
+      const words = text.value;
+      const { duplicate, held } = await session.emergency.write(address, words);
+      remember(`emergency-to ${session.me.id}`, address);
+      if (text.value === words) text.value = "";
+      keepText();
+      if (duplicate) toast("You already wrote this. It will go once.");
+      else if (held)
+        toast("Held, as another is still waiting. Press its Send button to send it too.");
+      past.element.scrollIntoView({ block: "nearest" });
+    },
+    ".alarm",
+  );
+  session.emergency.findRoute();
+  return {
+    element,
+    past: past.element,
+    update() {
+      const known = [...session.conversations.values()].map(({ summary }) => [
+        summary.address,
+        summary.name,
+      ]);
+      show(to, known, () => [
+        h("option", { value: "" }, known.length ? "Choose…" : "No conversations yet: use SMS"),
+        known.map(([value, name]) =>
+          h("option", { value, selected: value === chosen }, `\u2068${name}\u2069 (${value})`),
+        ),
+      ]);
+      route.textContent = ROUTES[session.emergency.route];
+      past.update();
+    },
+  };
+}
+
+/** Signed out, it still offers SMS. @param {Session | null} session */
+export function emergencyScreen(session, address = "") {
+  const name = `emergency-text ${session?.me.id ?? ""}`;
+  const keepText = () => remember(name, text.value || null);
+  const text = h(
+    "textarea",
+    { rows: 3, dir: "auto", required: true, oninput: keepText },
+    recall(name),
+  );
+  const queue = session && sender(session, text, address, keepText);
+  const callFirst = h(
+    "div.call-first",
+    icon("phone"),
+    h(
+      "p",
+      h("b", "Call your local emergency number first."),
+      "DM does not contact emergency services.",
+    ),
+  );
+  const compose = h(
+    "div.card",
+    queue?.element ?? [
+      field("What is happening, and where are you?", text),
+      h("p.hint", "You are not signed in, so this can only go by SMS."),
+    ],
+    h(
+      "div.actions",
+      button("Use SMS", () => text.reportValidity() && smsDialog(text.value)),
+      copyButton(() => text.value),
+    ),
+  );
+  const body = h("div.scroll", h("div.page.large", callFirst, compose, queue?.past));
+  return {
+    element: h(
+      session ? "div.pane" : "main.pane",
+      bar(h("h1", { tabindex: -1 }, "Emergency")),
+      body,
+    ),
+    update: queue?.update,
+  };
+}

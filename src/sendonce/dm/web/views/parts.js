@@ -1,0 +1,193 @@
+// Controls and wording that several screens share.
+/** @import { Entry } from "../types.js" */
+/** @import { Icon } from "./dom.js" */
+import { h, icon } from "./dom.js";
+
+let toastTimer = 0;
+
+/** @param {string} words */
+export function toast(words) {
+  const place = document.getElementById("toast");
+  place?.replaceChildren(h("p", words));
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => place?.replaceChildren(), 6000);
+}
+
+/** For screen readers alone. @param {string} words */
+export const announce = (words) => document.getElementById("spoken")?.replaceChildren(words);
+
+/** @param {() => unknown} action */
+const reporting = (action) => async () => {
+  try {
+    await action();
+  } catch (/** @type {any} */ error) {
+    toast(error.message);
+  }
+};
+
+/** @param {any} label @param {() => unknown} action @param {string} style Classes: ".primary". */
+export const button = (label, action, style = "") =>
+  h(`button.button${style}`, { type: "button", onclick: reporting(action) }, label);
+
+/** @param {Icon} name @param {string} label @param {string | (() => unknown)} action Or where it leads. */
+export function iconButton(name, label, action) {
+  const parts = [{ "aria-label": label, title: label }, icon(name)];
+  return typeof action === "string"
+    ? h("a.round", { href: action }, parts)
+    : h("button.round", { type: "button", onclick: reporting(action) }, parts);
+}
+
+/** @param {() => string} text */
+export const copyButton = (text) =>
+  button("Copy", async () => {
+    if (!isSecureContext) throw new Error("Select the text and copy it by hand.");
+    await navigator.clipboard.writeText(text());
+    toast("Copied.");
+  });
+
+export const sosLink = (address = "") =>
+  h("a.sos", { href: `#/emergency/${address}`, "aria-label": "SOS: emergency message" }, "SOS");
+
+/** @param {...any} parts */
+export const bar = (...parts) => h("header.bar", iconButton("back", "Back", "#/"), parts);
+
+/** @param {any} title @param {...any} parts */
+export const page = (title, ...parts) =>
+  h(
+    "div.pane",
+    bar(h("h1", { tabindex: -1 }, title), sosLink()),
+    h("div.scroll", h("div.page", parts)),
+  );
+
+/** @param {string} title @param {...any} parts */
+export const card = (title, ...parts) => h("section.card", h("h2", title), parts);
+
+/** @param {Icon} name @param {string} title @param {string} words @param {...any} more */
+export const empty = (name, title, words, ...more) =>
+  h("div.empty", icon(name), h("h2", title), h("p", words), more);
+
+/** @param {string} id @param {string} name */
+export function avatar(id, name) {
+  const shape = id.startsWith("c:") ? "" : ".square";
+  const initial = /[\p{L}\p{N}]/u.exec(name.replace(/^(c|si|g):/, ""))?.[0];
+  const element = h(`span.avatar${shape}`, { "aria-hidden": true }, initial);
+  const hue = [...id].reduce((sum, letter) => (sum * 31 + letter.charCodeAt(0)) % 360, 0);
+  element.style.setProperty("--hue", `${hue}`);
+  return element;
+}
+
+/** @param {{id: string, name: string}} account */
+export const person = ({ id, name }) => [
+  avatar(id, name),
+  h("span.lines", h("bdi.name", name), h("span.hint", id, id.startsWith("si:") && " · agent")),
+];
+
+/** For ids and codes, which a phone must not correct. */
+export const VERBATIM = { autocapitalize: "none", autocorrect: "off", spellcheck: "false" };
+
+/** @param {string} label @param {object | Element} input Or its attributes. @param {string} [hint] */
+export const field = (label, input, hint) =>
+  h(
+    "label.field",
+    h("span", label),
+    input instanceof Element ? input : h("input", { required: true }, input),
+    hint && h("span.hint", hint),
+  );
+
+/**
+ * Runs one submission at a time. If that fails, it says why and keeps what was typed.
+ * @param {any[]} fields @param {any} label @param {(values: Record<string, string>) => unknown} submit
+ */
+export function form(fields, label, submit, style = ".primary") {
+  const problem = h("p.problem", { role: "alert" });
+  const element = h("form.form", fields, problem, h(`button.button${style}`, label));
+  element.onsubmit = async (event) => {
+    event.preventDefault();
+    if (element.classList.contains("busy")) return;
+    element.classList.add("busy");
+    problem.textContent = "";
+    try {
+      await submit(
+        /** @type {any} */ (Object.fromEntries(/** @type {any} */ (new FormData(element)))),
+      );
+    } catch (/** @type {any} */ error) {
+      problem.textContent = error.message;
+    }
+    element.classList.remove("busy");
+  };
+  return element;
+}
+
+/** A part of a page that needs the service. @param {() => Promise<any>} draw */
+export function loaded(draw) {
+  const element = h("div.stack", h("p.hint", "Loading…"));
+  let latest = 0;
+  const reload = async () => {
+    const turn = ++latest;
+    const failed = (/** @type {Error} */ error) => [
+      h("p.hint", error.message),
+      button("Try again", reload),
+    ];
+    const parts = await draw().catch(failed);
+    if (turn === latest) element.replaceChildren(...h("div", parts).childNodes);
+  };
+  reload();
+  return { element, reload };
+}
+
+/** @param {string} title @param {...any} parts @returns {HTMLDialogElement} */
+export function dialog(title, ...parts) {
+  /** @type {HTMLElement} */
+  const head = h(
+    "header",
+    h("h2", title),
+    iconButton("close", "Close", () => element.close()),
+  );
+  const element = h(
+    "dialog",
+    { "aria-label": title, onclose: () => element.remove() },
+    head,
+    parts,
+  );
+  document.body.append(element);
+  element.showModal();
+  element.querySelector("input")?.focus();
+  return element;
+}
+
+/** @param {string} title @param {string} words @param {string} label @param {() => unknown} action */
+export function askFirst(title, words, label, action) {
+  const go = () => {
+    element.close();
+    return action();
+  };
+  const choices = [button("Go back", () => element.close()), button(label, go, ".danger")];
+  const element = dialog(title, h("p", words), h("div.actions", choices));
+}
+
+/** @param {Entry["state"]} state */
+export const stateMark = (state) =>
+  h(`span.state.${state}`, icon(state), state[0].toUpperCase() + state.slice(1));
+
+const format = (/** @type {Intl.DateTimeFormatOptions} */ options) =>
+  new Intl.DateTimeFormat(undefined, options).format;
+const date = format({ day: "numeric", month: "short" });
+const fullDate = format({ dateStyle: "full" });
+export const clock = format({ timeStyle: "short" });
+
+/** @param {Date} a */
+export const isSameDay = (a, b = new Date()) => a.toDateString() === b.toDateString();
+
+/** @param {Date} time */
+export function dayName(time) {
+  const next = new Date(time);
+  next.setDate(next.getDate() + 1);
+  return isSameDay(time) ? "Today" : isSameDay(next) ? "Yesterday" : fullDate(time);
+}
+
+/** @param {Date} time */
+export const briefTime = (time) => (isSameDay(time) ? clock(time) : date(time));
+
+/** With its date, unless that is the same as `day`. @param {Date} time @param {Date} [day] */
+export const fullTime = (time, day) =>
+  (isSameDay(time, day) ? "" : `${date(time)}, `) + clock(time);

@@ -1,0 +1,179 @@
+/** @import { Account, SavedDraft, Session } from "../types.js" */
+import { API, listAll } from "../model/api.js";
+import { drawContent } from "./content.js";
+import { h } from "./dom.js";
+import {
+  askFirst,
+  button,
+  card,
+  copyButton,
+  dialog,
+  field,
+  form,
+  fullTime,
+  loaded,
+  page,
+  person,
+  toast,
+  VERBATIM,
+} from "./parts.js";
+import { newPassword } from "./sign-in.js";
+
+/** @param {string} title @param {string} secret @param {string} words */
+const showSecret = (title, secret, words) =>
+  dialog(
+    title,
+    h("p", words),
+    h("code", secret),
+    copyButton(() => secret),
+  );
+
+/** @param {Session} session */
+export const invitationCard = ({ api }) =>
+  card(
+    "Invite someone",
+    h("p.hint", "People join by invitation only."),
+    button("Make an invitation link", async () => {
+      const { code } = await api("POST", "/invitations");
+      showSecret(
+        "Invitation link",
+        `${location.origin}/#join=${code}`,
+        "Give this to one person. It works once, for seven days.",
+      );
+    }),
+  );
+
+/** @param {Session} session @param {string} [agent] Whose, if not one's own. */
+function tokensCard({ api }, agent) {
+  /** @type {Record<string, string>} */
+  const query = agent ? { for: agent } : {};
+  /** @param {{id: string, name: string, created_at: string}} token */
+  const drawToken = ({ id, name, created_at }) => {
+    const revoke = async () => {
+      await api("DELETE", `/tokens/${id}`);
+      await tokens.reload();
+    };
+    return h(
+      "div.row",
+      h(
+        "span.lines",
+        h("bdi.name", name || "Unnamed"),
+        h("span.hint", `Made ${fullTime(new Date(created_at))}`),
+      ),
+      button("Revoke", () =>
+        askFirst("Revoke this token?", "Whatever uses it is signed out at once.", "Revoke", revoke),
+      ),
+    );
+  };
+  const tokens = loaded(async () => (await listAll(api, "/tokens", query)).map(drawToken));
+  const create = form(
+    [field("Token name", { name: "name", placeholder: "Laptop" })],
+    "Make a token",
+    async (body) => {
+      const { token } = await api("POST", `/tokens?${new URLSearchParams(query)}`, body);
+      create.reset();
+      showSecret(
+        "New token",
+        token,
+        `Copy it now: it is shown only once. Use it with “dm login ${location.origin} --token -”.`,
+      );
+      await tokens.reload();
+    },
+    "",
+  );
+  return card(
+    "Tokens",
+    h("p.hint", `A token lets a program or the dm command act as ${agent ?? "you"}.`),
+    tokens.element,
+    create,
+  );
+}
+
+/** @param {Session} session */
+function agentsCard({ api }) {
+  /** @param {Account} agent */
+  const drawAgent = (agent) => h("a.row", { href: `#/agents/${agent.id}` }, person(agent));
+  const create = async (/** @type {Record<string, string>} */ { id }) => {
+    location.hash = `#/agents/${(await api("POST", "/agents", { id: id.trim() })).id}`;
+  };
+  return card(
+    "Agents",
+    h("p.hint", "Programs with an account of their own, in your care."),
+    loaded(async () => (await listAll(api, "/agents")).map(drawAgent)).element,
+    form(
+      [field("Agent’s username", { name: "id", placeholder: "scout", ...VERBATIM })],
+      "Add an agent",
+      create,
+      "",
+    ),
+  );
+}
+
+/** @param {Session} session */
+function passwordCard({ api }) {
+  const current = { name: "current_password", type: "password", autocomplete: "current-password" };
+  const change = form(
+    [field("Current password", current), newPassword("New password")],
+    "Save",
+    async (body) => {
+      await api("POST", "/password", body);
+      change.reset();
+      toast("Password changed. Your other browsers are signed out.");
+    },
+  );
+  return h("details.card", h("summary", "Change password"), change);
+}
+
+/** @param {Session} session @param {() => void} signedOut */
+export function settingsScreen(session, signedOut) {
+  const signOut = () => session.signOut().then(signedOut);
+  const leave = button("Sign out", () => {
+    const count = session.countUnsent();
+    if (!count) return signOut();
+    const what = count > 1 ? `${count} messages or drafts have` : "A message or draft has";
+    const words = `${what} not left this device. Unsent words stay in this browser, and go only when you sign in here again as ${session.me.id}.`;
+    askFirst("Sign out with unsent words?", words, "Sign out anyway", signOut);
+  });
+  return {
+    element: page(
+      "Settings",
+      h("div.card", h("div.row", person(session.me), leave)),
+      invitationCard(session),
+      agentsCard(session),
+      tokensCard(session),
+      passwordCard(session),
+    ),
+  };
+}
+
+/** What a custodian sees of an agent. @param {Session} session @param {string} agent */
+export function agentScreen(session, agent) {
+  /** @param {SavedDraft} draft */
+  const drawDraft = (draft) =>
+    h(
+      "article.note",
+      h("p.hint", `To ${draft.address} · ${fullTime(new Date(draft.updated_at))}`),
+      drawContent(draft, (file) => `${API}/files/${file.sha256}?for=${agent}`),
+    );
+  const drafts = loaded(async () => {
+    const all = await listAll(session.api, "/drafts", { for: agent });
+    return all.length ? all.map(drawDraft) : h("p", "No drafts at the moment.");
+  });
+  const actions = h(
+    "div.actions",
+    button("Refresh", drafts.reload),
+    h("a.button", { href: `#/${agent}` }, "Write to it"),
+  );
+  return {
+    element: page(
+      agent,
+      card(
+        "Drafts",
+        h("p.hint", "What it is writing. You can read these, and cannot change them."),
+        drafts.element,
+        actions,
+      ),
+      tokensCard(session, agent),
+    ),
+  };
+}
