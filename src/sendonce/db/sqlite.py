@@ -4,6 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import apsw
@@ -11,7 +12,7 @@ import apsw
 from sendonce.db import sqlite_fork
 from sendonce.db.callbacks import run_callbacks
 from sendonce.db.interface import Database, Failure, Transaction
-from sendonce.db.sqlite_connection import ENDED_FROM_INSIDE, SqliteTransaction, open_connection
+from sendonce.db.sqlite_connection import SqliteTransaction, open_connection
 from sendonce.errors import InvalidInputError, StoreError
 
 T = TypeVar("T")
@@ -19,6 +20,7 @@ T = TypeVar("T")
 # The writes in progress, by thread and path.
 _writing: dict[tuple[int, str], SqliteTransaction] = {}
 _PENDING: Any = object()
+_ENDED_FROM_INSIDE = "The transaction was ended from inside. Nothing was stored."
 
 
 class _Job:
@@ -52,6 +54,7 @@ class SqliteDatabase(Database):
         # While this is not empty, SQLite turns a commit into a rollback. So a function that
         # says COMMIT itself cannot store an effect apart from its key.
         self._commit_ban = [True]
+        self._rollbacks: list[bool] = []  # Gives away a function that said ROLLBACK and BEGIN.
         self.forget_other_threads()
         with sqlite_fork.opening:
             self._reader = self._open_reader(ours_only)
@@ -120,8 +123,11 @@ class SqliteDatabase(Database):
         here = threading.get_ident(), self.name
         try:
             _writing[here] = tx
+            self._rollbacks.clear()
             tx.execute("BEGIN IMMEDIATE")
             ran = [_run(tx, job, alone=len(jobs) == 1) for job in jobs]
+            if self._rollbacks:
+                raise StoreError(_ENDED_FROM_INSIDE)
             self._commit_ban.clear()
             results = ran
             tx.execute("COMMIT")
@@ -181,6 +187,7 @@ class SqliteDatabase(Database):
     def _open_writer(self) -> apsw.Connection:
         writer = open_connection(self.name, ours_only=False)
         writer.set_commit_hook(self._commit_ban.__len__)  # type: ignore[arg-type]
+        writer.set_rollback_hook(partial(self._rollbacks.append, True))
         self._writer = writer
         return writer
 
@@ -198,5 +205,5 @@ def _run(tx: SqliteTransaction, job: _Job, alone: bool) -> tuple[Any, list[Calla
             raise
         result = Failure(error)
     if not tx.connection.in_transaction:
-        raise StoreError(ENDED_FROM_INSIDE)
+        raise StoreError(_ENDED_FROM_INSIDE)
     return result, tx.callbacks

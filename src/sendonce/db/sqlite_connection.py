@@ -22,7 +22,6 @@ _SETTINGS = """
 # A commit writes whole pages, and most of ours change one row of each.
 _NEW_FILE = "PRAGMA page_size = 2048; PRAGMA auto_vacuum = INCREMENTAL"
 _BUSY_PAUSE = 0.001
-ENDED_FROM_INSIDE = "The transaction was ended from inside. Nothing was stored."
 _DAMAGE = (apsw.NotADBError, apsw.CorruptError)
 STORAGE_FAULTS = (*_DAMAGE, apsw.FullError, apsw.IOError, apsw.ReadOnlyError, apsw.CantOpenError)
 
@@ -151,16 +150,8 @@ class _Savepoint:
 
     def __exit__(self, raised: object, *_: object) -> None:
         if raised is None:
-            self._end("RELEASE sendonce")
+            self._tx.execute("RELEASE sendonce")
             return
         del self._tx.callbacks[self._callbacks_before :]
         if self._tx.connection.in_transaction:  # A full disk may have ended it already.
-            self._end("ROLLBACK TO sendonce; RELEASE sendonce")
-
-    def _end(self, sql: str) -> None:
-        try:
-            self._tx.execute(sql)
-        except apsw.SQLError as error:
-            # The block ended the transaction, so what others wrote before it may be gone.
-            self._tx.end()
-            raise StoreError(ENDED_FROM_INSIDE) from error
+            self._tx.execute("ROLLBACK TO sendonce; RELEASE sendonce")

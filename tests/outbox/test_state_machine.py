@@ -1,0 +1,230 @@
+"""Random histories of writers, senders, a server and a clock, run on both stores side by side."""
+
+import math
+import tempfile
+from collections import Counter
+from contextlib import ExitStack
+from functools import partial
+from itertools import count
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from sendonce import MemoryStore, Outbox, Outcome, Policy, Transport
+from sendonce.outbox.dispatcher import Dispatcher
+from sendonce.outbox.settling import Landing
+from sendonce.stores import SqlStore
+from sendonce.testing import FakeClock
+from tests.outbox.helpers import DAY, YEAR
+
+POLICY = {"max_attempts": 2, "concurrency": 3, "keep_sent": math.inf}
+# Each sender's name, and the owner that it sends for.
+SENDERS = {"first": "", "second": "", "ann's": "ann"}
+# What the sender hears, and whether the server took the item.
+FATES = [("sent", True)] * 3 + [("no_answer", True), ("retry", True), ("abandoned", True)]
+FATES += [
+    (name, False) for name in ("no_answer", "retry", "busy", "refused", "conflict", "offline")
+]
+
+
+class Server(Transport):
+    """It remembers a key for ten days."""
+
+    def __call__(self, attempt):
+        raise AssertionError("The machine makes the attempts.")
+
+    def key_lifetime_for(self, kind):
+        return 10 * DAY
+
+
+class World:
+    """One store, its senders, and what truly happened. Items are known by their payload."""
+
+    def __init__(self, store, clock, presences):
+        self.clock = clock
+        self.outboxes = {
+            strict: Outbox(store, None, Policy(strict_order=strict, **POLICY), clock=clock)
+            for strict in (True, False)
+        }
+        self.outbox = self.outboxes[True]
+        self.added, self.keys = {}, {}  # By number: (owner, lane, strict), and the current key.
+        self.flights = []  # Under way: (sender, flight).
+        self.landings = {sender: [] for sender in SENDERS}
+        self.left = set()  # Numbers that may have left the device.
+        self.arrived = []  # Numbers, once for each key that the server took.
+        self.taken_keys = set()
+        self.removed, self.rekeyed = set(), Counter()
+        for sender in SENDERS:
+            presences.enter_context(store.presence(sender))
+
+    def add(self, number, owner, lane, strict, kind, special):
+        options = {"hold": {"decide": lambda items: "hold"}, "ask": {"ask_after": 60}}
+        outbox = self.outboxes[strict]
+        item = outbox.add(kind, number, owner=owner, lane=lane, **options.get(special, {}))
+        self.added[number], self.keys[number] = (owner, lane, strict), item.key
+
+    def round(self, sender, tend):
+        dispatcher = Dispatcher(sender, SENDERS[sender], Server(), lambda: 0.5)
+        own = [flight for whose, flight in self.flights if whose == sender]
+        update = partial(dispatcher.round, landings=self.landings[sender], in_flight=own, tend=tend)
+        asking = {item.key for item in self.outbox.items("needs_confirmation")}
+        result = self.outbox._queue.update(update)
+        self.landings[sender] = []
+        for flight in result.flights:
+            [item] = flight.items
+            assert item.key == self.keys[int(item.body)], "An item keeps its key."
+            assert (item.owner or "") == SENDERS[sender]
+            assert item.key not in asking, "It went without the person's say."
+            self.flights.append((sender, flight))
+        return [int(flight.items[0].body) for flight in result.flights], result.next_check_in
+
+    def land(self, index, name, is_taken):
+        sender, flight = self.flights.pop(index % len(self.flights))
+        [item] = flight.items
+        if item.key in self.taken_keys and name in ("refused", "conflict"):
+            name = "sent"  # A server replays its answer.
+        if name != "offline":
+            self.left.add(int(item.body))
+        if is_taken and item.key not in self.taken_keys:
+            self.taken_keys.add(item.key)
+            self.arrived.append(int(item.body))
+        self.landings[sender].append(Landing(flight, [Outcome(name)]))
+
+    def crash(self, sender):
+        """Its requests arrive, and it comes back knowing nothing."""
+        while own := [i for i, (whose, _) in enumerate(self.flights) if whose == sender]:
+            self.land(own[0], "no_answer", True)
+        self.landings[sender] = []
+
+    def act(self, action, number):
+        before = self.outbox.get(self.keys[number])
+        result = getattr(self.outbox, action)(self.keys[number])
+        assert (result.reason == "not_found") == (number in self.removed)
+        if result.ok and action in ("cancel", "discard"):
+            self.removed.add(number)
+            is_under_way = any(int(flight.items[0].body) == number for _, flight in self.flights)
+            assert result.may_have_arrived or not (number in self.left or is_under_way)
+            assert not (action == "cancel" and result.may_have_arrived)
+        if result.ok and result.key != self.keys[number]:
+            assert result.new_key and before.stuck_reason == "conflict"
+            self.keys[number] = result.key
+            self.rekeyed[number] += 1
+        return result.ok, result.reason, result.new_key, result.may_have_arrived
+
+    def check(self):
+        """Returns what a person sees."""
+        items = list(self.outbox.items())
+        numbers = {key: number for number, key in self.keys.items()}
+        kept = [number for number in self.added if number not in self.removed]
+        assert [numbers[item.key] for item in items] == kept, "Nothing is lost."
+        assert +Counter(self.outbox.counts()) == Counter(item.status for item in items)
+        for item in items:
+            assert item.status != "sent" or item.key in self.taken_keys
+            assert item.touched or numbers[item.key] not in self.left
+        for number, copies in Counter(self.arrived).items():
+            assert copies <= 1 + self.rekeyed[number], "A second copy needs a reported new key."
+        sending = Counter((i.owner, i.lane) for i in items if i.lane and i.status == "sending")
+        assert max(sending.values(), default=1) == 1, "One request of a lane is in flight."
+        self._check_order([numbers[item.key] for item in items if item.status != "sent"], numbers)
+        return [
+            (i.status, i.reason, i.attempts, i.touched, i.next_try_at, numbers.get(i.waits_behind))
+            for i in items
+        ]
+
+    def _check_order(self, unsent, numbers):
+        """Nothing of a lane arrives while an earlier, strict item of it is still to arrive."""
+        for early in unsent:
+            owner, lane, strict = self.added[early]
+            if lane and strict:
+                later = [
+                    n for n in self.arrived if n > early and self.added[n][:2] == (owner, lane)
+                ]
+                assert not later, f"{later} overtook {early}."
+
+    def heal(self):
+        """With a good link and a person who says yes, everything that was kept is sent."""
+        for _ in range(3 * len(self.added) + 3):
+            while self.flights:
+                self.land(0, "sent", True)
+            for sender in SENDERS:
+                self.round(sender, tend=True)
+            statuses = {item.key: item.status for item in self.outbox.items()}
+            if set(statuses.values()) <= {"sent"}:
+                return
+            for number, key in list(self.keys.items()):
+                if action := {"stuck": "retry", "needs_confirmation": "approve"}.get(
+                    statuses.get(key)
+                ):
+                    assert self.act(action, number)[0]
+            self.clock.advance(301)
+        raise AssertionError(f"It did not drain: {self.check()}")
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.stack = ExitStack()
+        sql = SqlStore(self.stack.enter_context(tempfile.TemporaryDirectory()) + "/outbox.db")
+        self.stack.callback(sql.close)
+        self.worlds = [World(store, FakeClock(), self.stack) for store in (MemoryStore(), sql)]
+        self.numbers = count()
+        self.has_failed = False
+
+    def both(self, method, *arguments):
+        self.has_failed = True
+        in_memory, in_sql = (method(world, *arguments) for world in self.worlds)
+        assert in_memory == in_sql
+        self.has_failed = False
+
+    @rule(
+        owner=st.sampled_from([None, None, None, "ann"]),
+        lane=st.sampled_from(["a", "a", "b", None]),
+        strict=st.lists(st.booleans(), min_size=1, max_size=3),
+        kind=st.sampled_from(["note", "note", "https://other.example/"]),
+        special=st.sampled_from([None, None, None, "hold", "ask"]),
+    )
+    def add(self, owner, lane, strict, kind, special):
+        for each in strict:
+            self.both(World.add, next(self.numbers), owner, lane, each, kind, special)
+
+    @rule(sender=st.sampled_from(list(SENDERS)), tend=st.booleans())
+    def round(self, sender, tend):
+        self.both(World.round, sender, tend)
+
+    @precondition(lambda self: self.worlds[0].flights)
+    @rule(index=st.integers(0, 5), fate=st.sampled_from(FATES), settle=st.booleans())
+    def land(self, index, fate, settle):
+        flights = self.worlds[0].flights
+        sender = flights[index % len(flights)][0]
+        self.both(World.land, index, *fate)
+        if settle:
+            self.both(World.round, sender, True)
+
+    @precondition(lambda self: self.worlds[0].flights)
+    @rule(sender=st.sampled_from(list(SENDERS)))
+    def crash(self, sender):
+        self.both(World.crash, sender)
+
+    @precondition(lambda self: self.worlds[0].added)
+    @rule(action=st.sampled_from(["cancel", "approve", "retry", "discard"]), n=st.integers(0, 99))
+    def act(self, action, n):
+        self.both(World.act, action, n % len(self.worlds[0].added))
+
+    @rule(by=st.sampled_from([2, 2, 31, 61, 11 * DAY, 31 * DAY, YEAR, -YEAR, -20, None]))
+    def move_the_clock_or_wake(self, by):
+        self.both(lambda world: world.clock.advance(by) if by else world.outbox.wake())
+
+    @invariant()
+    def what_a_person_sees_is_true(self):
+        self.both(World.check)
+
+    def teardown(self):
+        with self.stack:
+            if not self.has_failed:
+                self.both(World.heal)
+                self.both(World.check)
+
+
+TestMachine = Machine.TestCase
+TestMachine.settings = settings(max_examples=60, stateful_step_count=50)
