@@ -9,6 +9,8 @@ from sendonce import Outbox, Result
 from sendonce.cli import inputs, items, output
 from sendonce.cli.errors import CommandError, bad_input
 from sendonce.cli.group import open_relay
+from sendonce.relay.bell import ring
+from sendonce.relay.relay import Relay
 from sendonce.rules.status import Status
 
 _REFUSALS = {
@@ -41,8 +43,9 @@ def confirm(warning: str, yes: bool) -> None:
 @output.json_option
 def cancel(key: str) -> None:
     """Remove a request, if it is certain never to have left this machine."""
-    outbox, item = items.find(open_relay(revive=False), key)
-    result = outbox.cancel(item.key)
+    relay = open_relay(revive=False)  # Not yet, or it could send this very request.
+    result = relay.holding(key).cancel(key)
+    _go_on(relay)
     hint = "`discard` removes it all the same." if result.reason == "in_flight" else None
     output.emit(checked(result, hint), "Cancelled. It never left this machine.")
 
@@ -54,16 +57,20 @@ def cancel(key: str) -> None:
 def discard(key: str, yes: bool) -> None:
     """Remove an unsent request for good. If it may have arrived, this asks first."""
     relay = open_relay(revive=False)
-    outbox, item = items.find(relay, key)
-    result = outbox.cancel(item.key)  # In one step, so that it cannot leave unnoticed.
+    outbox = relay.holding(key)
+    result = outbox.cancel(key)  # In one step, so that it cannot leave unnoticed.
     if result.reason == "in_flight":
         confirm("It may have arrived, and discarding it will not undo that.", yes)
-        result = outbox.discard(item.key)
+        result = outbox.discard(key)
     checked(result, "Try again when this attempt ends." if result.reason == "in_flight" else None)
     fate = "It may have arrived." if result.may_have_arrived else "It never left this machine."
     output.emit(result, f"Discarded. {fate}")
-    if item.status in ("stuck", "needs_confirmation") and relay.has_work():
-        relay.start_or_warn()  # Its lane can go on.
+    _go_on(relay)
+
+
+def _go_on(relay: Relay) -> None:
+    relay.revive()
+    ring(relay.home)
 
 
 def _key_or_all(command: Callable[..., None]) -> Callable[..., None]:

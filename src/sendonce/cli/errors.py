@@ -31,6 +31,11 @@ def bad_input(message: str, hint: str | None = None) -> CommandError:
     return CommandError("bad_input", message, hint, BAD_INPUT)
 
 
+def interrupted() -> CommandError:
+    """For Ctrl-C in a wait."""
+    return CommandError("still_queued", "What is unsent stays queued.", None, STILL_QUEUED)
+
+
 def explained(error: click.ClickException | SendonceError | OSError) -> CommandError:
     """An error of the library may bring its own `code` and `hint`."""
     if isinstance(error, CommandError):

@@ -93,5 +93,5 @@ def not_sent(item: ItemView) -> CommandError:
         message = f"It is not sent yet, and stays queued. {why or ''}".strip()
         return CommandError("still_queued", message, "Do not queue it again.", STILL_QUEUED)
     action = "retry" if item.status == "stuck" else "approve"
-    hint = f"It is kept. Use `sendonce {action}` or `sendonce discard` with {item.key}."
+    hint = f"It is kept. Discard it, or:\n  sendonce {action} {item.key}"
     return CommandError(item.reason or item.status, why or "It was not sent.", hint, FAILED)

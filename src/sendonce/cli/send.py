@@ -9,7 +9,7 @@ import click
 
 from sendonce import InvalidInputError, ItemView
 from sendonce.cli import inputs, output
-from sendonce.cli.errors import bad_input
+from sendonce.cli.errors import bad_input, interrupted
 from sendonce.cli.group import open_relay
 from sendonce.relay.relay import Relay
 from sendonce.relay.remotes import checked_url
@@ -67,10 +67,16 @@ def send(
     else:
         item = relay.outbox.add(kind, _payload(data or ""), lane=lane)
     if wait is None:
-        output.emit({"key": item.key, "status": item.status}, f"Queued as {item.key}.")
-        relay.start_or_warn()
+        _report(relay, {"key": item.key, "status": item.status}, f"Queued as {item.key}.")
     else:
         _await_answer(relay, item, wait)
+
+
+def _report(relay: Relay, value: object, sentence: str) -> None:
+    try:
+        output.emit(value, sentence)
+    finally:  # Also if nobody reads our output.
+        relay.start_or_warn()
 
 
 def _payload(data: str) -> Any:
@@ -129,12 +135,14 @@ def _send_lines(relay: Relay, kind: str, path: str, lane: str | None, wait: floa
             fault = str(error).partition(": ")[2]  # After the index.
             raise bad_input(f"Bad JSON in {where}: {fault}", "Nothing was queued.") from None
     ended = datetime.now(UTC)
-    output.emit({"queued": queued}, f"Queued {output.count(queued, 'request')}.")
-    relay.start_or_warn()
+    _report(relay, {"queued": queued}, f"Queued {output.count(queued, 'request')}.")
     if wait is not None:
         items = relay.outbox.items(lane=lane)
         ours = (item for item in items if item.kind == kind and began <= item.written_at <= ended)
-        _await_all(relay, ours, queued, wait)
+        try:
+            _await_all(relay, ours, queued, wait)
+        except KeyboardInterrupt:
+            raise interrupted() from None
 
 
 def _await_all(relay: Relay, ours: Iterator[ItemView], total: int, timeout: float) -> None:

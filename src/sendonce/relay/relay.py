@@ -1,6 +1,6 @@
 """A home's relay, as a command sees it. `process` is the relay itself.
 
-They meet through the queue and these locks, so there is no port, and no signal to a stale pid:
+They meet through the queue, a bell and these locks. There is no port, and no signal to a stale pid.
 
     post      the one relay that sends holds it
     alive     every relay process shares it, also one that waits for the post or is finishing
@@ -20,6 +20,7 @@ from typing import ClassVar
 import msgspec
 
 from sendonce import NotFoundError, Outbox, Policy, SendonceError
+from sendonce.relay.bell import ring
 from sendonce.relay.home import Home
 from sendonce.relay.locks import PAUSE_SECONDS, Lock
 from sendonce.relay.remotes import Remotes
@@ -87,7 +88,7 @@ class Relay:
         raise NotFoundError(f"The queue holds no request {key:.140}.")
 
     def senders(self) -> list[Sender]:
-        """Whose items are to be sent now. The relay asks again several times a second."""
+        """Whose items are to be sent now. The relay asks again whenever it wakes."""
         return [(self.outbox, None)]
 
     def has_work(self) -> bool:
@@ -110,6 +111,7 @@ class Relay:
         Call it after the commit: a relay that is leaving looks at the queue once more when it has
         given up the post, so either it sees the item or this sees the post free.
         """
+        ring(self.home)
         if self._is_served():
             return False
         with self.lock("start").taken():
@@ -136,6 +138,7 @@ class Relay:
         """Returns when the relay has ended. False if none was running."""
         alive, was_running = self.lock("alive"), False
         with self.lock("start").taken(), self.lock("stop").taken():
+            ring(self.home)
             while not alive.try_take():
                 was_running = True
                 time.sleep(PAUSE_SECONDS)

@@ -102,6 +102,7 @@ def test_events_resume_after_a_broken_link_and_miss_nothing(dm, link, bob):
         assert next(events).name == "ready"
         link.go_down()
         bob.send("c:ada", "one"), bob.send("c:ada", "two")
+        assert next(events).name == "offline"
         link.come_up()
         assert [next(events).data["message_content"] for _ in range(2)] == ["one", "two"]
         events.close()

@@ -118,7 +118,7 @@ def sms(key: str, to: tuple[str, ...], more: tuple[str, ...], platform: Platform
             "text": text,
         },
         "Handed to SMS, and not sent yet. Open this link on a phone, or type the text:",
-        f"  {link}\n  {text}",
+        f"{link}\n{text}",
         twice if may_arrive_twice else f"If the SMS fails:\n  dm emergency send {key}",
     )
 

@@ -89,6 +89,8 @@ def watch(after: str | None) -> None:
         for event in open_client().events(after):
             if event.name == "ready" and not output.wants_json():
                 output.say("Connected. Ctrl-C ends.")
+            if event.name == "offline" and not output.wants_json():
+                output.say(f"{event.data['detail']} Trying again.")
             if event.name == "message":
                 _print_message(event.data | {"event_id": event.id})
 

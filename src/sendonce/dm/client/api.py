@@ -64,18 +64,24 @@ class Api:
                 return
 
     def events(self, after: str | None) -> Iterator[Event]:
-        """Without end, and missing none: a broken stream is resumed where it stopped."""
-        failures = 0
+        """Without end, and missing none: a broken stream is resumed where it stopped.
+
+        Beside the service's events there is `offline`, once for each outage.
+        """
+        failures, is_offline = 0, False
         while True:
             try:
                 query = {"after": after}
                 with self._open("GET", "/events", None, query, _STREAM_TIMEOUT_SECONDS) as stream:
                     for event in self._parse(stream):
-                        after, failures = event.id or after, 0
+                        after, failures, is_offline = event.id or after, 0, False
                         yield event
             except DmError as error:
-                if error.code not in ("unreachable", "unavailable", "rate_limited"):
+                if error.code not in ("unreachable", "unavailable", "rate_limited", "bad_answer"):
                     raise
+                if not is_offline:
+                    is_offline = True
+                    yield Event(after, "offline", {"detail": str(error)})
             time.sleep(_RECONNECT_DELAYS[min(failures, len(_RECONNECT_DELAYS) - 1)])
             failures += 1
 

@@ -242,7 +242,7 @@ class Client:
             if item.answer.truncated:  # The draft in it is too long to have been kept.
                 detail = "The draft has changed."
                 problem = {"code": "draft_conflict", "detail": detail, "draft": self.draft(address)}
-            hint = f"Your change is kept until `dm relay discard {key}`."
+            hint = f"Your change is kept, until:\n  dm relay discard {key}"
             conflict = DraftConflictError(problem["code"], problem["detail"], hint, key)
             conflict.draft = problem.get("draft")
             raise conflict

@@ -58,11 +58,11 @@ def request_of(item: ItemView, signed_in_owner: str | None) -> Request:
 def completed(request: Request) -> Request:
     key, error = request.request_id, request.error or {}
     if request.state == "failed":
-        hint = f"It is kept. Use `dm relay retry` or `dm relay discard` with {key}."
+        hint = f"It is kept. Discard it, or:\n  dm relay retry {key}"
         raise DmError(error["code"], error["detail"], hint, key)
     if request.state == "pending":
         message = f"It is not delivered yet, and stays queued. {error.get('detail', '')}".strip()
-        raise StillQueuedError("still_queued", message, f"See `dm relay result {key}`.", key)
+        raise StillQueuedError("still_queued", message, f"See: dm relay result {key}", key)
     return request
 
 

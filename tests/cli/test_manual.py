@@ -1,0 +1,13 @@
+from tests.support.commands import shell_examples
+
+
+def test_the_shell_examples_work(sendonce, server, tmp_path):
+    script = shell_examples("command.md").replace("https://api.example.com", server.url)
+    assert "https:" not in script
+    sendonce.shell(script, tmp_path)
+    sendonce("flush")
+    sales = [request.body for request in server.requests if request.path == "/sales"]
+    assert sales == [b'{"total":1250}', b'{"total":300}', b'{"total":450}']
+    assert [request.headers["authorization"] for request in server.requests] == [
+        "Bearer s3cret"
+    ] * 4
