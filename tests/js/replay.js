@@ -133,7 +133,7 @@ class Player {
       const ledger = this.ledger(view);
       const found = [];
       for (const item of (await ledger.scan(["key"])).sort((a, b) => a.id - b.id)) {
-        const shown = await ledger.show(item);
+        const shown = await this.ledger(view, item.owner).show(item);
         const claim = item.claim && { ...item.claim, ...item.claim.was };
         found.push([
           this.name(item.key),

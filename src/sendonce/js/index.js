@@ -65,7 +65,7 @@ export class Queue {
     }
   }
 
-  /** Read again, as a message may be older than our own change. @param {(string | ItemView)[]} news */
+  /** Read again, as the news may be stale. @param {(string | ItemView)[]} news */
   async #hear(news) {
     const read = this.read(async (ledger) => {
       const shown = [];
@@ -80,7 +80,6 @@ export class Queue {
   }
 }
 
-/** Keeps one owner's items until the server has them. */
 export class Outbox {
   #queue;
   #transport;
@@ -326,7 +325,7 @@ export class EmergencyOutbox {
   }
 }
 
-/** Unicode's case folding, which leaves the dotless i alone. @param {string} text */
+/** Case folding leaves ı alone. @param {string} text */
 const comparable = (text) =>
   text
     .normalize("NFD")

@@ -99,7 +99,7 @@ export class Policy {
 const MIB = 1024 * 1024;
 const TOO_LARGE = "The payload is larger than 8 MiB as JSON.";
 const CREDENTIALS = /^((proxy-)?authorization|cookie|(x-)?api-key)$/;
-const OURS = /^(idempotency-key|written-at|sendonce-owner|host|content-length|transfer-encoding)$/;
+const OURS = /^(idempotency-key|written-at|sendonce-owner)$/;
 
 /** A version 7 UUID. `crypto.randomUUID` is missing over plain http. */
 export function newKey() {
@@ -118,7 +118,7 @@ export function checkedName(what, name, longest = 255) {
   return name;
 }
 
-/** Errors never show a value, which may be a secret. @param {Record<string, string>} given */
+/** A value may be a secret. @param {Record<string, string>} given */
 export function checkedHeaders(given) {
   demand(isPlain(given), "headers must be a plain object.");
   const checked = Object.entries(given).map(([name, value]) => {
@@ -142,9 +142,8 @@ export function blankItem(kind, options, { owner, now, policy }) {
     demand(!CREDENTIALS.test(name), `Give the ${name} header to Http, so that it is not stored.`);
     demand(!OURS.test(name), `sendonce sets the ${name} header itself.`);
   }
-  demand(Object.entries(own).flat().join("").length <= 8000, "headers exceed 8000 characters.");
-  const isDate = writtenAt instanceof Date && +writtenAt >= 0 && writtenAt.getFullYear() < 9000;
-  demand(writtenAt == null || isDate, "writtenAt must be a Date from 1970 to 9000.");
+  const isDate = writtenAt instanceof Date && +writtenAt >= 0;
+  demand(writtenAt == null || isDate, "writtenAt must be a Date.");
   const written = writtenAt ? +writtenAt / 1000 : now;
   const askBy = written + seconds("askAfter", askAfter ?? Infinity, { zero: true });
   return {

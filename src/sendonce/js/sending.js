@@ -38,7 +38,8 @@ export class Sender {
   #isPoked = false;
   /** @type {((_?: unknown) => void) | undefined} */
   #wake;
-  #inFlight = new Set();
+  /** By token, what ends each attempt. */
+  #inFlight = new Map();
   #alive = new Map();
   /** @type {Landing[]} */
   #landings = [];
@@ -96,7 +97,7 @@ export class Sender {
       const plan = {
         ...{ sender, dueBy, landings, tend, chance: Math.random },
         alive: this.#alive,
-        inFlight: new Set(this.#inFlight),
+        inFlight: new Set(this.#inFlight.keys()),
         keyLifetime: this.#transport.keyLifetime ?? Infinity,
         mayClaim: !this.isStopped && !this.#pause(),
       };
@@ -107,6 +108,7 @@ export class Sender {
       this.#landings.splice(0, landings.length);
       this.sent += round.sent;
       for (const [at, item] of round.claimed.entries()) this.#fly(item, round.shown[at]);
+      if (this.isStopped) for (const land of this.#inFlight.values()) land({ name: "abandoned" });
       if (tend) await this.#watch(round.others);
       if (round.hasMore) continue;
       if (!this.#inFlight.size && !this.#isPoked) return;
@@ -114,27 +116,30 @@ export class Sender {
     }
   }
 
-  /** Learn which other senders live, and hear when one goes. @param {string[]} others */
+  /** Learn which other senders live. @param {string[]} others */
   async #watch(others) {
     for (const id of this.#alive.keys()) if (!others.includes(id)) this.#alive.delete(id);
     for (const id of others) {
       if (!this.#locks || this.#alive.has(id)) continue;
       this.#alive.set(id, true);
       const { held } = await this.#locks.query();
-      const gone = this.#locks.request(id, { mode: "shared" }, () => {
+      const gone = this.#locks.request(id, () => {
         this.#alive.set(id, false);
         this.poke();
       });
-      if (!held?.some((lock) => lock.name === id && lock.mode !== "shared")) await gone;
+      if (!held?.some((lock) => lock.name === id)) await gone;
     }
   }
 
   /** A success counts even after its time is up. @param {Item} item @param {ItemView} shown */
   async #fly(item, shown) {
     const token = item.claim?.token;
+    const control = new AbortController();
     /** @param {Outcome} outcome */
     const land = (outcome) => {
       if (!this.#inFlight.delete(token) && outcome.name !== "sent") return;
+      clearTimeout(timer);
+      control.abort();
       // Time offline uses no attempt.
       if (outcome.name === "no_answer" && isOffline()) outcome = { name: "abandoned" };
       if (outcome.name === "offline") this.#queue.offlineAt = performance.now();
@@ -142,12 +147,10 @@ export class Sender {
       this.#landings.push([item, { ...outcome, error, retryAfter: Number(outcome.retryAfter) }]);
       this.poke();
     };
-    this.#inFlight.add(token);
+    this.#inFlight.set(token, land);
     const timeout = timeoutFor(item, this.#queue);
-    const control = new AbortController();
     const timer = after(timeout, () => {
       land({ name: "no_answer", error: `No answer within ${timeout} s.`, timedOut: true });
-      control.abort();
     });
     try {
       const more = { body: item.body ?? "", mayBeRunning: mayBeRunning(item) };
@@ -159,7 +162,6 @@ export class Sender {
     } catch (error) {
       land({ name: "no_answer", error: String(error) });
     }
-    clearTimeout(timer);
   }
 
   /** @param {number} seconds */
@@ -258,6 +260,7 @@ export class Http {
       target = this.check(attempt.kind);
       headers = await this.#headersFor(attempt);
     } catch (error) {
+      console.error(error);
       return { name: target ? "offline" : "refused", error: String(error) };
     }
     if (isOffline()) return { name: "offline" };
@@ -318,7 +321,6 @@ async function readAnswer(response) {
   return { status: response.status, headers, body, truncated: room < 0 };
 }
 
-// protocol/classify.py is the reference, and gives the reasons.
 /** @param {Answer} answer @param {ClassifyOptions} options @returns {Outcome} */
 export function classifyResponse(answer, { now = 0, mustEcho, plainHttp, mayBeRunning } = {}) {
   const { status, headers } = answer;

@@ -1,4 +1,4 @@
-// IndexedDB, and the updates that are made in it.
+// IndexedDB, and the updates made in it.
 /** @import { Action, AddOptions, Item, ItemView, Moment, Plan, Position, Store, View } from "./types.js" */
 import * as rules from "./rules.js";
 
@@ -38,6 +38,37 @@ const request = (make) =>
     made.onerror = () => reject(made.transaction?.error ?? made.error);
   }).catch((error) => Promise.reject(storeError(error)));
 
+/**
+ * A file is stored apart, as each write of its item would copy it.
+ * @param {IDBTransaction} transaction @returns {View}
+ */
+function viewOf(transaction) {
+  const items = transaction.objectStore("items");
+  const files = transaction.objectStore("files");
+  /** @param {any} item */
+  const withFile = async (item) =>
+    item?.body === true ? { ...item, body: await request(() => files.get(item.id)) } : item;
+  return {
+    get: (id) => request(() => items.get(id)).then(withFile),
+    async scan(low, high, limit) {
+      const found = request(() =>
+        items.index("positions").getAll(IDBKeyRange.bound(low, high), limit),
+      );
+      return Promise.all((await found).map(withFile));
+    },
+    async put(item) {
+      const { id, body, ...rest } = item;
+      const isFile = body instanceof Blob;
+      const more = { ...(id && { id }), body: isFile || body, positions: positionsOf(item) };
+      const given = await request(() => items.put({ ...rest, ...more }));
+      if (isFile && !id) await request(() => files.put(body, given));
+      if (!body) files.delete(id);
+      return given;
+    },
+    delete: (id) => request(() => files.delete(id) && items.delete(id)),
+  };
+}
+
 export class IndexedDbStore {
   /** @type {Promise<IDBDatabase> | undefined} */
   #database;
@@ -62,25 +93,14 @@ export class IndexedDbStore {
 
   /** @template T @param {IDBTransactionMode} mode @param {(view: View) => Promise<T>} fn */
   async #run(mode, fn) {
-    // A browser may drop the connection at any time, and does not always say so.
+    // A browser may drop the connection at any time.
     const transaction = await this.#begin(mode).catch(() => this.#begin(mode));
     const ended = new Promise((resolve) => {
       transaction.oncomplete = transaction.onabort = ({ type }) => resolve(type);
     });
-    const items = transaction.objectStore("items");
-    const index = items.index("positions");
     let result;
     try {
-      result = await fn({
-        get: (id) => request(() => items.get(id)),
-        scan: (low, high, limit) =>
-          request(() => index.getAll(IDBKeyRange.bound(low, high), limit)),
-        put: ({ id, ...item }) => {
-          const positions = positionsOf({ id, ...item });
-          return request(() => items.put({ ...item, ...(id && { id }), positions }));
-        },
-        delete: (id) => request(() => items.delete(id)),
-      });
+      result = await fn(viewOf(transaction));
     } catch (error) {
       try {
         transaction.abort();
@@ -96,7 +116,7 @@ export class IndexedDbStore {
     this.#database ??= this.#open();
     const opening = this.#database;
     try {
-      return (await opening).transaction("items", mode, { durability: "strict" });
+      return (await opening).transaction(["items", "files"], mode, { durability: "strict" });
     } catch (error) {
       if (this.#database === opening) this.#database = undefined;
       throw error instanceof rules.StoreError ? error : storeError(error);
@@ -107,10 +127,12 @@ export class IndexedDbStore {
     /** @type {IDBDatabase} */
     const database = await request(() => {
       const opening = indexedDB.open(this.name, 1);
-      opening.onupgradeneeded = () =>
+      opening.onupgradeneeded = () => {
+        opening.result.createObjectStore("files");
         opening.result
           .createObjectStore("items", { keyPath: "id", autoIncrement: true })
           .createIndex("positions", "positions", { multiEntry: true });
+      };
       return opening;
     });
     database.onversionchange = () => database.close();
@@ -119,7 +141,7 @@ export class IndexedDbStore {
   }
 }
 
-// One update tends this many items, so that others are not kept waiting.
+// One update tends this many items.
 const STEP = 256;
 
 /** @param {number | null} time */
@@ -129,6 +151,7 @@ const dateOf = (time) => (time === null ? null : new Date(Math.round(time * 1000
 export class Ledger {
   /** @type {Map<string, Item & {isRemoved?: true}>} */
   changes = new Map();
+  #heads = new Map();
 
   /** @param {View} view @param {Moment} moment */
   constructor(view, { owner, now, policy }) {
@@ -177,7 +200,7 @@ export class Ledger {
         return verdict;
       }
     }
-    if (item.lane && (rules.placeOf(item) === rules.ASIDE || (await this.#line(item, 1)).length)) {
+    if (item.lane && (rules.placeOf(item) === rules.ASIDE || (await this.#head(item)))) {
       item = { ...item, turnAt: null };
     }
     return this.show(await this.put(item));
@@ -209,6 +232,7 @@ export class Ledger {
 
   /** @param {Item} item */
   async #passTurn(item) {
+    this.#heads.clear();
     const [first, second] = item.lane ? await this.#line(item, 2) : [];
     if (first?.turnAt === null) await this.put({ ...first, turnAt: this.now });
     else if (second?.id < first?.id && first.state !== "sending") {
@@ -225,19 +249,24 @@ export class Ledger {
     });
   }
 
+  /** @param {Item} item */
+  async #head(item) {
+    const { lane } = item;
+    if (!this.#heads.has(lane)) this.#heads.set(lane, this.#line(item, 1));
+    return (await this.#heads.get(lane))[0];
+  }
+
   /** @param {Item[]} items */
   showAll(items) {
-    const heads = new Map();
-    return Promise.all(items.map((item) => this.show(item, heads)));
+    return Promise.all(items.map((item) => this.show(item)));
   }
 
   /** @param {Item & {isRemoved?: true}} item @returns {Promise<ItemView>} */
-  async show(item, heads = new Map()) {
+  async show(item) {
     const { id, key, kind, owner, lane, contentType, size, answer, touched, held } = item;
     const { body, delay, stuckReason } = item;
     const status = item.isRemoved ? "removed" : rules.statusOf(item, this);
     const isBehind = item.state !== "sending" && rules.placeOf(item) === rules.BEHIND;
-    if (isBehind && !heads.has(lane)) heads.set(lane, this.#line(item, 1));
     const isPaused = delay && rules.within(delay.startedAt, this.now, delay.endsAt);
     return {
       ...{ id, key, kind, owner, lane, contentType, size, answer, touched, held, stuckReason },
@@ -248,7 +277,7 @@ export class Ledger {
       reason: status === "needs_confirmation" ? rules.questionFor(item, this) : stuckReason,
       attempts: item.tries.counted,
       lastError: item.error,
-      waitsBehind: (isBehind && (await heads.get(lane))[0]?.key) || null,
+      waitsBehind: (isBehind && (await this.#head(item))?.key) || null,
       writtenAt: /** @type {Date} */ (dateOf(item.writtenAt)),
       nextTryAt: dateOf(isPaused && status === "waiting" ? delay.endsAt : null),
       askBy: dateOf(item.askBy),
