@@ -1,0 +1,45 @@
+"""Many histories, and proof that they were not all dull."""
+
+from collections import Counter
+
+from tests.simulation.history import databases, run_history
+from tests.simulation.setting import FAULTS
+
+# A campaign fails if one of these never happens in it.
+SITUATIONS = [
+    *FAULTS,
+    *(f"added: {how}" for how in ("plain", "many", "file", "held", "ask_after", "key", "used key")),
+    *(f"cancel: {result}" for result in ("ok", "in_flight", "sent", "not_found")),
+    *(f"discard: {result}" for result in ("ok", "in_flight", "sent", "not_found")),
+    *(f"approve: {result}" for result in ("ok", "not_awaiting_approval", "not_found")),
+    *(f"retry: {result}" for result in ("ok", "not_stuck", "not_found")),
+    *(f"shown: {status}" for status in ("waiting", "sending", "sent")),
+    *(f"shown: {why}" for why in ("refused", "conflict", "attempts_exhausted", "unreachable")),
+    *(f"shown: {why}" for why in ("held", "too_old", "age_unknown", "key_expired")),
+    *(f"server says {code}" for code in ("in_progress", "key_conflict", "gone", "wrong_owner")),
+    "connection refused",
+    "batch sent",
+    "request of a batch not run",
+    "answer replayed",
+    "item in two senders' hands",
+    "new key",
+    "second copy, as was reported",
+    "arrived after it was discarded",
+    "overtook an item that needs a person",
+    "clock is put right",
+    "flush ended",
+    "sender stopped",
+    "pruned",
+]
+
+
+def run_campaign(seeds):
+    """How often each situation arose. It raises at the first history that breaks a promise."""
+    seen = Counter()
+    with databases() as files:
+        for seed in seeds:
+            world = run_history(seed, files)
+            replay = f"To replay it: python -m tests.simulation {seed}"
+            assert world.violation is None, f"{world.violation}. {replay}"
+            seen += world.seen
+    return seen

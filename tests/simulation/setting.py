@@ -1,0 +1,98 @@
+"""What a seed decides before its history begins."""
+
+import math
+from dataclasses import dataclass
+
+from sendonce import Policy
+
+# Each fault's highest chance, at each occasion for it.
+FAULTS = {
+    # The link.
+    "link goes down": 0.1,
+    "portal answers": 0.15,
+    "request lost": 0.2,
+    "request delayed": 0.25,
+    "request doubled": 0.3,
+    "proxy changes the query": 0.15,
+    "proxy refuses a batch": 0.3,
+    "gateway gives up": 0.15,
+    "answer lost": 0.3,
+    "answer delayed": 0.2,
+    # The server.
+    "server overloaded": 0.25,
+    "server slow": 0.2,
+    "handler raises": 0.2,
+    "handler refuses": 0.2,
+    "handler says gone": 0.1,
+    "server dies before its commit": 0.15,
+    "server dies after its commit": 0.15,
+    "result deleted": 0.5,
+    # The device.
+    "token expired": 0.15,
+    "another account signed in": 0.15,
+    "send ignores its timeout": 0.8,
+    "clock jumps ahead": 0.08,
+    "clock jumps back": 0.08,
+    "store stalls": 0.05,
+    "store fails": 0.1,
+    "commit's fate unknown": 0.1,
+    "sender killed": 0.15,
+    "sender frozen": 0.15,
+}
+# The longest that a delayed message or a frozen process is held up.
+LONGEST_DELAY = 15.0
+KEY_LIFETIME = 12.0
+
+
+@dataclass
+class Setting:
+    rates: dict
+    policy: Policy
+    owners: list
+    lanes: list
+    senders_each: int
+    in_memory: bool
+    sees_dead_senders: bool  # As on SQLite. Otherwise a claim has to lapse.
+    foreign_server: bool  # It echoes no key, takes no batch, and forgets keys.
+    batches: bool
+    batch_shares_commit: bool
+
+
+def setting_for(random):
+    """A history has only some kinds of fault: with all at once, most would hide the others."""
+    share = random.choice([0.15, 0.3, 0.6])
+    rates = {
+        fault: most * random.uniform(0.3, 1)
+        for fault, most in FAULTS.items()
+        if random.random() < share
+    }
+    foreign_server = random.random() < 0.15
+    if foreign_server:
+        # Nothing is promised here: docs/guarantees.md lists these cases.
+        for fault in ("clock jumps back", "another account signed in"):
+            rates.pop(fault, None)
+    policy = Policy(
+        max_attempts=random.choice([1, 2, 5, math.inf]),
+        count_unanswered=random.random() < 0.3,
+        retry_delays=(0.5, 1, 2),
+        attempt_timeout=random.choice([1, 3]),
+        give_up_after=random.choice([3, math.inf]),
+        confirm_after=random.choice([15, 3600, math.inf]),
+        strict_order=random.random() < 0.7,
+        claim_timeout=random.choice([6, 12]),
+        concurrency=random.choice([1, 2, 64]),
+        keep_sent=random.choice([5, 3600, 3600]),
+    )
+    owners = random.choice([[None], ["ada"], [None, "ada"], ["ada", "bob"]])
+    return Setting(
+        rates,
+        policy,
+        owners,
+        lanes=random.choice([["a"], ["a", "b"], ["a", "b", None]]),
+        senders_each=random.choice([1, 2] if len(owners) > 1 else [1, 2, 3]),
+        in_memory=random.random() < 0.2,
+        sees_dead_senders=random.random() < 0.5,
+        foreign_server=foreign_server,
+        batches=not foreign_server and random.random() < 0.7,
+        batch_shares_commit=random.random() < 0.5,
+    )

@@ -1,0 +1,119 @@
+"""The long proofs. With no part named, it runs them all at full size."""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+
+from tests.simulation import campaign
+from tests.soak import planted, power
+
+
+def simulation(options):
+    seen = _in_parallel(campaign.run_campaign, options.histories, options)
+    _show(seen, campaign.SITUATIONS)
+    return f"{options.histories:,} histories"
+
+
+def power_loss(options):
+    seen = _in_parallel(power.run_power_cuts, options.power_trials, options)
+    _show(seen, power.SITUATIONS)
+    return f"{options.power_trials * power.STOPS_EACH:,} power cuts and kills"
+
+
+def sqlite(options):
+    # /tmp may be in memory, where a commit is over before a kill can meet it.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        return _kills(options, f"{folder}/outbox", f"{folder}/server")
+
+
+def postgresql(options):
+    from tests.support.postgres import INSTALL, Cluster, find_binaries
+
+    with Cluster(find_binaries() or sys.exit(f"No PostgreSQL. Try: {INSTALL}")) as cluster:
+        crash = partial(cluster.restart, crash=True)
+        return _kills(options, cluster.new_database(), cluster.new_database(), crash)
+
+
+def planted_faults(options):
+    with ThreadPoolExecutor(options.workers) as pool:
+        controls = pool.map(planted.passes_unplanted, planted.CHECKS)
+        failing = [name for name, ok in zip(planted.CHECKS, controls, strict=True) if not ok]
+        assert not failing, f"the checks pass with no fault planted, and {failing} did not"
+        missed = 0
+        results = pool.map(planted.try_fault, planted.FAULTS)
+        for fault, (is_caught, words) in zip(planted.FAULTS, results, strict=True):
+            print(f"  {fault.name}: {words}", flush=True)
+            missed += not is_caught
+    assert not missed, f"every planted fault is caught, and {missed} were not"
+    return f"{len(planted.FAULTS)} faults caught"
+
+
+PARTS = {
+    "sqlite": sqlite,
+    "postgresql": postgresql,
+    "power": power_loss,
+    "planted": planted_faults,
+    "simulation": simulation,
+}
+
+
+def _kills(options, outbox_at, server_at, crash_database=None):
+    from tests.soak.processes import run_kills
+
+    size = options.items, options.kills
+    seen = run_kills(outbox_at, server_at, *size, options.seed, crash_database)
+    _show(seen, ["senders killed", "servers killed", "kills with items in flight"])
+    return f"{seen['items accepted']:,} items through {options.kills:,} SIGKILLs"
+
+
+def _in_parallel(run, count, options):
+    seeds = range(options.seed, options.seed + count)
+    if options.workers == 1:
+        return run(seeds)
+    step = max(1, min(500, count // (8 * options.workers)))
+    seen = Counter()
+    with ProcessPoolExecutor(options.workers) as pool:
+        for part in pool.map(run, [seeds[start : start + step] for start in range(0, count, step)]):
+            seen += part
+    return seen
+
+
+def _show(seen, required):
+    for situation, count in sorted(seen.items()):
+        print(f"{count:>12,}  {situation}")
+    if missing := [situation for situation in required if not seen[situation]]:
+        sys.exit(f"The run was too small to prove much. These never happened: {missing}")
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.soak", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    for name, default, meaning in [
+        ("--histories", 100_000, "for the simulation"),
+        ("--items", 100_000, "for each engine"),
+        ("--kills", 500, "for each engine"),
+        ("--power-trials", 500, f"of {power.STOPS_EACH} stops each"),
+        ("--seed", 0, "the first"),
+        ("--workers", os.cpu_count(), "processes side by side"),
+    ]:
+        parser.add_argument(name, type=int, default=default, help=f"{meaning} (%(default)s)")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - PARTS.keys():
+        parser.error(f"no such part: {', '.join(unknown)}")
+    for name in options.parts or PARTS:
+        print(f"== {name}", flush=True)
+        started = time.monotonic()
+        try:
+            done = PARTS[name](options)
+        except AssertionError as error:
+            sys.exit(f"{planted.BROKEN}{error}")
+        print(f"Passed: {done}, in {time.monotonic() - started:.0f} s.\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
