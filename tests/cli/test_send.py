@@ -86,6 +86,8 @@ def test_json_from_a_file_or_stdin(sendonce, tmp_path):
         ("--jsonl", b"[\n{},\n{}]", "one whole value on each line"),
         ("--data", b'{"a": 1, "b": 2, "a": 3}', "'a' appears twice"),
         ("--data", b"0.12345678901234567890", "would be rounded"),
+        ("--data", b"[0.0e5, 1e-999]", "1e-999 would be rounded"),
+        ("--data", b"5e99999999999999999999", "is inf"),
         ("--data", b"[" * 100_000, "deeper than 64"),
         ("--data", '{"a": 1}'.encode("utf-16"), "not UTF-8"),
         ("--data", '{"a": 1}'.encode("utf-16-le"), "not UTF-8"),

@@ -11,6 +11,8 @@ TWO = ["+15550100", "+15550101"]
     [
         ("+1 (555) 01.0-0", "other", "sms:+15550100?body=Water%20rising"),
         (["\u202a+1\xa0555\u20110100\u202c"], "ios", "sms:+15550100?body=Water%20rising"),
+        ("+44 (0)20 7946 0958\n", "other", "sms:+442079460958?body=Water%20rising"),
+        ("(0)20 7946 0958", "other", "sms:02079460958?body=Water%20rising"),
         (TWO, "other", "sms:+15550100,+15550101?body=Water%20rising"),
         (TWO, "ios", "sms://open?addresses=%2B15550100,%2B15550101&body=Water%20rising"),
     ],
@@ -26,6 +28,12 @@ def test_the_body_stays_text():
 @pytest.mark.parametrize("to", ["", [], "+", "1+2", "1,2", "١٢٣", "1?body=x", 15550100, None])
 def test_anything_else_in_a_number_is_an_error(to):
     with pytest.raises(InvalidInputError, match="phone number"):
+        sms_link(to, "help")
+
+
+@pytest.mark.parametrize("to", ["5550100\n5550101", "020 7946 0958 020 7946 0959"])
+def test_two_numbers_are_not_glued_into_one(to):
+    with pytest.raises(InvalidInputError, match="one number"):
         sms_link(to, "help")
 
 

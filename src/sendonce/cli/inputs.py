@@ -6,7 +6,6 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from decimal import Decimal
 from functools import cache
 from typing import IO, TYPE_CHECKING, Any
 
@@ -160,9 +159,9 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _float(text: str) -> float:
     number = float(text)
-    if len(text) > _MOST_DIGITS_OF_A_FLOAT:
-        digits = "".join(map(str, Decimal(text).as_tuple().digits)).rstrip("0")
-        if len(digits) > _MOST_DIGITS_OF_A_FLOAT:
+    if len(text) > _MOST_DIGITS_OF_A_FLOAT or not number:
+        digits = text.lower().partition("e")[0].replace(".", "").strip("-0")
+        if len(digits) > _MOST_DIGITS_OF_A_FLOAT or (digits and not number):
             raise ValueError(f"The number {text:.60} would be rounded; write it as a string")
     return number
 

@@ -10,8 +10,11 @@ from sendonce import InvalidInputError
 Platform = Literal["ios", "android", "other"]
 
 # Address books also use typographic dashes, and wrap a number in invisible direction marks.
-_SEPARATORS = re.compile(r"[\s.()\[\]\-\u2010-\u2015\u200e\u200f\u202a-\u202e]")
-_NUMBER = re.compile(r"\+?[0-9]+")
+_SEPARATORS = re.compile(r"[ \xa0\u2009\u202f.()\[\]\-\u2010-\u2015\u200e\u200f\u202a-\u202e]")
+# In +44 (0)20..., the 0 is dialled only without the country code.
+_TRUNK_ZERO = re.compile(r"^(\W*(?:\+|00)[0-9]{1,3}\W*)\(0\)")
+# No number has over 15 digits (E.164). More are two numbers run together.
+_NUMBER = re.compile(r"(\+|00|011)?[0-9]{1,15}")
 
 
 def sms_link(to: str | Iterable[str], body: str, platform: Platform = "other") -> str:
@@ -32,7 +35,8 @@ def sms_link(to: str | Iterable[str], body: str, platform: Platform = "other") -
 
 
 def _checked_number(given: object) -> str:
-    number = _SEPARATORS.sub("", given) if isinstance(given, str) else ""
+    text = given.strip() if isinstance(given, str) else ""
+    number = _SEPARATORS.sub("", _TRUNK_ZERO.sub(r"\1", text))
     if not _NUMBER.fullmatch(number):
         raise InvalidInputError(
             f"{given!r:.60} is not a phone number. Write one number, in digits, as in +1 555 0100."
