@@ -2,6 +2,7 @@
 
 import os
 import threading
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import timedelta
@@ -137,7 +138,7 @@ def _read_pem(option: str, path: PemFile | None) -> bytes | None:
     if path is None:
         return None
     try:
-        content = Path(path).read_bytes()
+        content = Path(path).read_bytes().removeprefix(BOM_UTF8)
     except OSError as error:
         raise InvalidInputError(f"Cannot read the {option} {path}: {error.strerror}.") from error
     if b"-----BEGIN " not in content:

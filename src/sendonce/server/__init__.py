@@ -1,5 +1,6 @@
 """The server half: a request's key, its answer and its effect are committed together."""
 
+from sendonce.server.batch import Batch
 from sendonce.server.batch_asgi import AsgiBatches
 from sendonce.server.batch_wsgi import WsgiBatches
 from sendonce.server.idempotent import handle_idempotent
@@ -9,6 +10,7 @@ from sendonce.server.records import create_tables, forget_owner, forget_result, 
 
 __all__ = [
     "AsgiBatches",
+    "Batch",
     "Receiver",
     "RefusalError",
     "Request",

@@ -31,7 +31,7 @@ class AsgiBatches:
     def __init__(self, app: App, path: str = BATCH_PATH, *, run: Run | None = None) -> None:
         self.app = app
         self._path = path
-        self._run = run or self._replay
+        self._run = run or self.replay
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -61,7 +61,8 @@ class AsgiBatches:
             response = refusal.response
         return await asgi_io.send_response(send_with_offer, response)
 
-    async def _replay(self, scope: Scope, batch: Batch) -> None:
+    async def replay(self, scope: Scope, batch: Batch) -> None:
+        """Pass each request through the app."""
         async def run_lanes(lanes: Iterator[list[int]]) -> None:
             for lane in lanes:
                 for number in lane:
