@@ -6,7 +6,7 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from litestar import Litestar, Router
 from litestar.datastructures import State
@@ -14,8 +14,10 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 
+from sendonce.dm.service.express import Express
 from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.http.errors import answer_to
+from sendonce.dm.service.http.metrics import measured
 from sendonce.dm.service.http.node import Node
 from sendonce.dm.service.records import schema
 from sendonce.dm.service.routes import (
@@ -30,6 +32,7 @@ from sendonce.dm.service.routes import (
 )
 from sendonce.dm.service.routes.api_page import ApiPage
 from sendonce.server import AsgiBatches
+from sendonce.server.batch import Batch
 
 API = "/api/v1"
 # The longest text fits even with every character escaped as a surrogate pair.
@@ -45,9 +48,7 @@ def create_app(node: Node) -> AsgiBatches:
         route_handlers=[each for part in parts for each in part.ROUTES],
         security=[{"token": []}],
     )
-    api = Router(
-        API, route_handlers=[*sessions.WITHOUT_SIGN_IN, signed_in], middleware=[operations.MEASURED]
-    )
+    api = Router(API, route_handlers=[*sessions.WITHOUT_SIGN_IN, signed_in])
     app = Litestar(
         [api, *operations.ROUTES, *website.routes()],
         state=State({"node": node}),
@@ -69,7 +70,14 @@ def create_app(node: Node) -> AsgiBatches:
             ),
         ),
     )
-    return AsgiBatches(cast(Any, app), f"{API}/batch")
+    express = Express(measured(app), node)
+
+    async def run_batch(scope: Any, batch: Batch) -> None:
+        if not await express.run_batch(batch):
+            await batches._replay(scope, batch)
+
+    batches = AsgiBatches(express, f"{API}/batch", run=run_batch)
+    return batches
 
 
 def _lifespan(node: Node) -> Callable[[Litestar], Any]:

@@ -32,7 +32,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 def run(location: str, listener: socket.socket, workers: int = 1) -> None:
     """Until SIGINT or SIGTERM."""
-    _allow_many_connections()
+    allow_many_connections()
     config = uvicorn.Config(
         partial(_app_on, location),
         factory=True,
@@ -58,7 +58,7 @@ def _app_on(location: str) -> AsgiBatches:
     return create_app(Node(connect(location)))
 
 
-def _allow_many_connections() -> None:
+def allow_many_connections() -> None:
     """Each open stream takes a descriptor, and a shell's usual limit is 1,024 or fewer."""
     with suppress(ImportError, ValueError):  # Windows has no such limit.
         import resource

@@ -13,7 +13,7 @@ from sendonce.dm.service.content import encode_json
 from sendonce.dm.service.http.answer import Answer
 from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.problems import ProblemError, bad_field, not_found
-from sendonce.server import problem
+from sendonce.server import Response, problem
 
 log = logging.getLogger("sendonce.dm")
 
@@ -26,25 +26,26 @@ _PATTERN_MEANS = {
 
 
 def answer_to(call: Any, error: Exception) -> Answer[None]:
-    refusal = _as_problem(call, error)
+    """Litestar's exception handler."""
+    if not isinstance(error, HTTPException):
+        return Answer(response_to(error))
+    response = response_to(_from_litestar(call, error))
+    response.headers += [(name.lower(), value) for name, value in (error.headers or {}).items()]
+    return Answer(response)
+
+
+def response_to(error: Exception) -> Response:
+    refusal = error if isinstance(error, ProblemError) else _our_fault(error)
     more = {name: msgspec.Raw(encode_json(value)) for name, value in refusal.more.items()}
     response = problem(refusal.status, refusal.code, str(refusal), **more)
-    if isinstance(error, HTTPException):
-        response.headers += [(name.lower(), value) for name, value in (error.headers or {}).items()]
     if "retry_after" in refusal.more:
         response.headers.append(("retry-after", str(refusal.more["retry_after"])))
     if refusal.status == 401:
         response.headers.append(("www-authenticate", "Bearer"))
-    return Answer(response)
+    return response
 
 
-def _as_problem(call: Call, error: Exception) -> ProblemError:
-    if isinstance(error, ProblemError):
-        return error
-    if isinstance(error, ValidationException):
-        return _invalid(error.extra[0] if isinstance(error.extra, list) else None, error.detail)
-    if isinstance(error, HTTPException):
-        return _from_litestar(call, error)
+def _our_fault(error: Exception) -> ProblemError:
     if isinstance(error, StoreError):
         log.error("%s", error)
         detail = "The database cannot be used just now. Try again."
@@ -56,6 +57,8 @@ def _as_problem(call: Call, error: Exception) -> ProblemError:
 
 
 def _from_litestar(call: Call, error: HTTPException) -> ProblemError:
+    if isinstance(error, ValidationException):
+        return _invalid(error.extra[0] if isinstance(error.extra, list) else None, error.detail)
     match error.status_code:
         case 404:
             return not_found("path")

@@ -1,8 +1,13 @@
 """What the requests of one process share."""
 
-from sendonce.db import Database
+from collections.abc import Callable
+from typing import TypeVar
+
+from sendonce.db import Database, Transaction
 from sendonce.dm.service.http.allowance import Allowance
 from sendonce.dm.service.http.watcher import Watcher
+
+T = TypeVar("T")
 
 
 class Node:
@@ -13,3 +18,8 @@ class Node:
         self.writes = Allowance(20_000, 60, "writes from this account")
         self.guesses_by_client = Allowance(10, 60, "failed attempts from your network address")
         self.guesses_by_account = Allowance(50, 15 * 60, "wrong passwords for this account")
+
+    async def write(self, work: Callable[[Transaction], T]) -> T:
+        result = await self.database.transact_async(work)
+        self.watcher.nudge()
+        return result

@@ -25,15 +25,13 @@ _ANNOUNCE = (
 
 
 class Sending(NamedTuple):
-    content: Content
     key: str
     written_at: datetime | None
     emergency: bool
     draft_version: int | None
 
 
-def send(tx: Transaction, me: str, address: str, sending: Sending) -> Message:
-    content = sending.content
+def send(tx: Transaction, me: str, address: str, content: Content, sending: Sending) -> Message:
     conversation = conversations.get_locked(tx, me, address)
     if content.is_empty():
         raise bad_field("message_content", "the message is empty.", "empty_message", 422)

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from sendonce.db import Transaction
 from sendonce.dm.service.content import Content, Count, Text
+from sendonce.dm.service.http import caller
 from sendonce.dm.service.http.answer import Answer
 from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.records import conversations, messages, receipts, summaries
@@ -23,6 +24,7 @@ from sendonce.dm.service.routes.parameters import (
     also_takes,
 )
 from sendonce.dm.service.shapes import Message, Page, Receipt, Summary
+from sendonce.server import Request, Response
 
 ONE = "/conversations/{address:str}"
 
@@ -101,7 +103,7 @@ async def send_message(
     request: Call, address: FromPath[str], data: JSONBody[NewMessage]
 ) -> Answer[Message]:
     """Send a message, and remove the draft that it came from."""
-    return await _send(request, address, data)
+    return Answer(await request.write(sending(request.plain, address, data)))
 
 
 @post(f"{ONE}/emergency", operation_class=also_takes(KEY))
@@ -109,7 +111,8 @@ async def send_emergency(
     request: Call, address: FromPath[str], data: JSONBody[Emergency]
 ) -> Answer[Message]:
     """Send a text that is marked as an emergency. No emergency service is contacted."""
-    return await _send(request, address, NewMessage(message_content=data.text, emergency=True))
+    message = NewMessage(message_content=data.text, emergency=True)
+    return Answer(await request.write(sending(request.plain, address, message)))
 
 
 @post(f"{ONE}/receipts", status_code=200, operation_class=also_takes(OPTIONAL_KEY))
@@ -124,14 +127,14 @@ async def give_receipt(
     return Answer(await request.write_once(give, 200, require_key=False))
 
 
-async def _send(request: Call, address: str, data: NewMessage) -> Answer[Message]:
-    key, written_at = request.plain.key or "", request.plain.written_at
-    sending = messages.Sending(data, key, written_at, data.emergency, data.draft_version)
-
+def sending(request: Request, address: str, data: NewMessage) -> caller.Work[Response]:
     def send(tx: Transaction, me: str) -> Message:
-        return messages.send(tx, me, address, sending)
+        how = messages.Sending(
+            request.key or "", request.written_at, data.emergency, data.draft_version
+        )
+        return messages.send(tx, me, address, data, how)
 
-    return Answer(await request.write_once(send, 201, require_key=True))
+    return caller.once(request, send, 201, require_key=True)
 
 
 ROUTES = [

@@ -3,15 +3,12 @@
 from typing import Any
 
 from litestar import get
-from litestar.plugins.prometheus import PrometheusConfig, PrometheusController
+from litestar.plugins.prometheus import PrometheusController
 from litestar.types import ControllerRouterHandler
 
 from sendonce.dm.service.http.answer import Answer, as_json
 from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.records import accounts
-
-# By the route's pattern, so that no address becomes a label.
-MEASURED = PrometheusConfig(app_name="dm", prefix="dm", group_path=True).middleware
 
 
 @get("/healthz", include_in_schema=False)

@@ -13,7 +13,8 @@ from sendonce.db import Transaction
 from sendonce.dm.service import addresses
 from sendonce.dm.service.http import passwords
 from sendonce.dm.service.http.answer import Answer, as_json
-from sendonce.dm.service.http.call import COOKIE, Call, Work
+from sendonce.dm.service.http.call import Call
+from sendonce.dm.service.http.caller import COOKIE, Work
 from sendonce.dm.service.problems import ProblemError
 from sendonce.dm.service.records import accounts, codes, tokens
 from sendonce.dm.service.routes.parameters import Id, Name
@@ -96,7 +97,7 @@ async def join(request: Call, data: JSONBody[Join]) -> Answer[Account]:
         accounts.set_password_hash(tx, account, hashed)
         return _begin_session(tx, request, account, 201)
 
-    return await request.node.database.transact_async(create)
+    return await request.node.write(create)
 
 
 @post("/password/reset", status_code=200)
@@ -110,7 +111,7 @@ async def reset_password(request: Call, data: JSONBody[Reset]) -> Answer[Account
         _replace_password(tx, account, hashed)
         return _begin_session(tx, request, account, 200)
 
-    return await request.node.database.transact_async(reset)
+    return await request.node.write(reset)
 
 
 @post("/password", status_code=204)
@@ -160,7 +161,7 @@ async def _with_password(request: Call, account: str, password: str, work: Work[
             raise _wrong_password(401)
         return work(tx, account)
 
-    return await request.node.database.transact_async(unless_changed)
+    return await request.node.write(unless_changed)
 
 
 def _wrong_password(status: int) -> ProblemError:
