@@ -10,10 +10,10 @@ import msgspec
 
 from sendonce.db import Database, Transaction, migrate
 from sendonce.db.joined import join
-from sendonce.db.migrations import FORMATS_TABLE
 from sendonce.rules.policy import Duration, seconds
 from sendonce.server.messages import Response
 
+# SQLAlchemy's and Django's migrations make the same table, perhaps in the same database.
 MIGRATIONS = [
     """
     CREATE TABLE IF NOT EXISTS sendonce_keys (
@@ -40,14 +40,6 @@ class Record(NamedTuple):
 def create_tables(database: Database) -> None:
     """Needed before `handle_idempotent`. A `Receiver` does it by itself."""
     migrate(database, "keys", MIGRATIONS)
-
-
-def create_table_in(tx: Transaction) -> None:
-    """For another library's database, whose own migrations may have made it already."""
-    if not tx.has_table("sendonce_keys"):
-        if tx.engine == "postgresql":
-            tx.lock(FORMATS_TABLE)
-        tx.execute(MIGRATIONS[0])
 
 
 def find(tx: Transaction, owner: str, key: str) -> Record | None:

@@ -9,12 +9,15 @@ from functools import partial
 
 from sqlalchemy import Engine, QueuePool, exc
 from sqlalchemy.pool import PoolProxiedConnection
+from sqlalchemy.schema import CreateTable
 
 from sendonce.db.joined import JoinedTransaction, explain, is_storage_fault, run_dbapi
+from sendonce.db.migrations import FORMATS_TABLE
 from sendonce.errors import InvalidInputError, StoreError
-from sendonce.server import idempotent, records
+from sendonce.server import idempotent
 from sendonce.server.idempotent import Ticket
 from sendonce.server.messages import Response
+from sendonce.server.sqlalchemy import keys
 from sendonce.server.sqlalchemy.lending import Loan, start_lending
 
 _UNPOOLED_TURNS = 32
@@ -37,6 +40,12 @@ class KeyedEngine:
         if not isinstance(pool, QueuePool) or pool.size() == 0 or pool._max_overflow < 0:
             return _UNPOOLED_TURNS
         return max(1, pool.size() + pool._max_overflow - 1)  # One is left for the other routes.
+
+    def create_table(self, tx: JoinedTransaction) -> None:
+        if not tx.has_table(keys.name):
+            if tx.engine == "postgresql":
+                tx.lock(FORMATS_TABLE)
+            tx.execute(str(CreateTable(keys, if_not_exists=True).compile(self.engine)))
 
 
 class RequestTransaction:
@@ -113,7 +122,7 @@ class RequestTransaction:
         self.tx = JoinedTransaction(engine.dialect.name, engine.dialect.paramstyle, run)
         self.loan = Loan(engine.pool, connection, self.tx, self._before_use)
         if not self._keyed.has_table:
-            records.create_table_in(self.tx)
+            self._keyed.create_table(self.tx)
             connection.commit()
             self._keyed.has_table = True
         if self._is_sqlite:  # It opens a transaction in every mode of the sqlite3 module.

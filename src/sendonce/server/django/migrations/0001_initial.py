@@ -8,7 +8,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="KeyRecord",
             fields=[
-                ("pk", models.CompositePrimaryKey("owner", "key")),
+                ("pk", models.CompositePrimaryKey("owner", "key", serialize=False)),
                 ("owner", models.TextField()),
                 ("key", models.TextField()),
                 ("fingerprint", models.BinaryField()),

@@ -1,0 +1,275 @@
+"""However an app uses its sessions, what it committed is stored with the key, and nothing else."""
+
+import asyncio
+import contextvars
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Annotated
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from fastapi import BackgroundTasks, Depends, FastAPI
+from fastapi.middleware.gzip import GZipMiddleware
+from litestar import Litestar, Request, post
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import Session
+from werkzeug.test import Client
+
+from sendonce import InvalidInputError, Outbox
+from sendonce.server import asgi, forget_result, no_accounts, wsgi
+from sendonce.server.sqlalchemy import metadata
+from tests.server.apps import sqlalchemy_url
+from tests.server.wire import new_name, request
+from tests.support.servers import serving
+
+numbers = sa.Table("numbers", sa.MetaData(), sa.Column("n", sa.Integer, unique=True))
+KEY = {"idempotency-key": "one"}
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def engine(request, tmp_path):
+    is_sqlite = request.param == "sqlite"
+    database = str(tmp_path / "app.db") if is_sqlite else request.getfixturevalue("postgres_url")
+    engine = sa.create_engine(sqlalchemy_url(database))
+    numbers.create(engine)
+    yield engine
+    engine.dispose()
+
+
+on_postgres = pytest.mark.parametrize("engine", ["postgres"], indirect=True)
+on_sqlite = pytest.mark.parametrize("engine", ["sqlite"], indirect=True)
+
+
+def insert(session, n):
+    return session.execute(numbers.insert().values(n=n))
+
+
+def stored(engine):
+    with engine.connect() as connection:
+        return sorted(connection.scalars(numbers.select()))
+
+
+def client_for(engine, handler, status="201 Created", **options):
+    def app(environ, start_response):
+        handler()
+        start_response(status, [])
+        return [b"done"]
+
+    options = {"routes": ["POST /numbers"], "owner": no_accounts} | options
+    return Client(wsgi.IdempotencyMiddleware(app, engine, **options))
+
+
+def run(engine, handler, **options):
+    return client_for(engine, handler, **options).post("/numbers", headers=KEY).status_code
+
+
+@pytest.mark.parametrize(("status", "kept"), [("201 Created", [1, 3, 5]), ("400 Bad", [])])
+def test_commits_and_rollbacks_mean_what_they_did(engine, status, kept):
+    left_open = Session(engine)
+
+    def handler():
+        with Session(engine) as session:
+            insert(session, 1)
+            session.commit()
+            insert(session, 2)
+            with pytest.raises(sa.exc.IntegrityError):
+                insert(session, 1)
+            session.rollback()
+            with suppress(sa.exc.IntegrityError), session.begin_nested():
+                insert(session, 1)
+            insert(session, 3)
+            session.commit()
+            insert(session, 4)
+        with engine.execution_options(logging_token="a copy").begin() as connection:
+            insert(connection, 5)
+        insert(left_open, 6)
+
+    assert run(engine, handler, status=status) == int(status[:3])
+    with pytest.raises(RuntimeError, match="outlived"):
+        left_open.commit()
+    left_open.close()
+    assert stored(engine) == kept
+
+
+def test_closing_a_session_that_only_read_undoes_nothing_of_anothers(engine):
+    def handler():
+        with Session(engine) as outer, Session(engine) as writer:
+            outer.execute(numbers.select())
+            insert(writer, 1)
+            with Session(engine) as inner:
+                inner.execute(numbers.select())
+            writer.commit()
+
+    assert (run(engine, handler), stored(engine)) == (201, [1])
+
+
+def test_writes_that_cannot_be_told_apart_fail_the_request(engine, caplog):
+    def handler():
+        with Session(engine) as undone, Session(engine) as kept:
+            insert(undone, 1)
+            insert(kept, 2)
+            kept.commit()
+
+    assert (run(engine, handler), stored(engine)) == (500, [])
+    assert "Two sessions" in caplog.text
+
+
+def test_nothing_commits_apart_from_the_key(engine):
+    def sends_commit():
+        with engine.connect() as connection:
+            insert(connection, 1)
+            connection.exec_driver_sql("COMMIT")
+
+    assert run(engine, sends_commit) == 500
+    with Session(engine) as early:
+        early.connection()
+        assert run(engine, lambda: (early.execute(numbers.select()), early.commit())) == 500
+    assert stored(engine) == []
+
+
+def test_work_that_outlasts_the_request_commits_by_itself(engine):
+    contexts = []
+
+    def later():
+        with engine.begin() as connection:
+            insert(connection, 1)
+
+    assert run(engine, lambda: contexts.append(contextvars.copy_context())) == 201
+    contexts[0].run(later)
+    assert stored(engine) == [1]
+
+
+@on_sqlite
+def test_sqlalchemys_recipe_for_sqlite_transactions_works(engine):
+    engine = sa.create_engine(engine.url, connect_args={"isolation_level": None})
+    sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+
+    def handler():
+        with engine.begin() as connection:
+            insert(connection, 1)
+
+    assert (run(engine, handler, status="403 No"), stored(engine)) == (403, [])
+    assert (run(engine, handler), run(engine, handler), stored(engine)) == (201, 201, [1])
+
+
+@on_postgres
+def test_an_engine_without_transactions_runs_nothing(engine):
+    def handler():
+        with loose.connect() as connection:
+            insert(connection, 1)
+
+    loose = sa.create_engine(engine.url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
+    assert (run(loose, handler), stored(engine)) == (500, [])
+
+
+@on_postgres
+def test_a_call_to_another_service_is_queued_once(engine, postgres_url):
+    def handler():
+        with Session(engine) as session:
+            outbox.add("POST /emails", {"to": "ann"}, using=session)
+            session.commit()
+
+    with Outbox(postgres_url) as outbox:
+        statuses = [run(engine, handler, status=each) for each in ("500 No", "200 OK", "200 OK")]
+        assert (statuses, outbox.counts()["waiting"]) == ([500, 200, 200], 1)
+
+
+def test_a_session_can_erase_a_result(engine):
+    assert run(engine, object) == 201
+    with Session(engine) as session, session.begin():
+        forget_result(session, "", "one")
+    assert run(engine, object) == 410
+
+
+def test_alembics_table_is_the_one_that_is_made_without_it(engine):
+    run(engine, object)
+    numbers.drop(engine)
+    with engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+    metadata.drop_all(engine)
+    metadata.create_all(engine)
+    assert run(engine, object) == 201
+
+
+@on_sqlite
+def test_routes_and_require_key_choose_the_requests(engine):
+    calls = []
+    routes = ["PUT /notes/{id}"]
+    client = client_for(engine, lambda: calls.append(1), routes=routes, require_key=False)
+    assert client.put("/notes/1").status_code == 201
+    for _ in range(2):
+        client.put("/notes/1/", headers=KEY, base_url="http://localhost/mounted")
+    assert len(calls) == 2
+    for wrong in ("POST /notes", [], ["PUT /notes/<int:id>"], ["PUT /notes/{id:int}"]):
+        with pytest.raises(InvalidInputError):
+            client_for(engine, object, routes=wrong)
+    with pytest.raises(InvalidInputError, match="engine"):
+        client_for("sqlite://", object)
+
+
+def keyed(app, engine):
+    return serving(asgi.IdempotencyMiddleware(app, engine, ["POST /numbers"], owner=no_accounts))
+
+
+def test_fastapi_can_commit_after_it_has_answered(engine):
+    def open_session():
+        with Session(engine) as session, session.begin():
+            yield session
+
+    app = FastAPI()
+    app.add_middleware(GZipMiddleware, minimum_size=1)
+
+    @app.post("/numbers")
+    def add(session: Annotated[Session, Depends(open_session)], tasks: BackgroundTasks):
+        insert(session, 1)
+        tasks.add_task(insert, session, 2)
+        return "plain"
+
+    with keyed(app, engine) as url:
+        first = request(f"{url}/numbers", {}, KEY | {"accept-encoding": "gzip"})
+        again = request(f"{url}/numbers", {}, KEY)
+    assert (first.status, again.is_replay, again.body) == (200, True, b'"plain"')
+    assert stored(engine) == [1, 2]
+
+
+@on_postgres
+def test_handlers_that_block_the_loop_on_one_row_do_not_deadlock(engine):
+    app = FastAPI()
+
+    @app.post("/numbers")
+    async def count():
+        with engine.begin() as connection:
+            connection.execute(numbers.update().values(n=numbers.c.n + 1))
+        await asyncio.sleep(0.01)
+
+    def send_until_done(url):
+        key = {"idempotency-key": new_name()}
+        return any(request(url, {}, key).status == 200 for _ in range(3))
+
+    with engine.begin() as connection:
+        insert(connection, 0)
+    with keyed(app, engine) as url, ThreadPoolExecutor(2) as pool:
+        assert all(pool.map(send_until_done, [f"{url}/numbers"] * 8))
+    assert stored(engine) == [8]
+
+
+@on_postgres
+def test_litestar_on_asyncpg(engine):
+    url = engine.url.set(drivername="postgresql+asyncpg")
+    async_engine = create_async_engine(url, poolclass=sa.NullPool)
+
+    @post("/numbers")
+    async def add(request: Request) -> dict:
+        data = await request.json()
+        async with AsyncSession(async_engine) as session:
+            await insert(session, data["n"])
+            await session.commit()
+        return data
+
+    with keyed(Litestar([add], logging_config=None), async_engine) as url:
+        replies = [request(f"{url}/numbers", {"n": 1}, KEY) for _ in range(2)]
+        clash = request(f"{url}/numbers", {"n": 1}, {"idempotency-key": "two"})
+    assert [(each.status, each.is_replay) for each in replies] == [(201, False), (201, True)]
+    assert (clash.status, stored(engine)) == (500, [1])
