@@ -226,8 +226,9 @@ def test_a_tab_with_slow_timers_keeps_its_message_until_it_closes(new_tab, site)
     key = slow(ADD, 1)
     eventually(lambda: site.requests)
 
-    other(START, policy)
-    other("await new Promise((resolve) => setTimeout(resolve, 300)); await outbox.flush();")
+    other("window.outbox = openOutbox(given);", policy)
+    eventually(lambda: other("return outbox.get(given);", key)["status"] == "waiting")
+    other("await outbox.flush(); outbox.start();")
     assert len(site.requests) == 1
     slow.page.close()
 

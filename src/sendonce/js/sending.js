@@ -36,11 +36,12 @@ export class Sender {
   #transport;
   #locks;
   #isPoked = false;
+  #tendAt = 0;
   /** @type {((_?: unknown) => void) | undefined} */
   #wake;
   /** By token, what ends each attempt. */
   #inFlight = new Map();
-  #alive = new Map();
+  #gone = new Map();
   /** @type {Landing[]} */
   #landings = [];
 
@@ -89,14 +90,15 @@ export class Sender {
   /** @param {string} sender @param {number} dueBy */
   async #rounds(sender, dueBy) {
     const upkeep = Math.min(1, this.#queue.policy.claimTimeout / 4);
-    for (let tendAt = 0; ; ) {
+    for (this.#tendAt = 0; ; ) {
       this.#isPoked = false;
       const landings = [...this.#landings];
-      const tend = !landings.length || performance.now() > tendAt;
-      if (tend) tendAt = performance.now() + upkeep * 1000;
+      const tend = !landings.length || performance.now() > this.#tendAt;
+      if (tend) this.#tendAt = performance.now() + upkeep * 1000;
       const plan = {
         ...{ sender, dueBy, landings, tend, chance: Math.random },
-        alive: this.#alive,
+        gone: this.#gone,
+        hasLocks: !!this.#locks,
         inFlight: new Set(this.#inFlight.keys()),
         keyLifetime: this.#transport.keyLifetime ?? Infinity,
         mayClaim: !this.isStopped && !this.#pause(),
@@ -118,13 +120,14 @@ export class Sender {
 
   /** Learn which other senders live. @param {string[]} others */
   async #watch(others) {
-    for (const id of this.#alive.keys()) if (!others.includes(id)) this.#alive.delete(id);
+    for (const id of this.#gone.keys()) if (!others.includes(id)) this.#gone.delete(id);
     for (const id of others) {
-      if (!this.#locks || this.#alive.has(id)) continue;
-      this.#alive.set(id, true);
+      if (!this.#locks || this.#gone.has(id)) continue;
+      this.#gone.set(id, false);
       const { held } = await this.#locks.query();
       const gone = this.#locks.request(id, () => {
-        this.#alive.set(id, false);
+        this.#gone.set(id, true);
+        this.#tendAt = 0;
         this.poke();
       });
       if (!held?.some((lock) => lock.name === id)) await gone;

@@ -322,10 +322,10 @@ async function tendClaims(ledger, plan) {
     const { claim } = item;
     if (!claim) continue;
     const isOurs = plan.inFlight.has(claim.token);
-    const isAlive = claim.sender !== plan.sender && plan.alive.get(claim.sender);
+    const isGone = claim.sender === plan.sender || plan.gone.get(claim.sender);
     // A hidden tab's timers run late, so its lock speaks for it.
     const endsAt = claim.startedAt + rules.timeoutFor(item, ledger);
-    if (isOurs || (isAlive && rules.within(claim.startedAt, now, endsAt))) {
+    if (isOurs || (plan.hasLocks && !isGone && rules.within(claim.startedAt, now, endsAt))) {
       if (
         Math.abs(now - claim.renewedAt) > policy.claimTimeout / 3 ||
         !rules.isLive(item, ledger)
@@ -333,7 +333,7 @@ async function tendClaims(ledger, plan) {
         const times = { renewedAt: now, lapsesAt: now + policy.claimTimeout };
         await ledger.put({ ...item, claim: { ...claim, ...times } });
       }
-    } else if (isAlive === false || !rules.isLive(item, ledger)) {
+    } else if (isGone || !rules.isLive(item, ledger)) {
       await ledger.save(rules.release(item));
       continue;
     }

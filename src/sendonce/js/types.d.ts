@@ -260,8 +260,9 @@ export interface Plan {
   landings: Landing[];
   /** The tokens of its attempts in flight. */
   inFlight: Set<string>;
-  /** Other senders that are known to be alive (true) or gone (false). */
-  alive: Map<string, boolean>;
+  /** Senders hold Web Locks, so one that is not known to be gone is taken to be alive. */
+  hasLocks: boolean;
+  gone: Map<string, boolean>;
   keyLifetime: number;
   mayClaim: boolean;
   /** Also do what the passing of time asks for. */
