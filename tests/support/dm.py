@@ -6,9 +6,11 @@ with running(tmp_path / "dm.sqlite3") as dm:
     assert bob.texts(ada) == ["Hello"]
 """
 
+import hashlib
 import json
 import ssl
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 
@@ -84,6 +86,13 @@ class Caller:
         """Returns its address."""
         body = {"slug": slug, "members": list(map(str, members))}
         return self.keyed("/groups", body).raise_for_status().json()["address"]
+
+    def upload(self, data, media_type="image/png"):
+        """Returns its hash."""
+        sha256 = hashlib.sha256(data).hexdigest()
+        headers = {"content-type": media_type}
+        self.put(f"/files/{sha256}", content=data, headers=headers).raise_for_status()
+        return sha256
 
     def draft(self, address):
         """The draft, or None."""
@@ -193,3 +202,15 @@ def running_as_process(location, workers=1):
     with Service(location) as service, ServerProcess("-c", run, location, workers) as process:
         service.process, service.url = process, process.url
         yield service
+
+
+def refusal(answer):
+    """The status and code of a problem document."""
+    assert answer.headers["content-type"] == "application/problem+json", answer.text
+    return answer.status_code, answer.json()["code"]
+
+
+def at_once(*calls):
+    """Runs each on a thread of its own, and returns their results."""
+    with ThreadPoolExecutor(len(calls)) as threads:
+        return list(threads.map(lambda call: call(), calls))

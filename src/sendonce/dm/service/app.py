@@ -31,8 +31,7 @@ from sendonce.dm.service.routes import (
     website,
 )
 from sendonce.dm.service.routes.api_page import ApiPage
-from sendonce.server import AsgiBatches
-from sendonce.server.batch import Batch
+from sendonce.server import AsgiBatches, Batch
 
 API = "/api/v1"
 # The longest text fits even with every character escaped as a surrogate pair.
@@ -74,7 +73,7 @@ def create_app(node: Node) -> AsgiBatches:
 
     async def run_batch(scope: Any, batch: Batch) -> None:
         if not await express.run_batch(batch):
-            await batches._replay(scope, batch)
+            await batches.replay(scope, batch)
 
     batches = AsgiBatches(express, f"{API}/batch", run=run_batch)
     return batches

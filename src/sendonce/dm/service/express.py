@@ -20,8 +20,7 @@ from sendonce.dm.service.http.errors import response_to
 from sendonce.dm.service.http.node import Node
 from sendonce.dm.service.problems import ProblemError
 from sendonce.dm.service.routes.conversations import NewMessage, sending
-from sendonce.server import Request, Response
-from sendonce.server.batch import Batch
+from sendonce.server import Batch, Request, Response
 
 ROUTE = "/api/v1/conversations/{address}/messages"
 # Each holds a lock until the commit, and PostgreSQL has room for some thousands.

@@ -5,8 +5,8 @@ cannot afford, and it runs before the account is known.
 """
 
 import math
-import time
 from collections import Counter
+from time import monotonic
 
 from sendonce.dm.service.problems import ProblemError
 
@@ -22,7 +22,7 @@ class Allowance:
         self._ends_at = 0.0
 
     def spend(self, name: str) -> None:
-        now = time.monotonic()
+        now = monotonic()
         if now >= self._ends_at:
             self._used, self._ends_at = Counter(), now + self._seconds
         if self._used[name] >= self.uses:

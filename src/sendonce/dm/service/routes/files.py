@@ -81,18 +81,14 @@ async def download_file(request: Call, sha256: Hash, name: FileName = "") -> Str
         "content-disposition": disposition,
         "content-length": str(len(span)),
         "content-security-policy": "default-src 'none'; sandbox",
+        "content-type": file.type if is_passive else BYTES,
         "cross-origin-resource-policy": "same-origin",
         "vary": "Authorization, Cookie",
         "x-content-type-options": "nosniff",
     }
     if part:
         headers["content-range"] = f"bytes {part.start}-{part.stop - 1}/{file.size}"
-    return Stream(
-        _chunks(request, file, span),
-        status_code=206 if part else 200,
-        headers=headers,
-        media_type=file.type if is_passive else BYTES,
-    )
+    return Stream(_chunks(request, file, span), status_code=206 if part else 200, headers=headers)
 
 
 def _asked_part(header: str, size: int) -> range | None:

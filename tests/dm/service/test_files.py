@@ -1,0 +1,95 @@
+import hashlib
+import random
+
+import pytest
+
+from sendonce.dm.service.records.files import CHUNK_BYTES, MAX_BYTES
+from tests.support.dm import refusal
+
+DATA = random.Random(0).randbytes(CHUNK_BYTES * 2 + 10)
+
+
+def test_a_file_reaches_those_it_was_sent_to_and_can_be_passed_on(other_node, ada, bob, cy):
+    sha256 = ada.upload(DATA)
+    assert bob.get(f"/files/{sha256}").status_code == 404
+
+    ada.send(bob, attachments=[{"sha256": sha256.upper()}])
+    got = other_node.caller(bob.id, bob.token).get(f"/files/{sha256}")
+    assert (got.content, got.headers["content-type"]) == (DATA, "image/png")
+
+    bob.send(cy, gif={"sha256": sha256})
+    assert cy.get(f"/files/{sha256}").content == DATA
+
+
+def test_knowing_a_hash_grants_nothing(ada, bob, scout):
+    secret, unknown = bob.upload(b"secret"), "0" * 64
+    fetches = [ada.get(f"/files/{each}") for each in (secret, unknown)]
+    sends = [ada.try_send(ada, voice={"sha256": each}) for each in (secret, unknown)]
+    assert (refusal(fetches[0]), refusal(sends[0])) == ((404, "not_found"), (422, "file_missing"))
+    assert (fetches[0].text, sends[0].text) == (fetches[1].text, sends[1].text)
+    assert refusal(ada.put(f"/files/{secret}", content=b"a guess")) == (422, "wrong_hash")
+
+    scout.save_draft(ada, "", 0, attachments=[{"sha256": secret}])
+    assert scout.get(f"/files/{secret}").status_code == 404
+    assert ada.get(f"/files/{secret}", params={"for": scout.id}).status_code == 404
+
+
+def test_a_custodian_sees_the_files_of_an_agents_drafts_and_no_others(ada, bob, scout):
+    drafted, sent = scout.upload(b"drafted"), scout.upload(b"sent")
+    scout.save_draft(bob, "", 0, attachments=[{"sha256": drafted}])
+    scout.send(bob, attachments=[{"sha256": sent}])
+
+    assert ada.get(f"/files/{drafted}", params={"for": scout.id}).content == b"drafted"
+    assert ada.get(f"/files/{sent}", params={"for": scout.id}).status_code == 404
+
+
+@pytest.mark.parametrize(
+    "media_type", ["text/html", "image/svg+xml", "text/javascript", "image/png, text/html", ""]
+)
+def test_no_upload_can_run_as_a_page(ada, media_type):
+    sha256 = ada.upload(b"<script>alert(1)</script>", media_type)
+    headers = ada.get(f"/files/{sha256}", params={"name": 'é"\r\n.html'}).headers
+
+    assert headers["content-type"] == "application/octet-stream"
+    assert headers["content-disposition"] == "attachment; filename*=UTF-8''%C3%A9%22%0D%0A.html"
+    assert headers["x-content-type-options"] == "nosniff"
+    assert "sandbox" in headers["content-security-policy"]
+
+
+def test_another_upload_of_the_same_bytes_does_not_change_your_type(ada, bob):
+    sha256 = bob.upload(b"same", "text/html")
+    ada.upload(b"same", "Audio/WebM; codecs=opus"), bob.upload(b"same", "text/plain")
+    assert ada.get(f"/files/{sha256}").headers["content-type"] == "audio/webm"
+
+
+@pytest.mark.parametrize("data", [b"", b"{not json"])
+def test_a_keyed_upload_takes_any_bytes_and_can_be_repeated(ada, data):
+    path = f"/files/{hashlib.sha256(data).hexdigest()}"
+    headers = {"idempotency-key": "k", "content-type": "application/json"}
+    answers = [ada.put(path, content=data, headers=headers) for _ in range(2)]
+    assert [(each.status_code, each.headers["idempotency-key"]) for each in answers] == [
+        (201, "k")
+    ] * 2
+    assert ada.get(path).content == data
+
+
+def test_a_player_can_ask_for_a_range(ada):
+    path, edge = f"/files/{ada.upload(DATA, 'audio/ogg')}", CHUNK_BYTES
+    parts = {
+        "0-1": DATA[:2],
+        f"{edge - 1}-{edge}": DATA[edge - 1 : edge + 1],
+        f"{edge}-": DATA[edge:],
+        "5-99999999": DATA[5:],
+        "-3": DATA[-3:],
+    }
+    for asked, part in parts.items():
+        answer = ada.get(path, headers={"range": f"bytes={asked}"})
+        assert (answer.status_code, answer.content) == (206, part)
+    assert answer.headers["content-range"] == f"bytes {len(DATA) - 3}-{len(DATA) - 1}/{len(DATA)}"
+    assert ada.get(path, headers={"range": f"bytes={len(DATA)}-"}).status_code == 416
+    assert ada.get(path, headers={"range": "bytes=0-1,4-5"}).content == DATA
+
+
+def test_the_largest_file_is_taken(ada):
+    sha256 = ada.upload(bytes(MAX_BYTES))
+    assert hashlib.sha256(ada.get(f"/files/{sha256}").content).hexdigest() == sha256
