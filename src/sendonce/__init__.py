@@ -15,7 +15,7 @@ from sendonce.errors import (
 
 if TYPE_CHECKING:
     from sendonce.outbox.async_outbox import AsyncOutbox
-    from sendonce.outbox.attempt import Attempt, Transport
+    from sendonce.outbox.attempt import Attempt, BatchLimit, Send, Transport
     from sendonce.outbox.http import Http
     from sendonce.outbox.item_view import FlushReport, ItemView
     from sendonce.outbox.outbox import Outbox
@@ -24,12 +24,14 @@ if TYPE_CHECKING:
     from sendonce.rules.item import Answer
     from sendonce.rules.outcome import Outcome
     from sendonce.rules.policy import Policy
+    from sendonce.rules.status import Status
     from sendonce.stores import MemoryStore, Store
 
 __all__ = [
     "Answer",
     "AsyncOutbox",
     "Attempt",
+    "BatchLimit",
     "DiskFullError",
     "FlushReport",
     "Http",
@@ -42,7 +44,9 @@ __all__ = [
     "Outcome",
     "Policy",
     "Result",
+    "Send",
     "SendonceError",
+    "Status",
     "Store",
     "StoreError",
     "StoreFormatError",
@@ -55,6 +59,7 @@ _HOMES = {
     "Answer": "rules.item",
     "AsyncOutbox": "outbox.async_outbox",
     "Attempt": "outbox.attempt",
+    "BatchLimit": "outbox.attempt",
     "FlushReport": "outbox.item_view",
     "Http": "outbox.http",
     "ItemView": "outbox.item_view",
@@ -63,6 +68,8 @@ _HOMES = {
     "Outcome": "rules.outcome",
     "Policy": "rules.policy",
     "Result": "rules.actions",
+    "Send": "outbox.attempt",
+    "Status": "rules.status",
     "Store": "stores",
     "Transport": "outbox.attempt",
     "classify_response": "protocol.classify",

@@ -184,6 +184,22 @@ def test_one_item_that_always_finds_the_link_down_blocks_no_other(outbox, send, 
     assert send.arrived == ["fine"]
 
 
+def test_a_postponed_item_pauses_untouched_and_says_nothing_of_the_link(make_outbox, send, clock):
+    outbox = make_outbox(max_attempts=1)
+    send.plan("ann's", *[Outcome.postponed("Not signed in")] * 2)
+    send.plan("bob's", "offline")
+    key = outbox.add("note", "ann's", owner="ann").key
+    assert 0 < outbox.flush("ann").next_check_in <= 1
+    assert outbox.add("note", "bob's", owner="bob").offline_cause is None
+    outbox.flush("bob")
+    clock.advance(5)
+    assert 3.9 < outbox.flush("ann").next_check_in <= 5
+    item = outbox.get(key)
+    assert (item.status, item.attempts, item.last_error) == ("waiting", 0, "Not signed in")
+    assert item.offline_cause == "offline"
+    assert outbox.cancel(key)
+
+
 def test_a_dead_destination_holds_up_no_other(make_outbox, send):
     outbox = make_outbox(concurrency=2)
     hang = Gate("offline")

@@ -91,7 +91,7 @@ def test_items_pause_while_the_token_is_expired_and_go_with_the_new_one(make, se
 def test_a_headers_function_that_raises_sends_nothing(make, server):
     item = send_one(make(headers=lambda item: {}["token"]))
     assert (item.status, item.touched, server.seen) == ("waiting", False, [])
-    assert "KeyError" in item.offline_cause
+    assert ("KeyError" in item.last_error, item.offline_cause) == (True, None)
 
 
 def test_a_kind_cannot_take_the_credentials_elsewhere(make, server, path):

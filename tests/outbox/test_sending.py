@@ -58,6 +58,16 @@ def test_a_running_sender_sends_what_another_program_adds_and_retries_it(make_ou
     assert send.tried == [1] * 4
 
 
+def test_refresh_makes_a_sender_that_rarely_polls_look_now(make_outbox, monkeypatch):
+    monkeypatch.setattr(sender, "UPKEEP_SECONDS", DAY)
+    sending, queueing = make_outbox(claim_timeout=DAY), make_outbox(None)
+    with sending.running(poll_every=DAY):
+        for n in range(3):
+            key = queueing.add("note", n).key
+            sending.refresh()
+            assert queueing.wait(key, PATIENCE).status == "sent"
+
+
 def test_wake_makes_a_running_sender_probe_now(outbox, send):
     send.plan(1, "offline")
     key = outbox.add("note", 1).key
@@ -168,7 +178,7 @@ def test_a_listener_that_raises_stops_nothing(outbox, caplog):
     assert "A listener raised" in caplog.text
 
 
-@pytest.mark.parametrize("failure", ["retry", "busy", "no_answer", "offline"])
+@pytest.mark.parametrize("failure", ["retry", "busy", "no_answer", "offline", "postponed"])
 def test_a_listener_that_flushes_causes_no_hot_loop_or_deadlock(outbox, send, failure):
     send.plan("fails", *[failure] * 50)
     outbox.subscribe(lambda item: outbox.flush())

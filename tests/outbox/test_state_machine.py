@@ -21,10 +21,11 @@ from tests.outbox.helpers import DAY, YEAR
 POLICY = {"max_attempts": 2, "concurrency": 3, "keep_sent": math.inf}
 # Each sender's name, and the owner that it sends for.
 SENDERS = {"first": "", "second": "", "ann's": "ann"}
+NEVER_LEFT = ("offline", "postponed", "not_run")
 # What the sender hears, and whether the server took the item.
 FATES = [("sent", True)] * 3 + [("no_answer", True), ("retry", True), ("abandoned", True)]
 FATES += [
-    (name, False) for name in ("no_answer", "retry", "busy", "refused", "conflict", "offline")
+    (name, False) for name in ("no_answer", "retry", "busy", "refused", "conflict", *NEVER_LEFT)
 ]
 
 
@@ -84,7 +85,7 @@ class World:
         [item] = flight.items
         if item.key in self.taken_keys and name in ("refused", "conflict"):
             name = "sent"  # A server replays its answer.
-        if name != "offline":
+        if name not in NEVER_LEFT:
             self.left.add(int(item.body))
         if is_taken and item.key not in self.taken_keys:
             self.taken_keys.add(item.key)

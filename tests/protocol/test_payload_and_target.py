@@ -34,7 +34,9 @@ def test_a_kind_is_a_method_and_a_path_or_url(kind, target):
     assert destination_of(kind) == target[1]
 
 
-@pytest.mark.parametrize("kind", ["sales", "POST", "/a b", "/a#b", "/a\\b", "/a/..", "/a/.%2E/b"])
+@pytest.mark.parametrize(
+    "kind", ["sales", "PO\u212aT /a", "POST", "/a b", "/a#b", "/a\\b", "/a/..", "/a/.%2E/b"]
+)
 def test_a_kind_that_is_no_request_is_refused(kind):
     with pytest.raises(InvalidInputError):
         parse_target(kind)

@@ -12,7 +12,7 @@ import apsw
 from sendonce.db import sqlite_fork
 from sendonce.db.callbacks import run_callbacks
 from sendonce.db.interface import Database, Failure, Transaction
-from sendonce.db.sqlite_connection import SqliteTransaction, open_connection
+from sendonce.db.sqlite_connection import SqliteTransaction, open_connection, sync_log
 from sendonce.errors import InvalidInputError, StoreError
 
 T = TypeVar("T")
@@ -177,15 +177,21 @@ class SqliteDatabase(Database):
                     connection.close()
             self._reader = self._writer = None
 
+    def _open(self, ours_only: bool = False) -> apsw.Connection:
+        connection = open_connection(self.name, ours_only=ours_only)
+        if self._reader is None and self._writer is None:  # Otherwise nothing was recovered.
+            sync_log(connection)
+        return connection
+
     def _open_reader(self, ours_only: bool = False) -> apsw.Connection:
-        reader = open_connection(self.name, ours_only=ours_only)
+        reader = self._open(ours_only)
         reader.pragma("query_only", True)
         self._reopenings += 1
         self._reader = reader
         return reader
 
     def _open_writer(self) -> apsw.Connection:
-        writer = open_connection(self.name, ours_only=False)
+        writer = self._open()
         writer.set_commit_hook(self._commit_ban.__len__)  # type: ignore[arg-type]
         writer.set_rollback_hook(partial(self._rollbacks.append, True))
         self._writer = writer

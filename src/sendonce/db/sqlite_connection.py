@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import apsw
@@ -68,6 +69,16 @@ def _ensure_file(path: str) -> None:
             raise explain(apsw.NotADBError(), path)
     except OSError as error:
         raise file_error(path, error) from error
+
+
+def sync_log(connection: apsw.Connection) -> None:
+    """A killed process may have written a commit and not synced it. SQLite recovers such a commit,
+    and does not sync it either, so we could confirm a write that a power cut would then undo.
+    """
+    # A checkpoint syncs the log before it writes, so it has done its job even on a full disk.
+    with suppress(*STORAGE_FAULTS):
+        while connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()[0][0]:
+            _keep_waiting()  # Another connection's is under way.
 
 
 def _keep_waiting(_tries: int = 0) -> bool:

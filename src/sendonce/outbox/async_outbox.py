@@ -72,6 +72,7 @@ class AsyncOutbox:
     retry = _off_the_loop(Outbox.retry)
     retry_many = _off_the_loop(Outbox.retry_many)
     discard = _off_the_loop(Outbox.discard)
+    refresh = _off_the_loop(Outbox.refresh)
     wake = _off_the_loop(Outbox.wake)
     close = _off_the_loop(Outbox.close)
 
@@ -100,9 +101,11 @@ class AsyncOutbox:
             sender.stop(grace=0)
 
     @asynccontextmanager
-    async def running(self, owner: str | None = None) -> AsyncIterator[Self]:
+    async def running(
+        self, owner: str | None = None, *, poll_every: Duration | None = None
+    ) -> AsyncIterator[Self]:
         sender = self.sync._sender(owner, asyncio.get_running_loop())
-        thread = sender.in_background()
+        thread = sender.in_background(poll_every)
         try:
             yield self
         finally:

@@ -61,7 +61,9 @@ class Attempt(Content):
         return tries.answers_since_doubt < _ANSWERS_IN_DOUBT
 
 
-Shorthand = Literal["sent", "retry", "busy", "conflict", "refused", "no_answer", "offline"]
+Shorthand = Literal[
+    "sent", "retry", "busy", "conflict", "refused", "no_answer", "offline", "postponed"
+]
 Send = Callable[[Attempt], Outcome | Shorthand | Awaitable[Outcome | Shorthand]]
 
 

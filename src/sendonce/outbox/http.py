@@ -100,7 +100,7 @@ class Http(Transport):
         try:
             return method, url, self._headers_for(attempt)
         except Exception as error:
-            return Outcome.offline(f"The headers function raised {type(error).__name__}: {error}")
+            return Outcome.postponed(f"The headers function raised {type(error).__name__}: {error}")
 
     def _locate(self, kind: str) -> tuple[str, str]:
         """The method and URL. A whole URL must be under the base, which the credentials are for."""

@@ -150,15 +150,24 @@ class Outbox:
         return self._sender(owner).flush()
 
     @contextmanager
-    def running(self, owner: str | None = None) -> Iterator[Self]:
-        """Keep sending in the background until the block ends."""
+    def running(
+        self, owner: str | None = None, *, poll_every: Duration | None = None
+    ) -> Iterator[Self]:
+        """Keep sending in the background until the block ends.
+
+        `poll_every` is how often to look for another process's writes; see also `refresh`.
+        """
         sender = self._sender(owner)
-        thread = sender.in_background()
+        thread = sender.in_background(poll_every)
         try:
             yield self
         finally:
             sender.stop()
             thread.join()
+
+    def refresh(self) -> None:
+        """Have running senders look now for what another process has written."""
+        self._queue.tell()
 
     def wake(self) -> None:
         """Try now: end all pauses but those that a server asked for."""

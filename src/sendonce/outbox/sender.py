@@ -22,6 +22,7 @@ from sendonce.outbox.queue import Queue
 from sendonce.outbox.settling import Flight, Landing
 from sendonce.outbox.workers import Workers, make_attempts
 from sendonce.rules.outcome import Outcome
+from sendonce.rules.policy import Duration, seconds
 from sendonce.rules.transitions import timeout_for
 
 log = logging.getLogger("sendonce")
@@ -43,6 +44,7 @@ class Sender:
     """Sends one owner's items. Used once, for `flush` or for `run`."""
 
     def __init__(self, queue: Queue, transport: Transport, owner: str | None) -> None:
+        self._poll_seconds = POLL_SECONDS
         self._queue = queue
         self._dispatcher = Dispatcher(new_key(), owner or "", transport, random.random)
         self._workers = Workers()
@@ -88,7 +90,9 @@ class Sender:
                     self._tend_at = 0.0
                     self._collect(0)
 
-    def in_background(self) -> threading.Thread:
+    def in_background(self, poll_every: Duration | None = None) -> threading.Thread:
+        if poll_every is not None:
+            self._poll_seconds = seconds("poll_every", poll_every, unlimited=False)
         thread = threading.Thread(target=self.run, name="sendonce-sender", daemon=True)
         thread.start()
         return thread
@@ -104,7 +108,7 @@ class Sender:
         self._round()
         if is_tending and self._prune(whole=False):
             self._tend_at = 0.0
-        while not self._must_end() and not self._wait(POLL_SECONDS):
+        while not self._must_end() and not self._wait(self._poll_seconds):
             if self._queue.store.revision() != revision:
                 return
 

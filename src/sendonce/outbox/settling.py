@@ -62,7 +62,7 @@ def _note_outages(ledger: Ledger, landings: Sequence[Landing]) -> None:
     for flight, outcomes in landings:
         if outcomes[0].name == "offline":
             causes[flight.items[0].destination] = outcomes[0].error
-        elif outcomes[0].name != "abandoned":
+        elif outcomes[0].name not in ("abandoned", "postponed"):
             reached.add(flight.items[0].destination)
     for destination in reached & ledger.outages.keys():
         del ledger.outages[destination]

@@ -79,4 +79,7 @@ def _is_too_deep(value: Any) -> bool:
 def _boundary(content_type: str) -> bytes:
     message = Message()
     message["content-type"] = content_type
-    return (message.get_boundary() or "").encode(errors="replace")
+    try:
+        return (message.get_boundary() or "").encode(errors="replace")
+    except ValueError:
+        raise InvalidInputError("The Content-Type's boundary is malformed.") from None

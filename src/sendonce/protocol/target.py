@@ -7,10 +7,10 @@ from typing import NamedTuple
 from sendonce.errors import InvalidInputError
 
 _KIND = re.compile(
-    r"(?:(?P<method>[a-z]+) +)?(?P<origin>https?://[^\s/?#\\]+)?(?P<path>[/?][^\s#\\]*)?",
+    r"(?:(?P<method>(?a:[a-z]+)) +)?(?P<origin>(?a:https?)://[^\s/?#\\]+)?(?P<path>[/?][^\s#\\]*)?",
     re.IGNORECASE,
 )
-_NAMES_A_SERVER = re.compile(r"\s*([a-z]+ +)?https?://", re.IGNORECASE)
+_NAMES_A_SERVER = re.compile(r"\s*([a-z]+ +)?https?://", re.IGNORECASE | re.ASCII)
 # URL parsers resolve these, which would let a path leave the prefix that credentials are for.
 _DOT_SEGMENT = re.compile(r"[^?]*/(\.|%2e){1,2}([/?]|$)", re.IGNORECASE)
 

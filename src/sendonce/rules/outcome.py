@@ -17,6 +17,7 @@ OutcomeName = Literal[
     "refused",
     "no_answer",
     "offline",
+    "postponed",
     "not_run",  # It went in a batch, and the server did not get to it.
     "abandoned",  # It may have arrived, and the failure is not its own: the sender stopped, say.
 ]
@@ -90,6 +91,11 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     def offline(cls, cause: str | None = None) -> Self:
         """The connection never opened. Say this only if it is certain that nothing left."""
         return cls("offline", cause)
+
+    @classmethod
+    def postponed(cls, error: str | None = None) -> Self:
+        """This item cannot be tried now, say for want of a token, and nothing left."""
+        return cls("postponed", error)
 
 
 def _in_seconds(after: float | timedelta | None) -> float | None:

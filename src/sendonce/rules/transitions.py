@@ -83,6 +83,10 @@ def settle(
         return _unclaimed(item, held, now)
 
     delay = _delay_after(item.tries, outcome, now, policy, chance)
+    if outcome.name == "postponed":
+        tries = replace(item.tries, failures=item.tries.failures + 1)
+        item = _unclaimed(item, held, now)
+        return replace(item, tries=tries, delay=delay, error=outcome.error or outcome.name)
     took = max(0.0, min(now - held.started_at, timeout_for(item, policy)))
     tries = _tries_after(item.tries, outcome, took, policy)
     item = replace(item, tries=tries, error=outcome.error or outcome.name.replace("_", " "))
@@ -97,7 +101,8 @@ def settle(
 
 def behind_a_failure(outcome: Outcome) -> Outcome:
     """When a batch fails, only the first item of each lane pays for it."""
-    return outcome if outcome.name in ("offline", "not_run") else Outcome("abandoned")
+    has_left = outcome.name not in ("offline", "not_run", "postponed")
+    return Outcome("abandoned") if has_left else outcome
 
 
 def end_delay(item: Item) -> Item:
