@@ -7,6 +7,7 @@ import pytest
 import schemathesis
 from hypothesis import Phase, given, settings
 from schemathesis import GenerationMode
+from schemathesis.specs.openapi.checks import response_schema_conformance
 
 from sendonce.dm.service.app import MAX_JSON_BYTES
 from sendonce.dm.service.records import drafts
@@ -41,6 +42,7 @@ def test_a_bad_field_is_named_and_nothing_is_stored(ada, bob):
         assert refusal(answer)[0] in (400, 422)
         assert (answer.json()["field"], answer.headers["idempotency-key"]) == (field, "k")
         assert answer.json()["detail"].startswith(field)
+    assert bob.fetch("/conversations")["items"] == []
     assert ada.send(bob, "The key is still free", key="k")["seq"] == 1
 
 
@@ -108,6 +110,17 @@ def test_an_oversized_body_of_undeclared_length_is_refused(ada):
     assert refusal(answer) == (413, "body_too_large")
 
 
+def test_a_body_that_is_cut_off_sends_nothing(dm, ada, bob):
+    body = '{"message_content":"Whole JSON, and yet not the whole body"}'
+    head = f"Host: dm\r\nAuthorization: Bearer {ada.token}\r\nIdempotency-Key: k"
+    with socket.create_connection(("127.0.0.1", urlsplit(dm.url).port), 60) as connection:
+        start = f"POST /api/v1/conversations/{bob}/messages HTTP/1.1"
+        connection.sendall(f"{start}\r\n{head}\r\nContent-Length: 99\r\n\r\n{body}".encode())
+        connection.shutdown(socket.SHUT_WR)
+        connection.recv(1)
+    assert ada.send(bob, "The retry", key="k")["seq"] == 1
+
+
 def test_a_fault_of_ours_is_logged_without_words_or_tokens(ada, bob, monkeypatch, caplog):
     def fail(tx, conversation, sent, *_):
         raise ValueError(sent.message_content)
@@ -135,6 +148,7 @@ def test_schemathesis_finds_no_server_error(dm, ada, bob, unique, monkeypatch):
                 case.path_parameters["address"] = group  # Or nearly all would end at a 404.
             answer = case.call(dm.url, headers={"Authorization": f"Bearer {caller.token}"})
             assert answer.status_code < 500, case.as_curl_command()
+            case.validate_response(answer, checks=[response_schema_conformance])
             statuses.add(answer.status_code)
 
         run()

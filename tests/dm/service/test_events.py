@@ -4,6 +4,7 @@ from itertools import islice, takewhile
 from sendonce.dm.service.records.feed import PAGE_SIZE
 from sendonce.dm.service.routes import events as route
 from tests.support.dm import at_once, refusal
+from tests.support.servers import eventually
 
 
 def since(caller, last_event_id):
@@ -96,6 +97,13 @@ def test_a_stream_ends_with_its_token(dm, ada, bob, monkeypatch):
         dm.revoke(ada)
         bob.send(ada, "Not for a thief")
         assert list(events) == []
+
+
+def test_a_stream_whose_client_has_left_is_forgotten(dm, ada):
+    with ada.events() as events:
+        next(events)
+        assert dm.node.watcher._listeners
+    assert eventually(lambda: not dm.node.watcher._listeners)
 
 
 def test_a_quiet_stream_is_kept_alive_by_comments(ada, monkeypatch):

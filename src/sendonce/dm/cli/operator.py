@@ -62,6 +62,8 @@ def serve(db: str | None, host: str, port: int, workers: int, url: str | None) -
     except ModuleNotFoundError as error:
         hint = "Install it with: pip install 'sendonce[dm]'"
         raise CommandError("not_installed", f"The service needs {error.name}.", hint) from None
+    from ipaddress import ip_address
+
     from sendonce.dm.service.records import accounts, codes
 
     try:
@@ -80,6 +82,8 @@ def serve(db: str | None, host: str, port: int, workers: int, url: str | None) -
                 )
             )
         say(f"DM is at {here}", f"Its data is in {database.name}")
+        if not ip_address(listener.getsockname()[0]).is_loopback:
+            say("Other machines can reach it, over plain HTTP. Put a proxy with TLS in front.")
         if first:
             say("To create the first account, open this link. It works once.", first.url)
         server.run(_location(db), listener, workers)

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from functools import lru_cache
 
 from sendonce.dm.service.problems import bad_field, not_found
 
@@ -35,6 +36,7 @@ def last_part(address: str) -> str:
     return address.partition(":")[2]
 
 
+@lru_cache(maxsize=4096)
 def conversation_id(account: str, address: str) -> str:
     """The same from every member's side, and known without asking the database."""
     name = address if address.startswith(GROUP) else " ".join(sorted((account, address)))

@@ -10,9 +10,6 @@ from typing import Any
 
 from litestar import Litestar, Router
 from litestar.datastructures import State
-from litestar.openapi import OpenAPIConfig
-from litestar.openapi.plugins import JsonRenderPlugin
-from litestar.openapi.spec import Components, SecurityScheme
 
 from sendonce.dm.service.express import Express
 from sendonce.dm.service.http.call import Call
@@ -26,11 +23,11 @@ from sendonce.dm.service.routes import (
     drafts,
     events,
     files,
+    openapi,
     operations,
     sessions,
     website,
 )
-from sendonce.dm.service.routes.api_page import ApiPage
 from sendonce.server import AsgiBatches, Batch
 
 API = "/api/v1"
@@ -57,17 +54,7 @@ def create_app(node: Node) -> AsgiBatches:
         lifespan=[_lifespan(node)],
         logging_config=None,
         debug=False,  # Whatever the environment says: a debug answer shows the source.
-        openapi_config=OpenAPIConfig(
-            title="DM",
-            version="1",
-            description="A messenger for people and their agents. Errors are problem documents.",
-            path="/api",
-            render_plugins=[ApiPage(path="/docs"), JsonRenderPlugin()],
-            use_handler_docstrings=True,
-            components=Components(
-                security_schemes={"token": SecurityScheme("http", scheme="bearer")}
-            ),
-        ),
+        openapi_config=openapi.config(),
     )
     express = Express(measured(app), node)
 

@@ -1,6 +1,7 @@
 """What a message or a draft holds, and its limits."""
 
 from decimal import Decimal
+from operator import attrgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -51,7 +52,7 @@ class Content(Struct, forbid_unknown_fields=True, kw_only=True):
 
     def fields(self) -> dict[str, Any]:
         """Those of `Content` alone, also for a subclass."""
-        return {name: getattr(self, name) for name in Content.__struct_fields__}
+        return dict(zip(Content.__struct_fields__, _values_of(self), strict=True))
 
     def packed(self) -> bytes:
         """For the database. JSON spells a NUL in a way that both engines can store."""
@@ -81,6 +82,7 @@ class Content(Struct, forbid_unknown_fields=True, kw_only=True):
         return _encode_sorted(self.fields() | tidied)  # As JSON, where true is not 1.
 
 
+_values_of = attrgetter(*Content.__struct_fields__)
 unpack = msgspec.json.Decoder(Content, float_hook=Decimal).decode
 
 

@@ -67,8 +67,12 @@ def _from_litestar(call: Call, error: HTTPException) -> ProblemError:
         case 413:
             limit = call.route_handler.resolve_request_max_body_size()
             return ProblemError(413, "body_too_large", f"The body may be at most {limit} bytes.")
-        case status:  # Such as a client that hung up in mid-body.
-            return ProblemError(status, "invalid_request", error.detail)
+        case 500 if "disconnected" in error.detail:
+            return ProblemError(408, "incomplete_body", "The body was cut off. Send it again.")
+        case status if status < 500:
+            return ProblemError(status, "invalid_body", error.detail)
+        case _:
+            return _our_fault(error)
 
 
 def _invalid(fault: dict[str, Any] | None, otherwise: str) -> ProblemError:

@@ -75,7 +75,10 @@ def load_all(tx: Transaction, me: str, known: Sequence[str]) -> list[Conversatio
 
 
 def get(tx: Transaction, me: str, typed: str) -> Conversation:
-    address = addresses.of_conversation(typed)
+    return _load(tx, me, addresses.of_conversation(typed))
+
+
+def _load(tx: Transaction, me: str, address: str) -> Conversation:
     (conversation,) = load_all(tx, me, [address])
     if me not in conversation.members:
         if conversation.is_group:
@@ -88,8 +91,8 @@ def get_locked(tx: Transaction, me: str, typed: str) -> Conversation:
     """For a change that the other members will see."""
     address = addresses.of_conversation(typed)
     is_group = address.startswith(addresses.GROUP)
-    events.lock(tx, get(tx, me, address).members if is_group else {me, address})
-    return get(tx, me, address)
+    events.lock(tx, _load(tx, me, address).members if is_group else {me, address})
+    return _load(tx, me, address)
 
 
 def enter(tx: Transaction, conversation: Conversation, account: str, activity: int) -> None:

@@ -1,12 +1,24 @@
-"""The OpenAPI document as a page. Litestar's own pages load their scripts from a CDN."""
+"""The OpenAPI document, and a page of it. Litestar's own pages load their scripts from a CDN."""
 
 from html import escape
 from typing import Any
 
-from litestar.openapi.plugins import OpenAPIRenderPlugin
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.plugins import JsonRenderPlugin, OpenAPIRenderPlugin
+from litestar.openapi.spec import Components, SecurityScheme
 
 Json = dict[str, Any]
 
+_TEXT = {"type": "string"}
+_PROBLEM = {
+    "type": "object",
+    "properties": {"status": {"type": "integer"}, "code": _TEXT, "detail": _TEXT, "field": _TEXT},
+    "required": ["status", "code", "detail"],
+}
+_REFUSAL = {
+    "description": "A problem document.",
+    "content": {"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}},
+}
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -21,8 +33,39 @@ p, ul { margin: .4rem 0 }
 """
 
 
-class ApiPage(OpenAPIRenderPlugin):
+def config() -> OpenAPIConfig:
+    return OpenAPIConfig(
+        title="DM",
+        version="1",
+        description="A messenger for people and their agents.",
+        path="/api",
+        render_plugins=[_Page(path="/docs"), _Document()],
+        use_handler_docstrings=True,
+        components=Components(security_schemes={"token": SecurityScheme("http", scheme="bearer")}),
+    )
+
+
+def _complete(document: Json) -> None:
+    """With what the handlers' types do not tell: our errors, and the body of an upload."""
+    document["components"]["schemas"]["Problem"] = _PROBLEM
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            operation["responses"].pop("400", None)
+            operation["responses"].get("204", {}).pop("content", None)
+            operation["responses"]["default"] = _REFUSAL
+    upload = {"application/octet-stream": {"schema": {**_TEXT, "format": "binary"}}}
+    document["paths"]["/api/v1/files/{sha256}"]["put"]["requestBody"] = {"content": upload}
+
+
+class _Document(JsonRenderPlugin):
+    def render(self, request: Any, openapi_schema: Json) -> bytes:
+        _complete(openapi_schema)
+        return super().render(request, openapi_schema)
+
+
+class _Page(OpenAPIRenderPlugin):
     def render(self, request: object, openapi_schema: Json) -> bytes:
+        _complete(openapi_schema)
         parts = [_HEAD, _paragraph(openapi_schema["info"])]
         parts.append(
             '<p>For programs: <a href="/api/openapi.json">openapi.json</a>.<h2>Routes</h2>'
