@@ -174,3 +174,22 @@ def test_a_relay_that_cannot_start_is_no_failure_of_send(sendonce, server):
     assert "relay.log" in queued.error(0)["message"]
     assert sendonce.relay.outbox.get(queued.json["key"]).status == "waiting"
     assert sendonce("relay", "start").error(1)["code"] == "relay_failed"
+
+
+def test_a_command_wakes_a_sleeping_relay(sendonce, server):
+    asleep = """
+process.TICK_SECONDS = 3600
+refresh, wait = relay.Outbox.refresh, process.Bell.wait
+relay.Outbox.refresh = lambda self: (os.write(talk, b"woken\\n"), refresh(self))
+process.Bell.wait = lambda *args: os.write(talk, b"asleep\\n") and wait(*args)"""
+    with altered_relay(sendonce, asleep, "--background") as relay:
+        assert relay.stderr.readline() == b"asleep\n"
+        key = send(sendonce, server.url)
+        assert relay.stderr.readline() == b"woken\n" and is_sent(sendonce, key)
+        assert sendonce.relay.stop() and relay.wait() == 0
+
+
+def test_it_works_where_there_can_be_no_bell(sendonce, server):
+    (sendonce.home / "relay.bell").mkdir()
+    sendonce("relay", "start")
+    assert is_sent(sendonce, send(sendonce, server.url))

@@ -5,13 +5,12 @@ from typing import Any
 
 import click
 
-from sendonce import Outbox, Result
+from sendonce import Outbox, Result, Status
 from sendonce.cli import inputs, items, output
 from sendonce.cli.errors import CommandError, bad_input
 from sendonce.cli.group import open_relay
 from sendonce.relay.bell import ring
 from sendonce.relay.relay import Relay
-from sendonce.rules.status import Status
 
 _REFUSALS = {
     "not_found": "It is no longer in the queue.",

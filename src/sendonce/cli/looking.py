@@ -4,10 +4,9 @@ from typing import Any, get_args
 
 import click
 
-from sendonce import ItemView
+from sendonce import ItemView, Status
 from sendonce.cli import inputs, items, output
 from sendonce.cli.group import open_relay
-from sendonce.rules.status import Status
 
 HEADINGS = ("KEY", "STATUS", "AGE", "REQUEST")
 

@@ -5,14 +5,11 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self, get_args
+from typing import Literal, NamedTuple, Self, get_args
 
-from sendonce import InvalidInputError, ItemView, NotFoundError, Outbox, Policy, Result, Store
+from sendonce import InvalidInputError, ItemView, NotFoundError, Outbox, Policy, Result, Send, Store
 from sendonce.emergency.rules import AutoSend, Rules, text_of
 from sendonce.emergency.sms import Platform, sms_link
-
-if TYPE_CHECKING:
-    from sendonce.outbox.attempt import Send
 
 LANE = "emergency"
 
@@ -38,7 +35,7 @@ class EmergencyOutbox:
     def __init__(
         self,
         store: str | os.PathLike[str] | Store,
-        send: "Send | None" = None,
+        send: Send | None = None,
         *,
         auto_send: AutoSend = "first",
         dedupe_within: float | timedelta = timedelta(minutes=10),

@@ -5,18 +5,21 @@ import os
 import signal
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from logging.handlers import RotatingFileHandler
 from typing import Literal
 
 from sendonce import SendonceError
+from sendonce.relay.bell import Bell, ring
 from sendonce.relay.locks import PAUSE_SECONDS
 from sendonce.relay.relay import HOLDER_FILE, LOG_FILE, VERSION, Holder, Relay, Sender
 
 log = logging.getLogger("sendonce.relay")
 
 IDLE_SECONDS = 600.0
-TICK_SECONDS = 0.25
+# How often it looks for what nobody rang for.
+TICK_SECONDS = 1.0
+_POLL_SECONDS_WITHOUT_BELL = 0.03
 MAX_LOG_BYTES = 256 * 1024
 # EX_TEMPFAIL. A service manager restarts the relay, and so loads the newer version.
 EXIT_GAVE_WAY = 75
@@ -63,7 +66,8 @@ class _Process:
         try:
             while has_post:
                 log.info("Relay %s is running, as process %d.", VERSION, self._me.pid)
-                ending = self._serve()
+                with closing(Bell(self._relay.home)) as bell:
+                    ending = self._serve(bell)
                 if ending == "idle":
                     self._relay.home.remove(HOLDER_FILE)
                 # From here on a command starts another relay. What it added before is seen below.
@@ -72,7 +76,8 @@ class _Process:
                 has_post = ending == "idle" and self._relay.has_work() and self._take_post()
         finally:
             self._post.release()
-            self._keep_running([])
+            for stack in self._running.values():
+                stack.close()
             self._relay.close()
         return EXIT_GAVE_WAY if ending == "gave way" else 0
 
@@ -88,7 +93,7 @@ class _Process:
                 if not is_waiting and not self._me.background:
                     log.info("Another relay is running. This one takes over when that one ends.")
                     is_waiting = True
-            time.sleep(TICK_SECONDS)
+            time.sleep(TICK_SECONDS if is_waiting else PAUSE_SECONDS)
         return False
 
     def _displace_holder(self) -> bool:
@@ -96,6 +101,7 @@ class _Process:
         if holder is None or holder.rank >= self._me.rank or not self._give_way.take_unless_held():
             return False
         try:
+            ring(self._relay.home)
             while not self._post.try_take():
                 if self._must_stop():
                     return False
@@ -104,13 +110,14 @@ class _Process:
         finally:
             self._give_way.release()
 
-    def _serve(self) -> Ending:
+    def _serve(self, bell: Bell) -> Ending:
         busy_at = looked_at = time.monotonic()
         counts = None
+        poll_every = TICK_SECONDS if bell.works else _POLL_SECONDS_WITHOUT_BELL
         while not self._must_stop():
             if self._give_way.is_held():
                 return "gave way"
-            self._keep_running(self._relay.senders())
+            self._keep_running(self._relay.senders(), poll_every)
             now = time.monotonic()
             if self._me.background and now - looked_at >= IDLE_SECONDS / 20:
                 looked_at = now
@@ -119,14 +126,16 @@ class _Process:
                     busy_at = now
                 elif now - busy_at >= IDLE_SECONDS:
                     return "idle"
-            time.sleep(TICK_SECONDS)
+            if bell.wait(TICK_SECONDS):
+                for outbox, _ in self._running:
+                    outbox.refresh()
         return "stopped"
 
-    def _keep_running(self, wanted: list[Sender]) -> None:
+    def _keep_running(self, wanted: list[Sender], poll_every: float) -> None:
         for outbox, owner in wanted:
             if (outbox, owner) not in self._running:
                 self._running[outbox, owner] = stack = ExitStack()
-                stack.enter_context(outbox.running(owner))
+                stack.enter_context(outbox.running(owner, poll_every=poll_every))
         for sender in self._running.keys() - wanted:
             self._running.pop(sender).close()
 
@@ -136,6 +145,7 @@ class _Process:
 
     def _note_signal(self, *_: object) -> None:
         self._is_signalled = True
+        ring(self._relay.home)
 
 
 def _detach() -> None:

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from sendonce import Attempt, Outcome, SendonceError, Transport
-from sendonce.outbox.attempt import BatchLimit
+from sendonce import Attempt, BatchLimit, Outcome, SendonceError, Transport
 from sendonce.protocol.target import destination_of, parse_target
 from sendonce.relay.remotes import Remote, Remotes
 from sendonce.rules.policy import DAY
@@ -76,7 +75,7 @@ class Router(Transport):
         try:
             remote = self._remote_for(attempt.kind)
             if remote.owner != attempt.owner:
-                return Outcome.offline(f"Not signed in as {attempt.owner}.")
+                return Outcome.postponed(f"Not signed in as {attempt.owner}.")
             attempt.owner = remote.account  # The name that the server knows.
             known = self._https.get(remote.url)
             if known is None or known[0] != remote:

@@ -7,9 +7,8 @@ from itertools import islice
 
 import msgspec
 
-from sendonce import ItemView, Outbox
+from sendonce import ItemView, Outbox, Status
 from sendonce.relay.relay import LOG_FILE, Relay
-from sendonce.rules.status import Status
 
 UNSENT: tuple[Status, ...] = ("stuck", "needs_confirmation", "sending", "waiting")
 # Senders work at the front of a queue, so that is where errors are.

@@ -68,6 +68,13 @@ def test_a_lapsed_sign_in_pauses_and_nothing_goes_under_another_account(dm, serv
     assert dm("relay", "result", key, "--wait").ok["result"]["sender"] == "c:ada"
 
 
+def test_a_sender_that_has_not_yet_heard_of_a_new_sign_in_sends_nothing(dm, service, link, bob):
+    key, adas = queue(dm, "from ada"), dm.relay.login().owner
+    dm("login", link.url, "--token", service.person("cy").token)
+    dm.relay.outbox.flush(adas)
+    assert bob.texts("c:cy") == [] and not dm.relay.outbox.get(key).touched
+
+
 def test_the_same_id_at_another_service_is_another_account(dm, tmp_path):
     key = queue(dm, "for the first service")
     with running(tmp_path / "other.sqlite3") as other:
