@@ -41,6 +41,7 @@ TEXTS += [
     "a&b+c (it's *!)",
 ]
 NUMBERS = ["+1 (555) 010-0", "+15550100", "555.0101", "\u202a555\u20110102\u202c", "[112]"]
+NUMBERS += ["+44 (0)20 7946", "0044(0)20", "(0)20", "555\n0100", "\t112\u00a0", "+" + "1" * 16]
 NUMBERS += ["555-0100 ext 12", "", "1,2", "+", "5+5", "\u0665\u0665"]
 STATUSES = [
     200,
@@ -328,7 +329,7 @@ class Author:
 
     def _rarer(self):
         pick = self.pick
-        to = pick([pick(NUMBERS), self.random.sample(NUMBERS[:6], pick([0, 2, 2, 3]))])
+        to = pick([pick(NUMBERS), self.random.sample(NUMBERS[:9], pick([0, 2, 2, 3]))])
         sms = {"to": to, "platform": pick(["ios", "ios", "android", "other", "pager"])}
         if not self.setting["emergency"]:
             return pick([("wake", {}), ("classify", self._answer())])

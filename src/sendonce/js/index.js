@@ -338,8 +338,13 @@ export function smsLink(to, body, platform = "other") {
   demand(["ios", "android", "other"].includes(platform), "platform must be ios, android or other.");
   demand(typeof body === "string" && !/\p{Cs}/u.test(body), "The body of an SMS must be text.");
   const given = [to].flat().map((each) => {
-    const number = each?.replace?.(/[\s.()[\]\-\u2010-\u2015\u200e\u200f\u202a-\u202e]/g, "");
-    demand(/^\+?\d+$/.test(number), `"${each}" is not a phone number, such as +1 555 0100.`);
+    const number = (each?.trim?.() ?? "")
+      .replace(/^(\W*(\+|00)\d{1,3}\W*)\(0\)/, "$1")
+      .replace(/[ \xa0.()[\]\-\u2009\u200e-\u2015\u202a-\u202f]/g, "");
+    demand(
+      /^(\+|00|011)?\d{1,15}$/.test(number),
+      `"${each}" is not a phone number, such as +1 555 0100.`,
+    );
     return number;
   });
   demand(given.length, "An SMS needs a phone number.");
