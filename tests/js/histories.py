@@ -298,7 +298,7 @@ class Author:
 
     def _outcome(self):
         names = ["sent", "sent", "retry", "busy", "conflict", "refused", "no_answer", "no_answer"]
-        name = self.pick([*names, "offline", "abandoned", None, None, None])
+        name = self.pick([*names, "offline", "postponed", "abandoned", None, None, None])
         if name is None:
             return self._answer()
         timed_out = name == "no_answer" and self.pick([True, False])

@@ -55,6 +55,16 @@ def test_a_request_names_its_key_time_and_owner(tab, site):
     )
 
 
+def test_a_headers_function_that_throws_leaves_the_item_waiting_with_the_cause(tab, site):
+    item = tab(
+        "const options = { headers() { throw new Error('No token'); } };"
+        + ONE_TRY.replace("given", "options")
+    )
+
+    assert (item["status"], item["touched"], item["attempts"]) == ("waiting", False, 0)
+    assert (item["lastError"], site.requests) == ("Error: No token", [])
+
+
 def test_a_file_survives_a_reload_and_the_loss_of_its_source(tab, site, tmp_path):
     source, content = tmp_path / "photo.png", bytes(range(256)) * 1000
     source.write_bytes(content)

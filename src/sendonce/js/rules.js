@@ -354,18 +354,24 @@ export function settle(item, moment, token, outcome, chance) {
   if (!claim || claim.token !== token) return item;
   if (name === "abandoned") return release(item);
   item = { ...item, state: "waiting", claim: null };
-  if (name === "offline") return { ...item, ...claim.was, turnAt: now };
+  const unclaimed = { ...claim.was, turnAt: now };
+  if (name === "offline") return { ...item, ...unclaimed };
 
   const took = Math.max(0, Math.min(now - claim.startedAt, timeoutFor(item, moment)));
   const tries = triesAfter(item, moment, outcome, took);
   const planned = policy.retryDelays[Math.min(tries.failures, policy.retryDelays.length) - 1];
   const asked = Math.min(outcome.retryAfter || 0, MAX_RETRY_AFTER);
   const endsAt = now + Math.max(planned * (1 - MAX_JITTER * chance), asked);
-  item = { ...item, tries, error: outcome.error || name.replace("_", " ") };
+  const delay = { startedAt: now, endsAt, askedByServer: asked > 0 };
+  item = { ...item, error: outcome.error || name.replace("_", " ") };
+  if (name === "postponed") {
+    return { ...item, ...unclaimed, delay, tries: { ...item.tries, failures: tries.failures } };
+  }
+  item = { ...item, tries };
   const stuckReason = reasonToStop(item, moment, outcome);
   if (stuckReason) return { ...item, state: "stuck", stuckReason, answer };
   if (name === "no_answer") tries.unansweredSeconds += endsAt - now;
-  return { ...item, delay: { startedAt: now, endsAt, askedByServer: asked > 0 } };
+  return { ...item, delay };
 }
 
 /** @param {Item} item @param {Moment} moment @param {Outcome} outcome @param {number} took */

@@ -13,7 +13,16 @@ import {
 } from "./rules.js";
 import { nextCheckIn, runRound } from "./store.js";
 
-const OUTCOMES = ["sent", "retry", "busy", "conflict", "refused", "no_answer", "offline"];
+const OUTCOMES = [
+  "sent",
+  "retry",
+  "busy",
+  "conflict",
+  "refused",
+  "no_answer",
+  "offline",
+  "postponed",
+];
 const PROBE_SECONDS = 5;
 const IDLE_SECONDS = 60;
 // Chromium ends a sync event after three minutes.
@@ -28,7 +37,7 @@ const after = (seconds, fn) => setTimeout(fn, Math.min(seconds * 1000, 2 ** 31 -
 /** @param {number} seconds */
 export const sleep = (seconds) => new Promise((resolve) => after(seconds, resolve));
 
-/** Commits a round, starts its attempts, and waits for something to happen. */
+/** Commits a round, starts its attempts, and waits. */
 export class Sender {
   sent = 0;
   isStopped = false;
@@ -263,8 +272,7 @@ export class Http {
       target = this.check(attempt.kind);
       headers = await this.#headersFor(attempt);
     } catch (error) {
-      console.error(error);
-      return { name: target ? "offline" : "refused", error: String(error) };
+      return { name: target ? "postponed" : "refused", error: String(error) };
     }
     if (isOffline()) return { name: "offline" };
     try {

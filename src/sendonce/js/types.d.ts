@@ -35,6 +35,8 @@ export type OutcomeName =
   | "refused"
   | "no_answer"
   | "offline"
+  /** This item cannot be tried now, say for want of a token, and nothing left. */
+  | "postponed"
   /** It may have arrived, and the failure is not its own: the device went offline, say. */
   | "abandoned";
 
