@@ -24,13 +24,14 @@ SITUATIONS = [
     "item in two senders' hands",
     "new key",
     "second copy, as was reported",
-    "arrived after it was discarded",
     "overtook an item that needs a person",
     "clock is put right",
     "flush ended",
     "sender stopped",
     "pruned",
 ]
+# A few hundred histories may miss these.
+RARE_SITUATIONS = ["server forgets a key", "arrived after it was discarded"]
 
 
 def run_campaign(seeds):
@@ -40,6 +41,6 @@ def run_campaign(seeds):
         for seed in seeds:
             world = run_history(seed, files)
             replay = f"To replay it: python -m tests.simulation {seed}"
-            assert world.violation is None, f"{world.violation}. {replay}"
+            assert world.violation is None, f"{world.violation} (seed {seed}). {replay}"
             seen += world.seen
     return seen

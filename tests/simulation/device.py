@@ -30,6 +30,23 @@ class Device:
         for owner in self.setting.owners * self.setting.senders_each:
             self._start(owner)
 
+    @contextmanager
+    def watching_claims(self, view, process):
+        """Only a success may end the claim of another process that lives and has renewed it."""
+        now = self.world.clock()
+        theirs = {
+            item.id: item.claim
+            for item in view.scan("state", [("sending",)], 1000)
+            if (home := self.homes.get(item.claim.sender)) not in (None, process)
+            and not home.is_dead
+            and 0 <= now - item.claim.renewed_at < self.setting.policy.claim_timeout - 1e-3
+        }
+        yield
+        if theirs:
+            items = view.get(list(theirs))
+            kept = [item for item in items if item.state == "sent" or item.claim == theirs[item.id]]
+            self.world.require(len(kept) == len(theirs), "a live claim is left alone")
+
     def after_commit(self):
         if not self.setting.policy.strict_order:
             self._judge.note_who_asks()
@@ -81,6 +98,8 @@ class Device:
             world.pause(pause / 2, pause * 2)
 
     def _credentials(self, attempt):
+        if self.world.strikes("headers function raises", attempt.key):
+            raise LookupError("There is no token.")
         if self.world.strikes("token expired", attempt.key):
             return {}
         if attempt.owner and self.world.strikes("another account signed in", attempt.key):
@@ -99,7 +118,8 @@ class FaultyStore(Store):
 
     def update(self, fn):
         def fail_at_commit(view):
-            result = fn(view)
+            with self._device.watching_claims(view, self._process):
+                result = fn(view)
             if self._world.strikes("store fails"):
                 raise StoreError("The disk failed.")
             return result

@@ -1,6 +1,7 @@
 """The real `handle_idempotent` and `Batch` on a real database, in a server that has bad days."""
 
 import json
+import math
 from functools import partial
 
 from sendonce import Answer
@@ -8,15 +9,12 @@ from sendonce.db import Transaction
 from sendonce.server import RefusalError, Response, forget_result, handle_idempotent, problem
 from sendonce.server.batch import BATCH_PATH, Batch, failed
 from sendonce.server.idempotent import with_echo
-from tests.simulation.setting import KEY_LIFETIME, LONGEST_DELAY
 
 EFFECTS = "CREATE TABLE effects (id {serial}, account TEXT, key TEXT, body BYTEA)"
-# A server that forgets keys is safe only if it keeps them for as long as a request can be late.
-_FORGETS_AFTER = KEY_LIFETIME + 10 * LONGEST_DELAY
 
 
-class DiedError(Exception):
-    pass
+class DiedError(BaseException):
+    """Not an `Exception`, since no code can catch its own death."""
 
 
 class HandlerError(Exception):
@@ -132,7 +130,7 @@ class Server:
 
     def _forget_if_old(self, tx, request):
         name = request.owner, request.key
-        if self._world.now > self._first_seen.get(name, self._world.now) + _FORGETS_AFTER:
+        if self._world.now > self._first_seen.get(name, math.inf) + self._setting.forgets_after:
             self._world.note("server forgets a key", request.key)
             tx.execute("DELETE FROM sendonce_keys WHERE owner = ? AND key = ?", name)
             del self._first_seen[name]

@@ -29,6 +29,7 @@ FAULTS = {
     "result deleted": 0.5,
     # The device.
     "token expired": 0.15,
+    "headers function raises": 0.15,
     "another account signed in": 0.15,
     "send ignores its timeout": 0.8,
     "clock jumps ahead": 0.08,
@@ -39,9 +40,9 @@ FAULTS = {
     "sender killed": 0.15,
     "sender frozen": 0.15,
 }
-# The longest that a delayed message or a frozen process is held up.
 LONGEST_DELAY = 15.0
-KEY_LIFETIME = 12.0
+KEY_LIFETIME = 3.0
+_MAKE_LATE = {"request delayed", "gateway gives up", "server slow", "store stalls", "sender frozen"}
 
 
 @dataclass
@@ -57,6 +58,11 @@ class Setting:
     batches: bool
     batch_shares_commit: bool
 
+    @property
+    def forgets_after(self):
+        """A foreign server is safe only if it also keeps a key while a request can be late."""
+        return KEY_LIFETIME + (20 * LONGEST_DELAY if _MAKE_LATE & self.rates.keys() else 1)
+
 
 def setting_for(random):
     """A history has only some kinds of fault: with all at once, most would hide the others."""
@@ -68,9 +74,10 @@ def setting_for(random):
     }
     foreign_server = random.random() < 0.15
     if foreign_server:
-        # Nothing is promised here: docs/guarantees.md lists these cases.
-        for fault in ("clock jumps back", "another account signed in"):
-            rates.pop(fault, None)
+        # Nothing is promised against the first two. Lateness would make it keep its keys.
+        left_out = {"clock jumps back", "another account signed in"}
+        left_out |= _MAKE_LATE if random.random() < 0.7 else set()
+        rates = {fault: rate for fault, rate in rates.items() if fault not in left_out}
     policy = Policy(
         max_attempts=random.choice([1, 2, 5, math.inf]),
         count_unanswered=random.random() < 0.3,
@@ -79,7 +86,7 @@ def setting_for(random):
         give_up_after=random.choice([3, math.inf]),
         confirm_after=random.choice([15, 3600, math.inf]),
         strict_order=random.random() < 0.7,
-        claim_timeout=random.choice([6, 12]),
+        claim_timeout=random.choice([4, 10]),
         concurrency=random.choice([1, 2, 64]),
         keep_sent=random.choice([5, 3600, 3600]),
     )

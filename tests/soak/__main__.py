@@ -15,7 +15,7 @@ from tests.soak import planted, power
 
 def simulation(options):
     seen = _in_parallel(campaign.run_campaign, options.histories, options)
-    _show(seen, campaign.SITUATIONS)
+    _show(seen, campaign.SITUATIONS + campaign.RARE_SITUATIONS)
     return f"{options.histories:,} histories"
 
 

@@ -12,7 +12,7 @@ import sendonce
 
 # Each stops at the first broken promise.
 CHECKS = {
-    "simulation": ["simulation", "--histories", "1000", "--workers", "1"],
+    "simulation": ["simulation", "--histories", "2000", "--workers", "1"],
     "power": ["power", "--power-trials", "40", "--workers", "1"],
     "kills": ["sqlite", "--items", "4000", "--kills", "40"],
 }
@@ -76,6 +76,13 @@ FAULTS = [
         "outbox/upkeep.py",
         "(*due, *stamped_ahead, *answered)",
         "(*due, *answered)",
+    ),
+    Fault(
+        "an item goes again after its key has expired",
+        "simulation",
+        "rules/transitions.py",
+        "expires_at = now + key_lifetime",
+        "expires_at = now + 100 * key_lifetime",
     ),
     Fault(
         "a portal's 200 counts as sent",

@@ -46,7 +46,7 @@ def run_kills(outbox_at, server_at, items, kills, seed=0, crash_database=None):
         try:
             for kill in range(kills):
                 # Kills keep pace with the work, so that they meet items in every stage.
-                eventually(lambda: has_sent(items * (kill - 3) // kills))  # noqa: B023
+                _until(lambda: has_sent(items * (kill - 3) // kills))  # noqa: B023
                 quota.value = -(-items * (kill + 1) // kills // WRITERS)
                 time.sleep(random.uniform(0, 0.06))
                 seen["kills with items in flight"] += _patiently(box.counts)["sending"] > 0
@@ -57,10 +57,8 @@ def run_kills(outbox_at, server_at, items, kills, seed=0, crash_database=None):
                 if crash_database and kill % 50 == 25:
                     crash_database()
                     seen["database crashes"] += 1
-            eventually(
-                lambda: has_sent(0) and all(_accepted(each) >= quota.value for each in fates)
-            )
-            eventually(lambda: has_sent(sum(_patiently(box.counts).values())))
+            _until(lambda: has_sent(0) and all(_accepted(each) >= quota.value for each in fates))
+            _until(lambda: has_sent(sum(_patiently(box.counts).values())))
         finally:
             for member in crew:
                 member.kill()
@@ -106,6 +104,13 @@ class _Member:
         self._process.kill()
         self._process.join()
         self.check()
+
+
+def _until(has_moved_on):
+    deadline = time.monotonic() + 60
+    while not has_moved_on():
+        assert time.monotonic() < deadline, "sending goes on"
+        time.sleep(0.01)
 
 
 def _patiently(use_database):
