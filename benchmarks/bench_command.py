@@ -10,7 +10,7 @@ import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from benchmarks.harness import PAYLOAD, Row, compare, scratch, seconds_for
+from benchmarks.harness import PAYLOAD, Row, scratch, seconds_for
 from sendonce.dm import Client
 from sendonce.dm.client.relay import DmRelay
 from sendonce.relay.relay import Relay
@@ -18,7 +18,7 @@ from sendonce.relay.remotes import Remote
 from tests.support.commands import recording_server
 from tests.support.servers import dead_url
 
-STARTS = 30
+STARTS = 60
 ARRIVALS = 200
 WATCHED_SECONDS = 20
 LINES = 1_000_000
@@ -58,15 +58,14 @@ def whole_process(url):
     ]:
         with relay_in_scratch(kind, url) as relay:
             env = environment_of(relay)
-            yield compare(
-                f"`{kind.name} {' '.join(words)}`, whole process",
-                "ms",
-                1.4,
-                timer([PROGRAMS / kind.name, *words, *arguments], env),
-                {"bare imports": timer([sys.executable, "-c", "import click, apsw, msgspec"], env)},
-                lower_is_better=True,
-            )
+            ours = timer([PROGRAMS / kind.name, *words, *arguments], env)
+            bare = timer([sys.executable, "-c", "import click, apsw, msgspec"], env)
+            # Turn by turn, so that a slow spell is shared.
+            pairs = [(ours(), bare()) for _ in range(STARTS)]
+            ours_ms, bare_ms = map(statistics.median, zip(*pairs, strict=True))
             assert relay.outbox.counts()["waiting"] >= STARTS
+            work = f"`{kind.name} {' '.join(words)}`, whole process"
+            yield Row(work, "ms", ours_ms, {"bare imports": bare_ms}, 1.4, lower_is_better=True)
 
 
 def timer(command, env):
@@ -74,7 +73,7 @@ def timer(command, env):
         subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
 
     run()  # Writes the bytecode, and starts the relay.
-    return lambda: 1000 * statistics.median(seconds_for(run) for _ in range(STARTS))
+    return lambda: 1000 * seconds_for(run)
 
 
 def arrival():

@@ -35,6 +35,16 @@ def test_a_running_relay_sends_the_first_one_past_a_backlog_that_cannot_move(dm,
     assert bob.texts("c:ada") == ["help"]
 
 
+def test_send_retries_one_that_failed(dm, service):
+    key = dm.without_relay("emergency", "write", "c:cy", "help").ok["key"]
+    dm.deliver()
+    assert listed(dm) == [("stuck", "help")]
+    cy = service.person("cy")
+    assert dm.without_relay("emergency", "send", key).ok["released"] == [key]
+    dm.deliver()
+    assert cy.texts("c:ada") == ["help"]
+
+
 def test_a_message_handed_to_sms_is_kept_and_can_be_queued_again(dm, bob):
     key = write(dm, "Water rising")["key"]
     for number in (["555-0100 ext 12"], ["+1", "555", "0100"]):

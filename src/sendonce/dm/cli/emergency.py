@@ -82,7 +82,7 @@ def _cells(message: Emergency) -> tuple[Any, ...]:
 @click.option("--all", "every", is_flag=True, help="All held messages, oldest first.")
 @output.json_option
 def send(key: str | None, every: bool) -> None:
-    """Release a message that is held or old, or queue again one that was handed to SMS."""
+    """Release a held or old message, or queue again one that failed or was handed to SMS."""
     if (key is not None) == every:
         raise bad_input("Give either a key or --all.")
     outbox = open_client(revive=False).emergency

@@ -5,6 +5,7 @@ import heapq
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from sendonce import InvalidInputError, Result
@@ -80,12 +81,12 @@ class Client:
         address: str,
         content: Content = "",
         *,
-        attach: Iterable[Path] = (),
+        attach: Path | Iterable[Path] = (),
         reply_to: str | None = None,
     ) -> str:
         """Queue a message, without waiting for the network. Returns its request id."""
         address, fields = checked_address(address), checks.fields_of(content)
-        paths = [attach] if isinstance(attach, str) else list(attach)
+        paths = [attach] if isinstance(attach, str | PathLike) else list(attach)
         checks.check_message(fields, len(paths))
         if reply_to is not None:
             fields["reply_to_message_id"] = reply_to

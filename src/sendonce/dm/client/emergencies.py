@@ -45,8 +45,8 @@ class Emergencies:
         return sorted(found, key=lambda message: message.written_at)
 
     def send(self, key: str) -> Result:
-        """Release a held message, or queue again one that was handed to SMS."""
-        result = self._outbox.send(key)
+        """Release a held message, or queue again one that failed or was handed to SMS."""
+        result = self._outbox.retry(key) or self._outbox.send(key)
         if result.reason == "not_found":
             copy = self._copy(key, self._relay.login().account)
             again = self.write(copy.address, copy.text or "")
