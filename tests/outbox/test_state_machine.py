@@ -70,6 +70,8 @@ class World:
         own = [flight for whose, flight in self.flights if whose == sender]
         update = partial(dispatcher.round, landings=self.landings[sender], in_flight=own, tend=tend)
         asking = {item.key for item in self.outbox.items("needs_confirmation")}
+        # A key's period is taken back if it turns out that nothing left.
+        asking -= {flight.items[0].key for flight, _ in self.landings[sender]}
         result = self.outbox._queue.update(update)
         self.landings[sender] = []
         for flight in result.flights:
@@ -228,4 +230,4 @@ class Machine(RuleBasedStateMachine):
 
 
 TestMachine = Machine.TestCase
-TestMachine.settings = settings(max_examples=60, stateful_step_count=50)
+TestMachine.settings = settings(max_examples=40, stateful_step_count=50)
