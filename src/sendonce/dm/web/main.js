@@ -24,7 +24,7 @@ async function begin(account) {
 
 /** A page serves one account in its life, so nothing of one can show under another. @param {Account | null} account */
 async function changeAccount(account) {
-  remember("account", account);
+  remember("account", account ?? false);
   history.replaceState(null, "", "/");
   if (session || !account) return location.reload();
   await begin(account);
@@ -43,7 +43,7 @@ function route() {
   messenger?.open(outside ? "" : path);
 }
 
-/** Without storage, only the cookie knows. @returns {Promise<Account | null>} */
+/** Asks the service only where storage fails, so as to open with no network. @returns {Promise<Account | null>} */
 async function knownAccount() {
   const account = recall("account");
   if (account || remember("account", false)) return account || null;

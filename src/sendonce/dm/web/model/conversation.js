@@ -45,6 +45,11 @@ export class Conversation {
     return this.readUpTo < this.lastSeq ? this.summary.unread_count : 0;
   }
 
+  get firstUnreadSeq() {
+    const theirs = this.messages.filter(({ sender }) => sender !== this.#session.me.id);
+    return this.unreadCount && theirs.at(-this.unreadCount)?.seq;
+  }
+
   /** @param {string} id */
   nameOf(id) {
     if (id === this.#session.me.id) return "You";
@@ -69,36 +74,57 @@ export class Conversation {
 
   /** A summary or a receipt, either of which may be late. @param {Partial<Summary>} news */
   learn(news) {
-    const { delivered_seq, read_seq } = this.summary;
+    const { delivered_seq, read_seq, unread_count } = this.summary;
+    const isOld = "last_message" in news && (news.last_message?.seq ?? 0) < this.lastSeq;
     this.summary = {
       ...this.summary,
       ...news,
+      unread_count: Math.max(news.unread_count ?? unread_count, isOld ? unread_count : 0),
       delivered_seq: Math.max(delivered_seq, news.delivered_seq ?? 0),
       read_seq: Math.max(read_seq, news.read_seq ?? 0),
     };
     this.add(news.last_message ? [news.last_message] : []);
   }
 
-  /** @param {Message[]} messages */
-  add(messages) {
-    const bySeq = new Map([...messages, ...this.messages].map((each) => [each.seq, each]));
+  /** @param {Message[]} messages @param {number} through If they are known to leave no gap. */
+  add(messages, through = 0) {
+    const bySeq = new Map(this.messages.map((each) => [each.seq, each]));
+    const clashes = (/** @type {Message} */ { seq, created_at }) =>
+      created_at !== (bySeq.get(seq)?.created_at ?? created_at);
+    if (messages.some(clashes)) {
+      this.forget();
+      bySeq.clear();
+    }
+    for (const message of messages) if (!bySeq.has(message.seq)) bySeq.set(message.seq, message);
     this.messages = [...bySeq.values()].sort((a, b) => a.seq - b.seq);
+    this.through = Math.max(this.through, through);
     while (bySeq.has(this.through + 1)) this.through++;
     this.#session.changed();
   }
 
-  async describe() {
-    this.learn(await this.#session.api("GET", this.#path));
+  /** Asks who is in it, if that is not known. */
+  describe() {
+    return this.#inTurn(async () => {
+      if (!this.summary.participants.length) this.learn(await this.#session.api("GET", this.#path));
+    });
+  }
+
+  /** The service was restored from a backup, so what we hold is not its history any more. */
+  forget() {
+    this.messages = [];
+    this.through = this.readUpTo = this.summary.delivered_seq = this.summary.read_seq = 0;
+    this.#told = { delivered: 0, read: 0 };
+    this.#quoted.clear();
   }
 
   catchUp() {
     return this.#inTurn(async () => {
       if (this.through >= this.lastSeq) return;
-      const { items, next_cursor } = await this.#page(`after=${this.through}`);
+      // One message overlaps, to show whether the histories still agree.
+      const { items, next_cursor } = await this.#page(`after=${Math.max(0, this.through - 1)}`);
       // Too many were missed to join them to the older ones, which load again on scrolling.
       if (next_cursor) this.messages = this.messages.filter(({ seq }) => seq > items[0].seq);
-      this.through = items[0]?.seq ?? this.through;
-      this.add(items);
+      this.add(items, items[0]?.seq);
     });
   }
 

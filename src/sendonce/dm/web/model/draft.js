@@ -24,7 +24,9 @@ export class Draft {
   #name;
   #path;
   #timer = 0;
-  #overtakenAt = 0;
+  #lastSendAt = 0;
+  /** The text shown here, if another tab or device has sent it. @type {string | null} */
+  #sentWords = null;
   /** @type {{version: number, draft?: SavedDraft | null} | null} */
   #heard = null;
   /** Requests go one at a time. @type {Promise<unknown>} */
@@ -64,12 +66,12 @@ export class Draft {
   /** The words leave the composer only once the outbox has them. */
   async send() {
     const { content, messageKey, version } = this.state;
-    this.#change((state) => ({ ...state, sending: content }));
+    this.#byHand((state) => ({ ...state, sending: content }));
     await this.#session.sending.add(this.#address, content, messageKey, version);
     this.#change((state) => rules.queued(state, content));
   }
 
-  /** @param {number | null} version The service's. @param {SavedDraft | null} [draft] */
+  /** @param {number | null | undefined} version The service's. @param {SavedDraft | null} [draft] */
   hear(version, draft) {
     this.#heard = { version: version ?? 0, draft };
     this.sync();
@@ -77,9 +79,10 @@ export class Draft {
 
   /** One of this account's messages has arrived. @param {Message} message @param {boolean} isFromHere */
   notice(message, isFromHere) {
-    const isTheseWords = !isFromHere && grewFrom(message, this.state.content);
-    this.#overtakenAt = isTheseWords ? 0 : Date.now();
-    if (isTheseWords) this.#change((state) => ({ ...state, wasTypedHere: state.isDirty }));
+    const { content, messageKey } = this.state;
+    const isTheseWords = isFromHere ? message.key === messageKey : grewFrom(message, content);
+    if (isTheseWords) this.#sentWords = content.message_content;
+    this.#lastSendAt = Date.now();
   }
 
   sync() {
@@ -149,7 +152,9 @@ export class Draft {
 
   /** @param {SavedDraft | null} draft */
   #meet(draft) {
-    const wasOvertaken = Date.now() - this.#overtakenAt < OVERTAKEN_MS;
+    const wasOvertaken =
+      Date.now() - this.#lastSendAt < OVERTAKEN_MS &&
+      this.#sentWords !== this.state.content.message_content;
     this.#change((state) => rules.met(state, draft, { isTouched: this.isTouched, wasOvertaken }));
   }
 
@@ -163,6 +168,7 @@ export class Draft {
   /** @param {(state: DraftState) => DraftState} rule */
   #byHand(rule) {
     this.isTouched = true;
+    this.#sentWords = null;
     this.#change((state) => ({ ...rule(state), lastEdit: { tab: TAB, at: Date.now() } }));
     this.#syncIn(QUIET_MS);
   }

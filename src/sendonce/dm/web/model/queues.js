@@ -12,7 +12,8 @@ export const openMessages = (owner) =>
   new Outbox(new IndexedDbStore(queueName("messages", owner)), {
     send,
     owner,
-    policy: Policy.interactive(),
+    // Hung uploads must leave one of the six HTTP/1.1 connections for an emergency.
+    policy: Policy.interactive({ concurrency: 2 }),
   });
 
 /** @param {string} owner */
@@ -23,4 +24,13 @@ export const openEmergency = (owner) =>
 export function openByName(name) {
   const [queue, owner] = name.split(" ");
   return queue === "emergency" ? openEmergency(owner).outbox : openMessages(owner);
+}
+
+/** An outbox keeps the answers to what it sent, and those hold the words. @param {"messages" | "emergency"} queue @param {Outbox} outbox */
+export function forgetSent(queue, { owner, policy }) {
+  return new Outbox(new IndexedDbStore(queueName(queue, `${owner}`)), {
+    send: () => "offline",
+    owner,
+    policy: new Policy({ ...policy, keepSent: 0 }),
+  }).flush();
 }

@@ -24,6 +24,11 @@ export class Sending extends Unsent {
   constructor(session) {
     super(session, openMessages(session.me.id));
     this.#session = session;
+    // A file that was removed while it was uploading must not hold up the conversation.
+    this.outbox.subscribe(({ file, attempts, lane, status }) => {
+      if (file && attempts && lane && status !== "removed")
+        queueMicrotask(() => this.dropUnusedUploads(lane));
+    });
   }
 
   /** @param {string} address @param {Content} content @param {string} unusedKey @param {number} draftVersion */
@@ -34,12 +39,15 @@ export class Sending extends Unsent {
       message_content: content.message_content.replace(/^\s*\n/, "").trimEnd(),
       draft_version: draftVersion || undefined,
     };
+    const isFirst = this.#lane(address).every((item) => item.file);
     await this.outbox.add(kind, payload, { lane: address, unusedKey }).catch((error) => {
       if (!(error instanceof KeyInUseError)) throw error;
       // Another tab sent other words from this draft at the same instant.
       return this.outbox.add(kind, payload, { lane: address });
     });
     this.#continueInBackground();
+    // An upload that failed while the message was being written gets a fresh start with it.
+    if (isFirst && this.#lane(address)[0]?.status === "stuck") this.retry(address);
   }
 
   /** @param {string} key */
@@ -47,15 +55,15 @@ export class Sending extends Unsent {
     return !!(await this.outbox.get(key).catch(() => null));
   }
 
-  /** Queues the upload at once, so that the draft is whole on other devices. @param {string} address @param {File} file @returns {Promise<Attachment>} */
+  /** Queues the upload at once, so that the draft is whole on other devices. @param {string} address @param {File & {duration_ms?: number}} file @returns {Promise<Attachment>} */
   async attach(address, file) {
-    const { name, size, type } = file;
+    const { name, size, type, duration_ms } = file;
     if (size > MAX_FILE_BYTES) throw new Error("A file can be 25 MB at most.");
     if (!isSecureContext) throw new Error("Attaching files needs this site to use https.");
     const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", await file.arrayBuffer()));
     const sha256 = [...digest].map((byte) => byte.toString(16).padStart(2, "0")).join("");
     await this.outbox.addFile(kindFor({ sha256 }), file, { lane: address });
-    return { sha256, name, size, type: type || undefined };
+    return { sha256, name, size, type: type || undefined, duration_ms };
   }
 
   /** Where to show a file from. @param {Attachment} file */

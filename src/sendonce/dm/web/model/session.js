@@ -5,6 +5,7 @@ import { Conversation } from "./conversation.js";
 import { Draft, draftPrefix } from "./draft.js";
 import { offers } from "./draft-rules.js";
 import { Emergency } from "./emergency.js";
+import { forgetSent } from "./queues.js";
 import { Sending } from "./sending.js";
 import { copyFor, namesAfter, remember } from "./storage.js";
 import { listen } from "./stream.js";
@@ -58,6 +59,8 @@ export class Session {
     addEventListener("storage", readDrafts);
     addEventListener("online", () => this.changed());
     addEventListener("pagehide", () => this.#copyTimer > 0 && this.#keepCopy());
+    // A proxy may hold the stream back, and the list must not wait for it.
+    setTimeout(() => this.link === "starting" && this.refresh(), 4000);
     this.#stopListening = listen(this.me.id, {
       ready: () => {
         if (this.link === "lost")
@@ -75,6 +78,7 @@ export class Session {
       draft: ({ address, draft }) => {
         this.#newerThanList.add(address);
         this.conversation(address).learn({ draft_version: draft?.version ?? null });
+        this.conversation(address).describe().catch(ignoreApiError);
         this.draft(address).hear(draft?.version, draft);
       },
     });
@@ -126,23 +130,26 @@ export class Session {
       for (const queue of this.#queues) queue.settle(key);
     } else if (seq > conversation.lastSeq) conversation.summary.unread_count++;
     conversation.add([message]);
-    const isKnown = conversation.summary.participants.length;
-    Promise.resolve(isKnown || conversation.describe())
-      .then(() => conversation.giveReceipt())
-      .catch(ignoreApiError);
+    conversation.describe().catch(ignoreApiError);
+    conversation.giveReceipt();
   }
 
   async refresh() {
     this.changed();
     this.#newerThanList.clear();
+    const held = [...this.conversations].map(([address, { lastSeq }]) => ({ address, lastSeq }));
     try {
       /** @type {Summary[]} */
       const summaries = await listAll(this.api, "/conversations");
       this.isListed = this.#isListFresh = true;
+      const listed = new Map(summaries.map((summary) => [summary.address, summary]));
+      for (const { address, lastSeq } of held) {
+        const listedSeq = listed.get(address)?.last_message?.seq ?? 0;
+        if (listedSeq < lastSeq) this.conversation(address).forget();
+      }
       for (const summary of summaries) this.conversation(summary.address).learn(summary);
-      const versions = new Map(summaries.map((each) => [each.address, each.draft_version]));
       for (const [address, draft] of this.drafts) {
-        if (!this.#newerThanList.has(address)) draft.hear(versions.get(address) ?? null);
+        if (!this.#newerThanList.has(address)) draft.hear(listed.get(address)?.draft_version);
       }
       for (const [place, { address }] of summaries.entries()) {
         const conversation = this.conversation(address);
@@ -173,6 +180,10 @@ export class Session {
     clearTimeout(this.#copyTimer);
     this.#copyTimer = -1;
     await this.#copy.erase();
+    await Promise.allSettled([
+      forgetSent("messages", this.sending.outbox),
+      forgetSent("emergency", this.emergency.outbox),
+    ]);
     for (const [address, { state }] of this.drafts) {
       if (!isOnlyHere(state)) remember(draftPrefix(this.me.id) + address, null);
     }

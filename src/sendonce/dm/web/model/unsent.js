@@ -15,6 +15,8 @@ function reasonFor({ reason, lastError, attempts }) {
 export class Unsent {
   /** By id, which outlasts a change of key. @type {Map<number, Item>} */
   #items = new Map();
+  /** @type {Item[] | null} */
+  #inOrder = null;
   /** Every key that this page has seen in the outbox. @type {Set<string>} */
   keys = new Set();
   #session;
@@ -26,7 +28,8 @@ export class Unsent {
   }
 
   get items() {
-    return [...this.#items.values()].sort((a, b) => a.id - b.id);
+    this.#inOrder ??= [...this.#items.values()].sort((a, b) => a.id - b.id);
+    return this.#inOrder;
   }
 
   async start() {
@@ -63,7 +66,7 @@ export class Unsent {
   /** The service has shown us the message with this key. @param {string | null} key */
   settle(key) {
     const item = this.items.find((each) => each.key === key);
-    if (item?.status === "sent") this.#items.delete(item.id);
+    if (item?.status === "sent") this.#hear({ ...item, status: "removed" });
     // Only its answers were lost, so it must not hold up the conversation.
     else if (item?.status === "stuck") this.outbox.discard(item.key);
   }
@@ -72,6 +75,7 @@ export class Unsent {
   #hear(item) {
     const before = this.#items.get(item.id);
     this.keys.add(item.key);
+    this.#inOrder = null;
     if (item.status === "removed" || (item.status === "sent" && !before?.payload)) {
       this.#items.delete(item.id);
     } else {
@@ -85,7 +89,7 @@ export class Unsent {
   /** @param {Item} item */
   #follow(item) {
     const { status, answer, key } = item;
-    if (status === "sent" && answer && !answer.truncated) {
+    if (status === "sent" && answer?.status === 201 && !answer.truncated) {
       this.#session.receive(JSON.parse(answer.body));
     } else if (["sent", "stuck"].includes(status)) {
       const { messages } = this.#session.conversation(addressOf(item));

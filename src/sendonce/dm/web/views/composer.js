@@ -170,7 +170,7 @@ export function composer(session, address, onSend) {
     return h(
       "div.offer",
       { role: "group", "aria-label": "Another draft" },
-      h("b", "You also wrote this. Keep it?"),
+      h("b", "Another draft of yours"),
       h("p.text", { dir: "auto", tabindex: 0 }, offer.message_content || gist(offer)),
       h(
         "div.actions",
@@ -205,7 +205,7 @@ export function composer(session, address, onSend) {
       ),
       gif && fileChip(gif, "GIF", { gif: null }),
       voice &&
-        chip(player(voice.url ?? sending.urlOf(voice)), "voice note", {
+        chip(player(voice, voice.url ?? sending.urlOf(voice)), "voice note", {
           voice: null,
           voice_transcript: null,
         }),
@@ -222,6 +222,16 @@ export function composer(session, address, onSend) {
     ),
     update,
     focus: () => text.focus(),
+    dropTarget: {
+      /** @param {DragEvent} event */
+      ondragover: (event) => event.dataTransfer?.types.includes("Files") && event.preventDefault(),
+      /** @param {DragEvent} event */
+      ondrop(event) {
+        if (!event.dataTransfer?.files.length) return;
+        event.preventDefault();
+        attach(/** @type {any} */ (event.dataTransfer.files));
+      },
+    },
     close() {
       draft.isTouched = false;
       voiceNote.keep();

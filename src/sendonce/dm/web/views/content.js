@@ -11,8 +11,9 @@ const OUTWARD = { target: "_blank", rel: "noopener noreferrer" };
 export const fileName = (file) => (file.name ?? "File").replace(/\p{Bidi_Control}/gu, "");
 
 /** @param {Attachment} file */
-export function fileDetail({ url, size = 0 }) {
+export function fileDetail({ url, size }) {
   if (url) return url.split(/[/\\?#]/)[2];
+  if (size === undefined) return "";
   return size < 2 ** 20 ? `${Math.ceil(size / 1024)} KB` : `${(size / 2 ** 20).toFixed(1)} MB`;
 }
 
@@ -40,7 +41,7 @@ function picture(file, src) {
     const link = h("a.picture", { href: src }, OUTWARD, img);
     return link;
   };
-  if (!file.url && (file.size ?? 0) <= AUTO_LOAD_BYTES) return image();
+  if (!file.url && (file.size ?? Infinity) <= AUTO_LOAD_BYTES) return image();
   const onclick = () => tap.replaceWith(image());
   const tap = h(
     "button.file",
@@ -50,9 +51,17 @@ function picture(file, src) {
   return tap;
 }
 
-/** @param {string} src */
-export const player = (src) =>
-  h("audio", { controls: true, preload: "none", "aria-label": "Voice note", src });
+/** @param {number} milliseconds */
+export const duration = (milliseconds) =>
+  `${Math.floor(milliseconds / 60_000)}:${`${Math.floor(milliseconds / 1000) % 60}`.padStart(2, "0")}`;
+
+/** Nothing is fetched until it is played. @param {Attachment} voice @param {string} src */
+export const player = ({ duration_ms }, src) =>
+  h(
+    "div.lines",
+    h("span.hint", "Voice note", duration_ms && ` · ${duration(duration_ms)}`),
+    h("audio", { controls: true, preload: "none", "aria-label": "Voice note", src }),
+  );
 
 /** @param {Content} content @param {(file: Attachment) => string} urlOfUpload */
 export function drawContent(content, urlOfUpload) {
@@ -69,7 +78,7 @@ export function drawContent(content, urlOfUpload) {
     attachments.map((file) =>
       (isPicture.test(`${file.type}`) ? picture : download)(file, urlOf(file)),
     ),
-    voice && player(urlOf(voice)),
+    voice && player(voice, urlOf(voice)),
     voice_transcript && h("p.text.transcript", { dir: "auto" }, voice_transcript),
     text && h("p.text", { dir: "auto" }, words),
   ];

@@ -72,7 +72,7 @@ const ICONS = {
   chat: "M12 3a9 9 0 1 1-4.3 16.9L3 21l1.1-4.7A9 9 0 0 1 12 3",
   phone: "M4 4h5l1 5-2 2a12 12 0 0 0 5 5l2-2 5 1v5A16 16 0 0 1 4 4",
   alert: "M12 3 2 20h20zm0 7v4m0 3v.1",
-  offline: "M5 19v-3m5 3v-1m5 1v-1m5 1v-1M14 5l6 6m0-6-6 6",
+  offline: "M7 19a5 5 0 0 1-1-9.9 6 6 0 0 1 11.8.9A4.5 4.5 0 0 1 17 19zM3 3l18 19",
   waiting: `${RING}m0 4v5l3 2`,
   held: `${RING}m-2 6v6m4-6v6`,
   failed: `${RING}m0 5v5m0 3v.1`,

@@ -5,6 +5,7 @@ import { recall, remember } from "../model/storage.js";
 import { addressOf } from "../model/unsent.js";
 import { h, icon, show } from "./dom.js";
 import {
+  announce,
   askFirst,
   bar,
   button,
@@ -61,7 +62,7 @@ function smsDialog(
 }
 
 /** The messages that are waiting, were handed to SMS, or arrived lately. @param {Session} session */
-function history(session) {
+function pastMessages(session) {
   const { emergency } = session;
   const element = h("div.stack");
 
@@ -104,6 +105,7 @@ function history(session) {
       address,
       text,
       time,
+      { id },
       h("p", why ?? ROUTES[emergency.route]),
       actions,
     );
@@ -158,7 +160,7 @@ function history(session) {
 function sender(session, text, wanted, keepText) {
   const to = h("select", { name: "address", required: true });
   const route = h("p.hint");
-  const past = history(session);
+  const past = pastMessages(session);
   let chosen = wanted || recall(`emergency-to ${session.me.id}`) || "";
   to.onchange = () => {
     chosen = to.value;
@@ -168,14 +170,18 @@ function sender(session, text, wanted, keepText) {
     "Send emergency message",
     async ({ address }) => {
       const words = text.value;
-      const { duplicate, held } = await session.emergency.write(address, words);
+      const { item, duplicate, held } = await session.emergency.write(address, words);
       remember(`emergency-to ${session.me.id}`, address);
       if (text.value === words) text.value = "";
       keepText();
       if (duplicate) toast("You already wrote this. It will go once.");
-      else if (held)
-        toast("Held, as another is still waiting. Press its Send button to send it too.");
-      past.element.scrollIntoView({ block: "nearest" });
+      else
+        announce(
+          held
+            ? "Held, as another is still waiting. It has its own Send button."
+            : "Waiting to go.",
+        );
+      document.getElementById(item.key)?.scrollIntoView({ block: "nearest" });
     },
     ".alarm",
   );
@@ -184,10 +190,9 @@ function sender(session, text, wanted, keepText) {
     element,
     past: past.element,
     update() {
-      const known = [...session.conversations.values()].map(({ summary }) => [
-        summary.address,
-        summary.name,
-      ]);
+      const known = [...session.conversations.values()]
+        .filter(({ summary }) => summary.participants.length || summary.address === chosen)
+        .map(({ summary }) => [summary.address, summary.name]);
       show(to, known, () => [
         h("option", { value: "" }, known.length ? "Choose…" : "No conversations yet: use SMS"),
         known.map(([value, name]) =>

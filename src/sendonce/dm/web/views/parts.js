@@ -38,12 +38,15 @@ export function iconButton(name, label, action) {
 }
 
 /** @param {() => string} text */
-export const copyButton = (text) =>
-  button("Copy", async () => {
+export function copyButton(text) {
+  const element = button("Copy", async () => {
     if (!isSecureContext) throw new Error("Select the text and copy it by hand.");
     await navigator.clipboard.writeText(text());
-    toast("Copied.");
+    element.textContent = "Copied";
+    setTimeout(() => element.replaceChildren("Copy"), 2000);
   });
+  return element;
+}
 
 export const sosLink = (address = "") =>
   h("a.sos", { href: `#/emergency/${address}`, "aria-label": "SOS: emergency message" }, "SOS");
@@ -71,7 +74,7 @@ export function avatar(id, name) {
   const shape = id.startsWith("c:") ? "" : ".square";
   const initial = /[\p{L}\p{N}]/u.exec(name.replace(/^(c|si|g):/, ""))?.[0];
   const element = h(`span.avatar${shape}`, { "aria-hidden": true }, initial);
-  const hue = [...id].reduce((sum, letter) => (sum * 31 + letter.charCodeAt(0)) % 360, 0);
+  const hue = [...id].reduce((sum, letter) => (sum * 31 + letter.charCodeAt(0) * 137) % 360, 0);
   element.style.setProperty("--hue", `${hue}`);
   return element;
 }

@@ -1,12 +1,15 @@
+import { duration } from "./content.js";
 import { h } from "./dom.js";
 import { button } from "./parts.js";
 
 // Speech is clear at this rate, and a minute of it is 180 KB.
 const BITS_PER_SECOND = 24_000;
 
-/** Records a voice note. @param {(file: File) => void} onKept */
+/** @typedef {File & {duration_ms?: number}} Recording */
+
+/** Records a voice note. @param {(file: Recording) => void} onKept */
 export function recorder(onKept) {
-  /** @type {(() => Promise<File>) | null} */
+  /** @type {(() => Promise<Recording>) | null} */
   let stop = null;
   const time = h("span.name", { role: "timer" });
   const done = button("Done", keep, ".primary");
@@ -34,7 +37,7 @@ export function recorder(onKept) {
     });
     const startedAt = Date.now();
     const tick = () => {
-      time.textContent = `Recording ${new Date(Date.now() - startedAt).toISOString().slice(14, 19)}`;
+      time.textContent = `Recording ${duration(Date.now() - startedAt)}`;
     };
     const timer = setInterval(tick, 1000);
     stop = async () => {
@@ -42,7 +45,8 @@ export function recorder(onKept) {
       media.stop();
       release();
       const blob = await recorded;
-      return new File([blob], "Voice note", { type: blob.type.split(";")[0] });
+      const file = new File([blob], "Voice note", { type: blob.type.split(";")[0] });
+      return Object.assign(file, { duration_ms: Math.max(0, Date.now() - startedAt) });
     };
     media.start();
     tick();

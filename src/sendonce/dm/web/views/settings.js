@@ -132,7 +132,7 @@ export function settingsScreen(session, signedOut) {
     if (!count) return signOut();
     const what = count > 1 ? `${count} messages or drafts have` : "A message or draft has";
     const words = `${what} not left this device. Unsent words stay in this browser, and go only when you sign in here again as ${session.me.id}.`;
-    askFirst("Sign out with unsent words?", words, "Sign out anyway", signOut);
+    askFirst("Sign out with unsent words?", words, "Sign out", signOut);
   });
   return {
     element: page(

@@ -14,8 +14,8 @@ const ADDRESS = /^(c|si|g):[a-z\d][\w.-]*$/;
 function linkNotice({ link, canQueue }) {
   if (!canQueue) return "This browser blocks storage for this site, so nothing can be sent.";
   if (link === "lapsed") return "You are signed out. What you wrote is kept.";
-  if (!navigator.onLine) return "Offline. Keep writing: it goes when you’re back.";
-  return link === "lost" ? "Reconnecting… What you write is kept." : "";
+  if (!navigator.onLine) return "Offline. You can keep writing.";
+  return link === "lost" ? "Reconnecting. You can keep writing." : "";
 }
 
 /** @param {Session} session @param {() => void} signedOut */

@@ -68,7 +68,7 @@ export function codeScreen(code, enter) {
         onward,
       );
     }
-    const who = h("bdi", link.account?.name ?? link.account);
+    const who = h("bdi", link.account);
     if (link.kind === "reset") {
       const reset = entering(enter, "/password/reset", { code });
       return welcome(

@@ -20,13 +20,13 @@ import {
 const STEP = 50;
 const WINDOW = 150;
 const NEAR_PX = 400;
+const AT_BOTTOM_PX = 40;
 const RUN_MS = 5 * 60_000;
 
 /** @param {Session} session @param {string} address */
 export function threadScreen(session, address) {
   const conversation = session.conversation(address);
-  const { unreadCount } = conversation;
-  const firstUnread = unreadCount ? conversation.lastSeq - unreadCount + 1 : 0;
+  const firstUnread = conversation.firstUnreadSeq;
   /** The `seq` that the window ends at; null while it follows the latest. @type {number | null} */
   let end = null;
   let size = STEP;
@@ -81,7 +81,9 @@ export function threadScreen(session, address) {
   function drawTop(hasEarlier, isBare) {
     if (problem?.status === 404)
       return empty("alert", "No such conversation", `Check the address: ${address}`);
-    if (hasEarlier && problem)
+    const isUnknown = isBare && !conversation.summary.participants.length;
+    if (isUnknown && !problem) return h("p.day", "Loading…");
+    if ((hasEarlier || isUnknown) && problem)
       return h("p.day", "Earlier messages will load once you are connected.");
     if (hasEarlier) return button("Show earlier messages", showEarlier);
     return (
@@ -111,17 +113,26 @@ export function threadScreen(session, address) {
     show(subtitle, about, () => about.map((each, at) => [at && ", ", h("bdi", each)]));
     writer.update();
 
+    if (end && !visibleMessages().length) end = null;
     const messages = visibleMessages();
     const entries = [...messages.map(entryFor), ...(end ? [] : session.unsent(address))];
     const hasEarlier = messages[0]?.seq > 1;
     keepingPlace(() => {
       setRows(entries.map(rowFor));
-      const facts = [hasEarlier, !entries.length, problem?.status];
+      const facts = [hasEarlier, !entries.length, participants.length, problem?.status];
       show(top, facts, () => drawTop(hasEarlier, !entries.length));
     });
+    if (!loadedOn) startAtUnread();
     latest.hidden = isAtBottom;
     noteReading();
-    if (loadedOn !== session.link) load();
+    load();
+  }
+
+  function startAtUnread() {
+    const mark = /** @type {HTMLElement | null} */ (list.querySelector(".new"));
+    if (!mark || mark.offsetTop > scroller.scrollTop - AT_BOTTOM_PX) return;
+    scroller.scrollTop = mark.offsetTop;
+    isAtBottom = false;
   }
 
   function noteReading() {
@@ -143,10 +154,13 @@ export function threadScreen(session, address) {
     session.changed();
   }
 
+  /** Once for each state of the link and each new message, which may have left a gap. */
   function load() {
-    loadedOn = session.link;
+    const occasion = `${session.link} ${conversation.lastSeq}`;
+    if (loadedOn === occasion) return;
+    loadedOn = occasion;
     fetching(async () => {
-      if (!conversation.summary.participants.length) await conversation.describe();
+      await conversation.describe();
       await conversation.catchUp();
     });
   }
@@ -174,7 +188,7 @@ export function threadScreen(session, address) {
     const wasAtBottom = isAtBottom;
     const isMoving = end && below < NEAR_PX;
     if (end && isMoving) end = end + STEP < conversation.lastSeq ? end + STEP : null;
-    isAtBottom = !end && !isMoving && below < 40;
+    isAtBottom = !end && !isMoving && below < AT_BOTTOM_PX;
     if (isMoving || isAtBottom !== wasAtBottom) update();
     if (!isAtBottom && !problem && scroller.scrollTop < NEAR_PX && visibleMessages()[0]?.seq > 1)
       showEarlier();
@@ -184,7 +198,14 @@ export function threadScreen(session, address) {
   addEventListener("visibilitychange", update);
 
   return {
-    element: h("div.pane", bar(picture, title, sosLink(address)), scroller, latest, writer.element),
+    element: h(
+      "div.pane",
+      writer.dropTarget,
+      bar(picture, title, sosLink(address)),
+      scroller,
+      latest,
+      writer.element,
+    ),
     update,
     close() {
       removeEventListener("visibilitychange", update);

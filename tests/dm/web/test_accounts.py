@@ -1,0 +1,153 @@
+"""Joining, signing in and out, groups, agents and tokens."""
+
+from playwright.sync_api import expect
+
+from tests.support.dm import PASSWORD
+
+
+def sign_in_by_hand(tab, name, password=PASSWORD):
+    tab.page.get_by_label("Username").fill(name)
+    tab.page.get_by_label("Password").fill(password)
+    tab.press("Sign in")
+
+
+def join(tab, link, name):
+    tab.page.goto(link)
+    tab.page.get_by_label("Your name").fill(name)
+    tab.page.get_by_label("Username").fill(f"{name} ")
+    tab.page.get_by_label("Password").fill(PASSWORD)
+    tab.press("Create account")
+    tab.sees("No conversations yet")
+
+
+def test_two_newcomers_join_and_talk_with_no_error_in_the_console(device, dm):
+    first, second = device(), device()
+    join(first, dm.link("first").url, "Eve")
+    first.open("settings").press("Make an invitation link")
+    invitation = first.page.locator("code").inner_text()
+    first.press("Close")
+    join(second, invitation, "Fay")
+
+    second.page.get_by_role("link", name="Start a conversation").click()
+    second.page.get_by_role("link", name="Eve").click()
+    second.send("Made it")
+    second.shows(("Made it", "Delivered"))
+    expect(first.page).to_have_title("(1) DM")
+    first.page.get_by_role("link", name="1 unread").click()
+    second.shows(("Made it", "Read"))
+    expect(first.page).to_have_title("DM")
+    first.press("Reply")
+    first.send("Welcome")
+
+    expect(second.bubbles.last.locator(".quote")).to_have_text("YouMade it")
+    assert first.errors == second.errors == []
+    second.page.goto(invitation)
+    second.sees("This link no longer works")
+
+
+def test_a_reset_link_sets_a_password(device, dm, ada):
+    tab = device()
+    tab.page.goto(dm.link("reset", ada).url)
+    tab.page.get_by_label("New password").fill("another long password")
+    tab.press("Save and sign in")
+    tab.sees("No conversations yet")
+    attempt = {"id": "ada", "password": "another long password"}
+    assert dm.caller().post("/session", json=attempt).status_code == 200
+
+
+def test_a_queue_waits_through_a_change_of_account(tab, dm, ada, bob):
+    cy = dm.person("cy")
+    tab.go_offline()
+    tab.send("From Ada")
+    tab.intercept("**/messages", "POST", lambda route: None)  # The link hangs.
+    tab.go_online()
+    tab.open("settings").press("Sign out")
+    tab.sees("Sign out with unsent words?")
+    tab.press("Sign out", tab.page.get_by_role("dialog"))
+    tab.sees("New here?")
+    tab.context.unroute_all(behavior="ignoreErrors")
+
+    sign_in_by_hand(tab, "cy", "not the password")
+    expect(tab.page.get_by_role("alert")).not_to_be_empty()
+    sign_in_by_hand(tab, "cy")
+    tab.sees("No conversations yet")
+    tab.open("c:bob").send("From Cy")
+    tab.shows(("From Cy", "Sent"))
+    as_the_worker_would = """async () => {
+        const outbox = (await import("/model/queues.js")).openByName("messages c:ada");
+        await outbox.wake();
+        await outbox.flush();
+        return (await outbox.items())[0].lastError;
+    }"""
+    tab.until(lambda: "401" in str(tab.page.evaluate(as_the_worker_would)))
+    assert (bob.texts(cy), bob.texts(ada)) == (["From Cy"], ["Hello"])
+
+    tab.open("settings").press("Sign out")
+    tab.sees("New here?")
+    sign_in_by_hand(tab, "ada")
+    assert tab.until(lambda: bob.texts(ada)[1:], resting=2000) == ["From Ada"]
+
+
+def test_signing_out_leaves_no_delivered_words_in_the_browser(tab, ada, bob):
+    tab.send("Private")
+    tab.shows(("Hello", ""), ("Private", "Sent"))
+    tab.composer.fill("Private too")
+    tab.saves(ada, bob, "Private too")
+    tab.settles()
+
+    tab.open("settings").press("Sign out")
+
+    tab.sees("New here?")
+    assert "Private" not in str(tab.context.storage_state(indexed_db=True))
+    assert tab.page.evaluate("caches.keys()") == []
+
+
+def test_a_lapsed_sign_in_pauses_the_queue_until_it_is_renewed(tab, dm, ada, bob):
+    tab.go_offline()
+    tab.send("Patient")
+    dm.revoke(ada)
+    tab.go_online()
+    tab.sees("You are signed out.")
+    tab.shows(("Hello", ""), ("Patient", "Waiting"))
+
+    tab.page.get_by_role("link", name="Sign in").click()
+    with tab.page.expect_navigation(url=f"{dm.url}/", wait_until="load"):
+        sign_in_by_hand(tab, "ada")
+
+    assert tab.until(lambda: bob.texts(ada)[1:], resting=2000) == ["Patient"]
+
+
+def test_a_group_is_made_and_names_its_senders(device, dm, ada, bob):
+    tab = device(ada, "new")
+    tab.page.get_by_text("New group").click()
+    tab.page.get_by_label("Group name").fill("Équipe 7")
+    tab.page.get_by_role("checkbox", name="Bob").check()
+    tab.press("Create group")
+    tab.sees("You, Bob")
+
+    bob.send(tab.page.url.rpartition("/")[2], "All here")
+
+    expect(tab.page.get_by_role("heading", name="Équipe 7")).to_be_visible()
+    expect(tab.page.locator(".sender")).to_have_text("Bob")
+
+
+def test_a_custodian_makes_an_agent_reads_its_drafts_and_revokes_it(device, dm, ada, bob):
+    tab = device(ada, "settings")
+    tab.page.get_by_label("Agent").fill("scout")
+    tab.press("Add an agent")
+    tab.sees("No drafts at the moment.")
+    tab.page.get_by_label("Token name").fill("Server")
+    tab.press("Make a token")
+    scout = dm.caller("si:scout", tab.page.locator("code").inner_text())
+    tab.press("Close")
+
+    scout.save_draft(bob, "Thinking aloud", 0).raise_for_status()
+    tab.press("Refresh")
+    tab.sees("Thinking aloud")
+    expect(tab.page.locator("textarea")).to_have_count(0)
+
+    tab.press("Revoke")
+    tab.press("Revoke", tab.page.get_by_role("dialog"))
+    expect(tab.button("Revoke")).to_have_count(0)
+    assert scout.get("/me").status_code == 401
+    assert tab.errors == []

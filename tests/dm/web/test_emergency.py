@@ -1,0 +1,227 @@
+"""The emergency screen: one tap away, working offline, and truthful about the route."""
+
+import pytest
+from playwright.sync_api import expect
+
+DAY_MS = 24 * 3600 * 1000
+
+
+@pytest.fixture
+def sos(tab):
+    """Offline, with Bob as the recipient."""
+    tab.go_offline()
+    tab.page.get_by_role("link", name="SOS").click()
+    tab.sees("Call your local emergency number first.")
+    return tab
+
+
+def words_of(tab):
+    return tab.page.get_by_label("What is happening")
+
+
+def write(tab, text):
+    words_of(tab).fill(text)
+    tab.press("Send emergency message")
+    expect(words_of(tab)).to_have_value("")
+
+
+def lists(tab, *states):
+    expect(tab.page.locator("article .state")).to_have_text(list(states))
+
+
+def hand_off(tab, number):
+    tab.press("SMS")
+    tab.page.get_by_label("Phone number").fill(number)
+    tab.press("Prepare the SMS")
+
+
+def submit_at_once(tabs, texts, taps):
+    for tab, text in zip(tabs, texts, strict=True):
+        words_of(tab).fill(text)
+        tab.page.evaluate(
+            """(taps) => {
+                window.go = new BroadcastChannel("go");
+                go.onmessage = () => {
+                    while (taps--) document.querySelector("form .alarm").click();
+                };
+            }""",
+            taps,
+        )
+    tabs[0].page.evaluate("new BroadcastChannel('go').postMessage(0)")
+    for tab in tabs:
+        expect(words_of(tab)).to_have_value("")
+
+
+@pytest.fixture
+def two_tabs(tab):
+    other = tab.another("emergency/c:bob")
+    other.sees("Hello")
+    tab.open("emergency/c:bob").go_offline()
+    return tab, other
+
+
+def test_ten_taps_from_two_tabs_are_one_message(two_tabs, ada, bob):
+    submit_at_once(two_tabs, ["Help", "Help"], taps=5)
+    lists(two_tabs[0], "Waiting")
+    two_tabs[0].go_online()
+    lists(two_tabs[1], "Sent")
+    assert bob.texts(ada) == ["Hello", "Help"]
+
+
+def test_of_two_messages_at_the_same_instant_one_goes_and_one_is_held(two_tabs, ada, bob):
+    submit_at_once(two_tabs, ["Fire", "Flood"], taps=1)
+    lists(two_tabs[0], "Waiting", "Held")
+    two_tabs[0].go_online()
+    lists(two_tabs[0], "Held", "Sent")
+    assert len(bob.texts(ada)) == 2
+
+    two_tabs[1].press("Send")
+
+    lists(two_tabs[0], "Sent", "Sent")
+    assert sorted(bob.texts(ada)[1:]) == ["Fire", "Flood"]
+
+
+def test_case_spacing_and_unicode_form_make_no_new_message(sos):
+    for text in ("caf\u00e9", "cafe\u0301", "HELP  me", "help me"):
+        write(sos, text)
+    sos.sees("You already wrote this.")
+    lists(sos, "Waiting", "Held")
+
+
+def test_the_same_words_to_two_people_are_two_messages(device, dm, ada, bob):
+    cy = dm.person("cy", "Cy")
+    cy.send(ada, "Hi")
+    tab = device(ada, "emergency")
+    tab.sees("Hi")
+    tab.go_offline()
+    for address in ("c:bob", "c:cy"):
+        tab.page.get_by_role("combobox").select_option(address)
+        write(tab, "help")
+    write(tab, "hurry")
+    lists(tab, "Waiting", "Held", "Held")
+
+    tab.press("Send all 2 held messages")
+    tab.go_online()
+
+    lists(tab, "Sent", "Sent", "Sent")
+    assert (bob.texts(ada)[1:], cy.texts(ada)[1:]) == (["help"], ["help", "hurry"])
+
+
+def test_an_ignored_old_message_asks_and_a_new_one_goes_by_itself(sos, ada, bob):
+    write(sos, "Old")
+    sos.rest(2 * DAY_MS)
+    sos.sees("This was written a while ago.")
+    write(sos, "New")
+    sos.go_online()
+
+    assert sos.until(lambda: bob.texts(ada)[1:]) == ["New"]
+    expect(sos.page.locator("article", has_text="Old")).to_contain_text("Held")
+
+
+def test_a_plain_outbox_that_opens_the_store_after_a_day_asks_first(sos):
+    write(sos, "Old")
+    found = sos.page.evaluate("""async () => {
+        const { IndexedDbStore, Outbox } = await import("/sendonce/index.js");
+        const clock = () => Date.now() / 1000 + 25 * 3600;
+        const plain = new Outbox(new IndexedDbStore("emergency c:ada"), { owner: "c:ada", clock });
+        return (await plain.items()).map((item) => item.status);
+    }""")
+    assert found == ["needs_confirmation"]
+
+
+def test_a_hanging_upload_does_not_delay_it(tab, ada, bob):
+    held = tab.hold_first("**/files/*", "PUT")
+    tab.attach({"name": "film.bin", "mimeType": "video/mp4", "buffer": b"x" * 2**20})
+    tab.send("Behind the film")
+    tab.until(lambda: held)
+
+    write(tab.open("emergency/c:bob"), "Help")
+
+    lists(tab, "Sent")
+    assert bob.texts(ada) == ["Hello", "Help"]
+
+
+def test_a_bad_number_is_an_error_and_the_message_stays_queued(sos):
+    write(sos, "Water rising")
+    hand_off(sos, "555-0100 ext 12")
+    sos.sees("is not a phone number")
+    sos.press("Close")
+    lists(sos, "Waiting")
+
+
+def test_a_hand_off_gives_the_link_and_can_be_queued_again(sos, ada, bob):
+    write(sos, "Water rising")
+    hand_off(sos, "+1 (555) 0100, +1 555 0101")
+    expect(sos.page.get_by_role("link", name="Open my SMS app")).to_have_attribute(
+        "href", "sms:+15550100,+15550101?body=Water%20rising"
+    )
+    sos.press("Close")
+    lists(sos, "Handed to SMS")
+
+    sos.press("Queue again")
+    sos.go_online()
+
+    lists(sos, "Sent")
+    assert bob.texts(ada) == ["Hello", "Water rising"]
+
+
+def test_a_hand_off_after_an_attempt_says_that_it_may_arrive_twice(tab):
+    tab.intercept("**/emergency", "POST", lambda route: route.abort())
+    write(tab.open("emergency/c:bob"), "Water rising")
+    expect(tab.button("Discard")).to_be_visible()
+    hand_off(tab, "5550100")
+    tab.sees("could arrive twice")
+
+
+def test_the_text_survives_a_page_that_dies_during_the_hand_off(sos, ada, bob):
+    write(sos, "Water rising")
+    sos.page.evaluate("""async () => {
+        const { EmergencyOutbox } = await import("/sendonce/index.js");
+        const { handOff } = EmergencyOutbox.prototype;
+        EmergencyOutbox.prototype.handOff = async function (...given) {
+            await handOff.apply(this, given);
+            window.isCancelled = !(await this.outbox.items()).length;
+            return new Promise(() => {});
+        };
+    }""")
+    hand_off(sos, "5550100")
+    sos.until(lambda: sos.page.evaluate("window.isCancelled"))
+    sos.page.close()
+    sos.go_online()
+
+    reopened = sos.another("emergency")
+
+    lists(reopened, "Handed to SMS")
+    reopened.sees("Water rising")
+    assert bob.texts(ada) == ["Hello"]
+
+
+@pytest.mark.parametrize(
+    ("worker", "route"), [(True, "even if you close this page"), (False, "only while this page")]
+)
+def test_the_background_is_promised_only_with_a_registration(device, ada, bob, worker, route):
+    tab = device(ada, "emergency/c:bob", worker=worker)
+    tab.sees("Hello")
+    tab.go_offline()
+    write(tab, "Help")
+    tab.rest(5000)
+    expect(tab.page.locator("article")).to_contain_text(route)
+    expect(tab.page.locator("form")).to_contain_text(route)
+
+
+def test_the_recipient_sees_it_marked_with_the_time_it_was_written(tab, ada, bob):
+    bob.keyed(f"/conversations/{ada}/emergency", {"text": "Leg hurt"})
+    expect(tab.bubbles.last).to_contain_text("EmergencyLeg hurtWritten ")
+
+
+def test_signed_out_it_still_offers_sms(device):
+    tab = device()
+    tab.page.get_by_role("link", name="Emergency").click()
+    words_of(tab).fill("Help")
+    tab.page.reload()
+    tab.press("Use SMS")
+    tab.page.get_by_label("Phone number").fill("5550100")
+    tab.press("Prepare the SMS")
+    expect(tab.page.get_by_role("link", name="Open my")).to_have_attribute(
+        "href", "sms:5550100?body=Help"
+    )

@@ -1,0 +1,106 @@
+"""Every screen, for accessibility and fit; and the site as an installed app."""
+
+import gzip
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.dm.web.device import MESSAGES, sign_in
+
+AUDIT = """async () => {
+    const { violations } = await axe.run({ resultTypes: ["violations"], preload: false });
+    const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
+    const wide = [...document.querySelectorAll("html, .scroll, dialog")]
+        .filter((each) => each.scrollWidth > each.clientWidth);
+    return [
+        ...serious.map(({ id, nodes }) => `${id}: ${nodes.map((node) => node.html)}`),
+        ...wide.map((each) => `too wide: ${each.className}`),
+    ];
+}"""
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(360, "light"), (1280, "dark")])
+def test_every_screen_passes_axe_and_fits(device, dm, ada, bob, node_modules, width, scheme):
+    axe = (node_modules / "axe-core" / "axe.min.js").read_text()
+    tab = device(viewport={"width": width, "height": 720}, color_scheme=scheme)
+
+    def audit(words):
+        tab.sees(words)
+        if not tab.page.evaluate("'axe' in window"):
+            tab.page.evaluate(axe)
+        assert tab.page.evaluate(AUDIT) == []
+
+    audit("New here?")
+    tab.page.goto(dm.link("invitation", bob).url)
+    audit("invited you")
+
+    dm.agent("scout", ada).save_draft(bob, "Thinking", 0)
+    first = ada.send(bob, "W" * 200 + " https://safe.test")
+    bob.send(ada, "Yes", reply_to_message_id=first["id"], gif={"url": "https://gifs.test/a"})
+    bob.keyed(f"/conversations/{ada}/emergency", {"text": "Help"})
+    bob.receipt(ada, "read")
+    sign_in(tab.context, dm, ada)
+    tab.page.evaluate("localStorage.clear()")
+    tab.page.goto(dm.url)
+    audit("Emergency")
+    for path, words in [("new", "c:bob"), ("settings", "Revoke"), ("agents/si:scout", "Thinking")]:
+        tab.open(path)
+        audit(words)
+
+    tab.intercept(MESSAGES, "POST", lambda route: route.fulfill(status=422, body="Refused."))
+    tab.open("c:bob").send("Fails")
+    tab.sees("Refused.")
+    tab.go_offline()
+    for text in ("Waits", "Cancelled"):
+        tab.send(text)
+    tab.composer.fill("Typing")
+    tab.button("Cancel").last.click()
+    tab.press("Attach")
+    audit("Another draft")
+
+    tab.open("emergency/c:bob")
+    tab.page.get_by_label("What is happening").fill("Help")
+    tab.press("Send emergency message")
+    audit("written")
+    tab.press("SMS")
+    audit("Phone number")
+
+
+def test_it_can_be_used_from_the_keyboard_alone(device, ada, bob):
+    tab = device(ada)
+    keyboard = tab.page.keyboard
+    row = tab.page.get_by_role("link", name="Bob")
+    tab.sees("Hello")
+    for _ in range(4):
+        keyboard.press("Tab")
+    expect(row).to_be_focused()
+    keyboard.press("Enter")
+    expect(tab.composer).to_be_focused()
+    keyboard.type("Hi\n")
+    tab.shows(("Hello", ""), ("Hi", "Sent"))
+
+    bob.send(ada, "Heard")
+    expect(tab.page.locator("[aria-live]")).to_have_text("Bob: Heard")
+
+
+def test_it_is_installable_and_takes_an_upgrade_whole(device, dm, ada, bob):
+    tab = device(ada, worker=True)
+    browser = tab.context.new_cdp_session(tab.page)
+    found = browser.send("Page.getInstallabilityErrors")["installabilityErrors"]
+    assert {error["errorId"] for error in found} <= {"in-incognito"}
+    assert json.loads(browser.send("Page.getAppManifest")["data"])["display"] == "standalone"
+
+    sites = "caches.keys().then((names) => names.filter((name) => name.startsWith('site ')))"
+    [current] = tab.page.evaluate(sites)
+    tab.page.evaluate("caches.open('site of last year').then(() => {})")
+    tab.page.reload()
+    tab.until(lambda: tab.page.evaluate(sites) == [current])
+    assert tab.errors == []
+
+
+def test_the_whole_site_is_within_80_kb_gzipped(dm):
+    stranger = dm.caller()
+    paths = [*stranger.get(f"{dm.url}/site.json").json()["files"], "/sw.js"]
+    bodies = [stranger.get(dm.url + path).raise_for_status().content for path in paths]
+    assert sum(len(gzip.compress(body)) for body in bodies) <= 80_000
