@@ -1,7 +1,9 @@
 """Draining an outbox that is kept in PostgreSQL."""
 
+import asyncio
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import asyncpg
 import uvloop
@@ -10,34 +12,31 @@ from pgqueuer.types import QueueExecutionMode
 
 from benchmarks.bench_drain import drain_rate
 from benchmarks.harness import PAYLOAD, compare
+from benchmarks.peers import poster
 from benchmarks.sink import arrived, running_sink
 from sendonce import Http
-from sendonce.outbox.keys import new_key
 from tests.support.postgres import INSTALL, Cluster, find_binaries
 
 COUNT = 16_000
 # The quickest of 10, 25, 50, 100, 200 and 400.
 PEER_BATCH = 100
+PEER_THREADS = 16
 
 
-async def pgqueuer_rate(database, url, count, batch=PEER_BATCH):
-    """It keeps no order. It is async, so it gets the async side of our HTTP library."""
-    from pyreqwest.client import ClientBuilder
-
+async def pgqueuer_rate(database, url, count, batch=PEER_BATCH, threads=PEER_THREADS):
+    """It keeps no order."""
     connection = await asyncpg.connect(database)
     queries = Queries(AsyncpgDriver(connection))
     await queries.install()
     bodies = [json.dumps({**PAYLOAD, "n": n}).encode() for n in range(count)]
     await queries.enqueue(["post"] * count, bodies, [0] * count)
     await connection.execute("ANALYZE")
-    manager = QueueManager(queries)
-    async with ClientBuilder().no_proxy().build() as client:
+    manager, post = QueueManager(queries), poster(f"{url}/entries")
+    with ThreadPoolExecutor(threads) as pool:
 
         @manager.entrypoint("post")
-        async def post(job):
-            headers = {"content-type": "application/json", "idempotency-key": new_key()}
-            request = client.post(f"{url}/entries").headers(headers).body_bytes(job.payload)
-            assert (await request.build().send()).status == 201
+        async def deliver(job):
+            await asyncio.get_running_loop().run_in_executor(pool, post, json.loads(job.payload))
 
         started = time.perf_counter()
         await manager.run(batch_size=batch, mode=QueueExecutionMode.drain)

@@ -2,11 +2,44 @@
 
 import json
 import os
+import subprocess
+from contextlib import ExitStack, contextmanager
 
+from benchmarks.harness import scratch
 from tests.server.apps import django_database, sqlalchemy_url
+from tests.support.servers import eventually
 
 ROUTES = ["POST /entries"]
 TABLE = "CREATE TABLE entries (id BIGSERIAL PRIMARY KEY, till INTEGER, note TEXT)"
+
+
+def behind_peer(app, name, folder):
+    import fastapi_idempotency_key as by_key
+    import idempotency_header_middleware as by_header
+    from idempotency_header_middleware.backends.redis import RedisBackend
+    from redis.asyncio import Redis
+
+    if name.endswith("SQLite"):
+        return by_key.IdempotencyMiddleware(app, by_key.SQLiteBackend(f"{folder}/keys.db"))
+    redis = Redis(unix_socket_path=f"{folder}/redis")
+    if name.startswith("fastapi"):
+        return by_key.IdempotencyMiddleware(app, by_key.RedisBackend(redis))
+    return by_header.IdempotencyHeaderMiddleware(app, RedisBackend(redis))
+
+
+@contextmanager
+def peer_folder(name):
+    """With a Redis that syncs every write, if that peer needs one."""
+    with ExitStack() as stack:
+        folder = stack.enter_context(scratch())
+        if name.endswith("Redis"):
+            command = "redis-server --port 0 --unixsocket redis --appendonly yes"
+            command += " --appendfsync always"
+            redis = subprocess.Popen(command.split(), cwd=folder, stdout=subprocess.DEVNULL)
+            stack.enter_context(redis)
+            stack.callback(redis.terminate)
+            eventually((folder / "redis").exists)
+        yield folder
 
 
 def fastapi_app():
@@ -55,8 +88,6 @@ def fastapi_app():
         return IdempotencyMiddleware(app, engine, ROUTES, owner=no_accounts)
     if name == "unprotected":
         return app
-    from benchmarks.keyed_servers import behind_peer
-
     return behind_peer(app, name, os.environ["FOLDER"])
 
 
@@ -65,6 +96,7 @@ urlpatterns = []
 
 def django_app():
     from django.conf import settings
+    from django.core.management import call_command
     from django.core.wsgi import get_wsgi_application
     from django.db import models
     from django.http import JsonResponse
@@ -74,6 +106,7 @@ def django_app():
     settings.configure(
         ALLOWED_HOSTS=["127.0.0.1"],
         ROOT_URLCONF=__name__,
+        INSTALLED_APPS=["sendonce.server.django"],
         DATABASES={"default": django_database(os.environ["DATABASE"]) | {"CONN_MAX_AGE": None}},
         MIDDLEWARE=[
             "django.middleware.security.SecurityMiddleware",
@@ -83,6 +116,7 @@ def django_app():
         SENDONCE={"routes": ROUTES, "owner": "sendonce.server.no_accounts"},
     )
     app = get_wsgi_application()
+    call_command("migrate", verbosity=0)
 
     class Entry(models.Model):
         till = models.IntegerField()

@@ -1,6 +1,9 @@
 """What is particular to Django: its users, Django REST framework, on_commit and async views."""
 
 import json
+import os
+import subprocess
+import sys
 
 import django
 import pytest
@@ -56,6 +59,7 @@ def add_views():
         def post(self, request):
             group = Group.objects.create(name=request.data["name"])
             transaction.on_commit(lambda: committed.append(group.name))
+            transaction.set_rollback("x-roll-back" in request.headers)
             return Response({"id": group.pk}, int(request.headers.get("x-status", 201)))
 
     async def add_group(request):
@@ -107,6 +111,7 @@ def test_a_replay_needs_credentials_that_the_view_would_accept(user):
 def test_on_commit_runs_once_and_only_after_a_success(signed_in):
     name = new_name()
     assert post(signed_in, "/api", name, x_status="400").status_code == 400
+    assert post(signed_in, "/api", name, x_roll_back="yes").status_code == 500
     assert name not in committed
     assert [post(signed_in, "/api", name).status_code for _ in range(2)] == [201, 201]
     assert (committed.count(name), groups(name)) == (1, 1)
@@ -142,3 +147,28 @@ def test_a_form_upload_is_read_by_both_and_its_result_can_be_erased(signed_in, u
 def test_a_wrong_setting_is_named(chosen, says):
     with override_settings(SENDONCE=chosen), pytest.raises(ImproperlyConfigured, match=says):
         Client().get("/")
+
+
+def test_on_postgres_it_leaves_an_enclosing_transaction_to_its_owner(postgres_url, tmp_path):
+    script = """if True:
+        import os, sys
+        from django.db import connection, transaction
+        from django.test import Client
+        from tests.server.apps import django_app
+
+        django_app(sys.argv[1])
+        headers = {"idempotency-key": "one", "authorization": "ann.1", "x-on-commit": sys.argv[2]}
+        def post():
+            entry = {"lane": "a", "n": 1}
+            return Client(HTTP_HOST="127.0.0.1").post(
+                "/entries", entry, "application/json", headers=headers
+            )
+        with transaction.atomic():
+            assert post().status_code == 201
+            transaction.set_rollback(True)
+        assert not os.path.exists(sys.argv[2])
+        assert "idempotent-replayed" not in post()
+        assert os.path.exists(sys.argv[2])
+    """
+    command = [sys.executable, "-c", script, postgres_url, tmp_path / "committed"]
+    subprocess.run(command, env=os.environ | {"LOCK": str(tmp_path / "lock")}, check=True)

@@ -22,7 +22,7 @@ _callers_loop: "ContextVar[asyncio.AbstractEventLoop]" = ContextVar("_callers_lo
 
 
 class JoinedTransaction(Transaction):
-    """It never commits: that is for its owner to do."""
+    """Its owner begins and ends it."""
 
     def __init__(self, engine: str, paramstyle: str, run: Run) -> None:
         if engine not in ("sqlite", "postgresql"):
@@ -32,12 +32,7 @@ class JoinedTransaction(Transaction):
         self._run = run
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
-        try:
-            return self._run(dialect.in_style(sql, self._paramstyle), tuple(parameters))
-        except Exception as error:
-            if is_storage_fault(error):
-                raise explain(error) from None
-            raise
+        return explaining(self._run, dialect.in_style(sql, self._paramstyle), tuple(parameters))
 
     def execute_many(self, sql: str, parameters: Iterable[Sequence[Any]]) -> list[Row]:
         return [row for each in parameters for row in self.execute(sql, each)]
@@ -62,6 +57,17 @@ class JoinedTransaction(Transaction):
             raise
         self.execute("RELEASE SAVEPOINT sendonce_joined")
 
+    @contextmanager
+    def followed_by(self, sql: str) -> Iterator[None]:
+        """Run `sql` after the block's last statement, and perhaps after its others too."""
+        yield
+        self.execute(sql)
+
+    @contextmanager
+    def last_writes(self) -> Iterator[None]:
+        """The owner will commit if this block writes, so a COMMIT may go along with the writes."""
+        yield
+
     def on_commit(self, callback: Callable[[], object]) -> None:
         raise InvalidInputError("Only the owner of a transaction can tell when it commits.")
 
@@ -70,6 +76,16 @@ class JoinedTransaction(Transaction):
 
     def now(self) -> float:
         return float(self.execute(dialect.NOW[self.engine])[0][0])
+
+
+def explaining(fn: Callable[..., T], *args: object) -> T:
+    """Call `fn`, and raise a fault of the database as a `StoreError`."""
+    try:
+        return fn(*args)
+    except Exception as error:
+        if is_storage_fault(error):
+            raise explain(error) from None
+        raise
 
 
 def is_storage_fault(error: BaseException) -> bool:
@@ -116,6 +132,17 @@ def join(caller: Any) -> Transaction:
         "Expected a sendonce.db transaction, a psycopg connection, an SQLAlchemy session or "
         f"connection, or django.db.connection; got {type(caller).__name__}."
     )
+
+
+def join_driver(
+    driver: object, plain: JoinedTransaction, resolve: Callable[[Any], Any] = lambda result: result
+) -> JoinedTransaction:
+    """A quicker stand-in for `plain`, if there is one for the driver's connection beneath it."""
+    if not (_is(driver, "psycopg", "Connection") or _is(driver, "psycopg", "AsyncConnection")):
+        return plain
+    from sendonce.db.joined_psycopg import PsycopgTransaction
+
+    return PsycopgTransaction(driver, resolve)
 
 
 def _is(value: object, module: str, name: str) -> bool:

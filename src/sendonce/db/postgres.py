@@ -30,6 +30,8 @@ _REVISION = """
 
 # The transactions in progress, by thread, database and whether they write.
 _running: dict[tuple[int, str, bool], PostgresTransaction] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_running.clear)
 
 
 class PostgresDatabase(Database):

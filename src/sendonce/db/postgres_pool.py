@@ -14,6 +14,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
+from sendonce.db.postgres_connection import Connection
 from sendonce.errors import DiskFullError, InvalidInputError, StoreError
 
 # Unless the URL says otherwise. Without these, a host that vanishes is waited for for hours.
@@ -30,12 +31,6 @@ STORAGE_FAULTS = (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransactio
 _ABOUT_THE_SERVER = """
     SELECT current_setting('synchronous_commit'), stats_reset::text FROM pg_stat_bgwriter
 """
-
-
-class Connection(psycopg.Connection[tuple[Any, ...]]):
-    syncs_commits: bool
-    server_life: str  # While this stays the same, no transaction id is given out twice.
-    is_reused = False
 
 
 class Address:
@@ -63,7 +58,7 @@ class Address:
             connection = Connection.connect(
                 autocommit=True, cursor_factory=psycopg.RawCursor, **options
             )
-            [(syncing, connection.server_life)] = connection.execute(_ABOUT_THE_SERVER)
+            [(syncing, connection.server_life)] = connection.run_script(_ABOUT_THE_SERVER)
         except psycopg.Error as error:
             raise self.explain(error) from None
         connection.syncs_commits = syncing != "off"

@@ -11,7 +11,8 @@ from psycopg.pq import TransactionStatus
 
 from sendonce.db import dialect
 from sendonce.db.interface import CommitUnknownError, Database, Row, Transaction
-from sendonce.db.postgres_pool import STORAGE_FAULTS, Address, Connection
+from sendonce.db.postgres_connection import Connection
+from sendonce.db.postgres_pool import STORAGE_FAULTS, Address
 from sendonce.errors import StoreError
 
 # The server ends a transaction that is silent for this long, so a frozen process frees its locks.
@@ -29,13 +30,13 @@ class PostgresTransaction(Transaction):
         self.database = database
         self.connection = connection
         self.callbacks: list[Callable[[], object]] = []
+        self.id: str | None = None  # Whoever learns it saves the commit a round trip.
         self.has_begun = False
         self.may_wait = True
         self.met_a_lock = False  # It had to wait, and might not, or waiting was a deadlock.
         self._address = address
         self._savepoints = itertools.count()
-        self._only_reads = not writes
-        self._cursor: psycopg.Cursor[Row] | None = connection.cursor()
+        self._has_ended = False
         self._unsent = [
             f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if writes else 'REPEATABLE READ READ ONLY'}",
             f"SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_AFTER_SECONDS}s'",
@@ -101,8 +102,8 @@ class PostgresTransaction(Transaction):
 
     def commit(self) -> None:
         self._check_unfailed()
-        # A round trip of its own, or the id would be lost along with the commit's answer.
-        [(xid,)] = self.run_script("SELECT pg_current_xact_id_if_assigned()::text")
+        # Asked beforehand, or the id would be lost along with the commit's answer.
+        xid = self.id or self.run_script("SELECT pg_current_xact_id_if_assigned()::text")[0][0]
         try:
             self.run_script("COMMIT")
         except StoreError:
@@ -113,13 +114,11 @@ class PostgresTransaction(Transaction):
 
     def end(self) -> None:
         """Undo whatever is not committed, and refuse further use."""
-        self._cursor = None
+        self._has_ended = True
         status = self.connection.pgconn.transaction_status
         if status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
             with suppress(psycopg.Error):  # The pool then closes it, which undoes it too.
-                # psycopg drops its prepared statements after a ROLLBACK, so a read commits.
-                is_read = status == TransactionStatus.INTRANS and self._only_reads
-                self.connection.execute("COMMIT" if is_read else "ROLLBACK", prepare=False)
+                self.connection.run_script("ROLLBACK")
 
     def _check_unfailed(self) -> None:
         """PostgreSQL would answer a COMMIT with a silent ROLLBACK."""
@@ -132,11 +131,7 @@ class PostgresTransaction(Transaction):
     def run_script(self, sql: str) -> list[Row]:
         """Statements without parameters, after the deferred ones. Returns the last one's rows."""
         script, self._unsent = ";".join([*self._unsent, sql]), []
-        with self._using_cursor() as cursor:
-            cursor.execute(script, prepare=False)
-            while cursor.nextset():
-                pass
-            return _rows(cursor)
+        return self._call(self.connection.run_script, script)
 
     def _flush(self) -> None:
         if self._unsent:
@@ -144,23 +139,17 @@ class PostgresTransaction(Transaction):
 
     def _run(self, sql: str, sets: list[Sequence[Any]]) -> list[Row]:
         self._flush()
-        with self._using_cursor() as cursor:
-            if len(sets) == 1:
-                return _rows(cursor.execute(sql, sets[0], binary=True))
-            cursor.executemany(sql, sets, returning=True)  # One pipeline.
-            rows = _rows(cursor)
-            while cursor.nextset():
-                rows += _rows(cursor)
-            return rows
+        if len(sets) == 1:
+            return self._call(self.connection.run, sql, sets[0])
+        return self._call(self.connection.run_many, sql, sets)
 
-    @contextmanager
-    def _using_cursor(self) -> Iterator[psycopg.Cursor[Row]]:
-        if self._cursor is None:
+    def _call(self, run: Callable[..., list[Row]], *args: object) -> list[Row]:
+        if self._has_ended:
             raise StoreError(
                 "This transaction has ended. Use it only inside the function that got it."
             )
         try:
-            yield self._cursor
+            rows = run(*args)
         except psycopg.Error as error:
             is_locked = isinstance(error, psycopg.errors.LockNotAvailable) and not self.may_wait
             self.met_a_lock |= is_locked or isinstance(error, psycopg.errors.DeadlockDetected)
@@ -168,10 +157,7 @@ class PostgresTransaction(Transaction):
                 raise self._address.explain(error) from error
             raise
         self.has_begun = True
-
-
-def _rows(cursor: psycopg.Cursor[Row]) -> list[Row]:
-    return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+        return rows
 
 
 def _was_committed(address: Address, lost: Connection, xid: str) -> bool:

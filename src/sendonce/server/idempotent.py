@@ -99,7 +99,10 @@ def admit(request: Request, require_key: bool = True) -> Ticket | Response | Non
 
 def before(tx: Transaction, ticket: Ticket) -> Response | None:
     """Take the key for this transaction. Returns the answer if the handler must not run."""
-    if not tx.lock(f"key {ticket.key} {ticket.owner}", IN_PROGRESS_WAIT_SECONDS):
+    lock = f"key {ticket.key} {ticket.owner}"
+    if tx.engine == "postgresql" and records.reserve(tx, *ticket, lock):
+        return None
+    if not tx.lock(lock, IN_PROGRESS_WAIT_SECONDS):
         return in_progress()
     record = records.find(tx, ticket.owner, ticket.key)
     if record is None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from sendonce.db import Database, Transaction, migrate
+from sendonce.db.dialect import lock_number
 from sendonce.db.joined import join
 from sendonce.rules.policy import Duration, seconds
 from sendonce.server.messages import Response
@@ -42,6 +43,18 @@ def create_tables(database: Database) -> None:
     migrate(database, "keys", MIGRATIONS)
 
 
+def reserve(tx: Transaction, owner: str, key: str, fingerprint: bytes, lock: str) -> bool:
+    """On PostgreSQL, take the lock and learn that the key is new in a single round trip.
+
+    It has to be an insert: a query's snapshot is older than its lock, and could miss a record.
+    """
+    sql = (
+        "INSERT INTO sendonce_keys (owner, key, fingerprint, arrived_at) SELECT ?, ?, ?, ?"
+        " WHERE pg_try_advisory_xact_lock(?) ON CONFLICT DO NOTHING RETURNING 1"
+    )
+    return bool(tx.execute(sql, (owner, key, fingerprint, time.time(), lock_number(lock))))
+
+
 def find(tx: Transaction, owner: str, key: str) -> Record | None:
     sql = "SELECT fingerprint, answer FROM sendonce_keys WHERE owner = ? AND key = ?"
     for fingerprint, stored in tx.execute(sql, (owner, key)):
@@ -53,7 +66,7 @@ def find(tx: Transaction, owner: str, key: str) -> Record | None:
 
 
 def key_was_used(tx: object, owner: str, key: str) -> bool:
-    """A request with this key has been carried out."""
+    """A request with this key has been carried out. Do not ask about the one being handled."""
     sql = "SELECT 1 FROM sendonce_keys WHERE owner = ? AND key = ?"
     return bool(join(tx).execute(sql, (owner, key)))
 
@@ -63,7 +76,7 @@ def insert(tx: Transaction, owner: str, key: str, fingerprint: bytes, answer: Re
     stored = msgspec.msgpack.encode((answer.status, headers, answer.body))
     tx.execute(
         "INSERT INTO sendonce_keys (owner, key, fingerprint, arrived_at, answer)"
-        " VALUES (?, ?, ?, ?, ?)",
+        " VALUES (?, ?, ?, ?, ?) ON CONFLICT (owner, key) DO UPDATE SET answer = excluded.answer",
         (owner, key, fingerprint, time.time(), stored),
     )
 

@@ -7,13 +7,17 @@ from sendonce.server.idempotent import cut_off, too_large
 from sendonce.server.messages import RefusalError, Request, Response
 
 
-def request_from(environ: WSGIEnvironment) -> Request:
-    """Without its body."""
-    headers = {
+def headers_in(environ: WSGIEnvironment) -> dict[str, str]:
+    return {
         name.removeprefix("HTTP_").replace("_", "-").lower(): value
         for name, value in environ.items()
         if name.startswith("HTTP_") or (name in ("CONTENT_TYPE", "CONTENT_LENGTH") and value)
     }
+
+
+def request_from(environ: WSGIEnvironment) -> Request:
+    """Without its body."""
+    headers = headers_in(environ)
     path = decoded(environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", ""))
     return Request(environ["REQUEST_METHOD"], path, headers, b"", environ.get("QUERY_STRING", ""))
 

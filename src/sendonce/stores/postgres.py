@@ -32,6 +32,7 @@ _PLANNING = """
 _GUARD_WAIT_SECONDS = 30.0
 _NOW = dialect.NOW["postgresql"]
 _LAST_ARRIVAL = "(SELECT max(id) FROM sendonce_arrivals)"
+_OPEN = f"{_PLANNING}; {_NOW}, {_LAST_ARRIVAL}, (SELECT min(destination) FROM sendonce_outages)"
 _IDENTITY = "current_database() || ' ' || to_regclass('sendonce_arrivals')::oid"
 
 
@@ -119,9 +120,8 @@ class PostgresStore(SqlStore):
         if has_arrivals:
             view.file_arrivals()
         result = fn(view)
-        view.write_tallies()
         if view.has_written:
-            tx.defer("UPDATE sendonce_revision SET updates = updates + 1")
+            tx.id = view.finish()
         return result
 
     def _peek(self, fn: Callable[[View], T], tx: Transaction) -> T:
@@ -135,5 +135,5 @@ class PostgresStore(SqlStore):
 
 def _open(tx: Any) -> tuple[PostgresView, bool]:
     """A view, and whether there are arrivals."""
-    [(now, last_arrival)] = tx.run_script(f"{_PLANNING}; {_NOW}, {_LAST_ARRIVAL}")
-    return PostgresView(tx, now), last_arrival is not None
+    [(now, last_arrival, an_outage)] = tx.run_script(_OPEN)
+    return PostgresView(tx, now, an_outage is not None), last_arrival is not None

@@ -17,7 +17,7 @@ from sendonce.stores.sql_view import CHANGING, FILING_STEP, SqlView, encode, sca
 _TYPES = {
     **dict.fromkeys(Columns._fields, "float8"),
     **dict.fromkeys(("key", "owner", "lane", "destination", "state", "record"), "text"),
-    **dict.fromkeys(("id", "place"), "int8"),
+    **dict.fromkeys(("id", "place", "items"), "int8"),
 }
 _RECORD = "decode(given.record, 'base64')"
 
@@ -54,6 +54,15 @@ _APPEND = f"""
     INSERT INTO sendonce_arrivals (owner, key, record)
     SELECT owner, key, {_RECORD} FROM {_given("owner", "key", "record")} ORDER BY nth
 """
+_FINISH = f"""
+    WITH tallied AS (
+        INSERT INTO sendonce_tallies
+        SELECT owner, state, items FROM {_given("owner", "state", "items")}
+        ON CONFLICT (owner, state) DO UPDATE SET items = sendonce_tallies.items + excluded.items
+    )
+    UPDATE sendonce_revision SET updates = updates + 1 WHERE id = 1
+    RETURNING pg_current_xact_id()::text
+"""
 _TAKE_ARRIVALS = f"""
     DELETE FROM sendonce_arrivals
     WHERE id = ANY (ARRAY(SELECT id FROM sendonce_arrivals ORDER BY id LIMIT {FILING_STEP}))
@@ -68,8 +77,9 @@ class GuardTakenError(StoreError):
 class PostgresView(SqlView):
     """For one who holds the store's lock, or only reads."""
 
-    def __init__(self, tx: Transaction, now: float) -> None:
+    def __init__(self, tx: Transaction, now: float, may_have_outages: bool = True) -> None:
         super().__init__(tx)
+        self._may_have_outages = may_have_outages
         self._now = now
         self._moves: Counter[tuple[str, str]] = Counter()
         self.has_written = False
@@ -102,20 +112,26 @@ class PostgresView(SqlView):
         return self._items(f"{sql} AND key = ?", [(owner, key)])
 
     def tallies(self, owner: str | None = None) -> dict[tuple[str, str], int]:
-        self.write_tallies()
+        if self._moves:
+            self.finish()
         return super().tallies(owner)
 
-    def write_tallies(self) -> None:
-        """Put off until now, as the moves of one round mostly cancel out."""
-        self._move_tallies(self._moves)
+    def finish(self) -> str:
+        """Move the revision, and the tallies, which are put off because a round's moves mostly
+        cancel out. Returns the transaction's id."""
+        moves = [(*of, move) for of, move in self._moves.items() if move]
         self._moves.clear()
+        return str(self._tx.execute(_FINISH, _arrays(moves) or ["{}"] * 3)[0][0])
+
+    def outages(self) -> dict[str, Outage]:
+        return super().outages() if self._may_have_outages else {}
 
     def put_part(self, name: str, number: int, data: bytes) -> None:
         self.has_written = True
         super().put_part(name, number, data)
 
     def put_outage(self, destination: str, outage: Outage | None) -> None:
-        self.has_written = True
+        self.has_written = self._may_have_outages = True
         super().put_outage(destination, outage)
 
     def append(self, items: Sequence[Item]) -> None:

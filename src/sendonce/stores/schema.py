@@ -52,7 +52,9 @@ MIGRATIONS = [
 ]
 
 POSTGRES_MIGRATIONS = [
-    MIGRATIONS[0]
+    # No id is null. But the primary key cannot give this order, so the planner is never tempted
+    # to walk through all of it in search of a few items.
+    MIGRATIONS[0].replace(", id)", ", id NULLS FIRST)")
     + """
     ALTER TABLE sendonce_arrivals ADD owner {text} NOT NULL, ADD key {text} NOT NULL;
     CREATE INDEX sendonce_arrivals_by_key ON sendonce_arrivals (owner, key);

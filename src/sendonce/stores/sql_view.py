@@ -1,6 +1,6 @@
 """The outbox's queries, written once for every engine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 import msgspec
@@ -139,10 +139,8 @@ class SqlView(View):
             self._tx.execute_many("DELETE FROM sendonce_items WHERE id = ?", zip(ids))
 
     def _tally(self, changes: Sequence[tuple[Item | None, Item | None]]) -> None:
-        self._move_tallies(tally_changes(changes))
-
-    def _move_tallies(self, moves: Mapping[tuple[str, str], int]) -> None:
-        self._tx.execute_many(_MOVE_TALLY, [(*of, move) for of, move in moves.items() if move])
+        moves = [(*of, move) for of, move in tally_changes(changes).items() if move]
+        self._tx.execute_many(_MOVE_TALLY, moves)
 
 
 @cache
@@ -157,5 +155,5 @@ def scan_sql(index: Index, prefix_length: int, after_length: int, bounded: bool)
     conditions.append(f"{names[-1]} IS NOT NULL")  # Lets the planner use a partial index.
     return (
         f"SELECT id, record FROM sendonce_items WHERE {' AND '.join(conditions)}"
-        f" ORDER BY {', '.join(rest)} LIMIT ?"
+        f" ORDER BY {', '.join(rest)} NULLS FIRST LIMIT ?"
     )

@@ -1,8 +1,8 @@
 """The request's transaction is `transaction.atomic`, so every write of the ORM is in it."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from contextlib import nullcontext, suppress
+from typing import Any, cast
 
 import msgspec
 from django.conf import settings
@@ -12,9 +12,9 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, UnreadableP
 from django.urls import Resolver404
 from django.utils.module_loading import import_string
 
-from sendonce.db.joined import explain, is_storage_fault, join
+from sendonce.db.joined import JoinedTransaction, explaining, join, join_driver
 from sendonce.errors import InvalidInputError
-from sendonce.server import idempotent
+from sendonce.server import idempotent, wsgi_io
 from sendonce.server.front import AnswerFullError, Front, HeldAnswer, response_to, ticket_for
 from sendonce.server.idempotent import Ticket
 from sendonce.server.messages import RefusalError, Request, Response, problem
@@ -43,19 +43,19 @@ class IdempotencyMiddleware:
         has_key = "HTTP_IDEMPOTENCY_KEY" in native.META
         if not self._front.covers(native.method or "", native.path_info, has_key):
             return self._get_response(native)
-        headers = {name.lower(): value for name, value in native.headers.items()}
+        headers = wsgi_io.headers_in(native.META)
         query = native.META.get("QUERY_STRING", "")
         request = Request(native.method or "", native.path, headers, b"", query)
         try:
             request.body = _body_of(native)
-            request.owner = self._owner_of(native)
+            request.owner = explaining(self._owner_of, native)
             ticket = ticket_for(request)
             with self._front.alone(ticket):
-                answer = self._transact(ticket, native)
-        except Resolver404:
+                answer = explaining(self._transact, ticket, native)
+        except Resolver404:  # From `api_user`: there is no such view.
             answer = self._get_response(native)
         except Exception as error:
-            answer = _native(response_to(explain(error) if is_storage_fault(error) else error))
+            answer = _native(response_to(error))
         for name, value in idempotent.with_echo(request, Response()).headers:
             answer[name] = value
         return answer
@@ -63,13 +63,17 @@ class IdempotencyMiddleware:
     def _transact(self, ticket: Ticket, native: HttpRequest) -> HttpResponseBase:
         native.META.pop("HTTP_ACCEPT_ENCODING", None)  # A retry may accept other encodings.
         connection = connections[self._alias]
+        is_outermost = connection.get_autocommit()  # Not so in a TestCase, for one.
         with transaction.atomic(using=self._alias):
-            tx = join(connection)
+            tx = join_driver(connection.connection, cast(JoinedTransaction, join(connection)))
             if known := idempotent.before(tx, ticket):
                 return _native(known)
             answer = self._get_response(native)
             held = _held(answer)
-            response = idempotent.after(tx, ticket, held)
+            if held.is_success and connection.needs_rollback:
+                raise RuntimeError("The view answered 2xx, but its transaction must roll back.")
+            with tx.last_writes() if is_outermost else nullcontext():
+                response = idempotent.after(tx, ticket, held)
             if not response.is_success:
                 transaction.set_rollback(True, using=self._alias)
         if response.status == 500 and connection.connection is None:

@@ -17,6 +17,7 @@ from sqlalchemy.pool import Pool, PoolProxiedConnection
 
 from sendonce.db import Transaction, dialect
 
+MARK = "SAVEPOINT sendonce_mark"
 _READ = re.compile(r"\s*SELECT\b(?!.*\bFOR\s+(UPDATE|SHARE|NO|KEY)\b)", re.IGNORECASE | re.DOTALL)
 _BEGIN = re.compile(r"\s*BEGIN\b", re.IGNORECASE)
 
@@ -41,8 +42,7 @@ class Loan:
         self.is_open = True
         self._tx = tx
         self._before_use = before_use
-        self._has_savepoint = False
-        self._is_marked = False
+        self._is_marked = True  # The lender has run MARK.
         # Since the mark:
         self._users: set[Borrower] = set()
         self._writers: set[Borrower] = set()
@@ -67,11 +67,11 @@ class Loan:
         if dialect.ends_transaction(sql):
             raise RuntimeError("In a keyed request, call commit() or rollback(); do not send them.")
         if not self._is_marked:
+            self._tx.execute(f"RELEASE {MARK}")
+            self._tx.execute(MARK)
+            self._is_marked = True
+        if borrower not in self._users:
             self._before_use()
-            if self._has_savepoint:
-                self._tx.execute("RELEASE SAVEPOINT sendonce_mark")
-            self._tx.execute("SAVEPOINT sendonce_mark")
-            self._has_savepoint = self._is_marked = True
         self._users.add(borrower)
         if _BEGIN.match(sql):  # SQLAlchemy's recipe for SQLite sends one.
             return "SELECT 1"
@@ -98,7 +98,7 @@ class Loan:
         if self._writers or self._has_committed_writes:
             self._is_entangled |= has_written
         elif self.connection.is_valid and (has_written or not self._users):
-            self._tx.execute("ROLLBACK TO SAVEPOINT sendonce_mark")
+            self._tx.execute(f"ROLLBACK TO {MARK}")
 
     def end(self) -> None:
         """Undo what the app left uncommitted. Raises if the rest is not what it committed."""

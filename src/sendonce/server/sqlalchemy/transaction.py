@@ -10,15 +10,16 @@ from functools import partial
 from sqlalchemy import Engine, QueuePool, exc
 from sqlalchemy.pool import PoolProxiedConnection
 from sqlalchemy.schema import CreateTable
+from sqlalchemy.util import await_only
 
-from sendonce.db.joined import JoinedTransaction, explain, is_storage_fault, run_dbapi
+from sendonce.db.joined import JoinedTransaction, explain, explaining, join_driver, run_dbapi
 from sendonce.db.migrations import FORMATS_TABLE
 from sendonce.errors import InvalidInputError, StoreError
 from sendonce.server import idempotent
 from sendonce.server.idempotent import Ticket
 from sendonce.server.messages import Response
 from sendonce.server.sqlalchemy import keys
-from sendonce.server.sqlalchemy.lending import Loan, start_lending
+from sendonce.server.sqlalchemy.lending import MARK, Loan, start_lending
 
 _UNPOOLED_TURNS = 32
 
@@ -60,7 +61,6 @@ class RequestTransaction:
         self._ticket = ticket
         self._before_use = before_use
         self._connection: PoolProxiedConnection | None = None
-        self._is_sqlite = keyed.engine.dialect.name == "sqlite"
         self._busy = threading.RLock()  # A step goes on in its thread if its task is cancelled.
 
     @property
@@ -87,9 +87,10 @@ class RequestTransaction:
                 raise StoreError("The connection to the database was lost.")
             if response.is_success:
                 self.loan.end()
-            response = idempotent.after(self.tx, self._ticket, response)
+            with self.tx.last_writes():
+                response = idempotent.after(self.tx, self._ticket, response)
             if response.is_success:
-                self._commit()
+                explaining(self._connection.commit)
             self.close()
             return response
 
@@ -119,25 +120,20 @@ class RequestTransaction:
         except (engine.dialect.loaded_dbapi.Error, OSError, exc.TimeoutError) as error:
             raise explain(error) from None
         run = partial(run_dbapi, connection)
-        self.tx = JoinedTransaction(engine.dialect.name, engine.dialect.paramstyle, run)
+        plain = JoinedTransaction(engine.dialect.name, engine.dialect.paramstyle, run)
+        resolve = await_only if engine.dialect.is_async else lambda result: result
+        self.tx = join_driver(connection.driver_connection, plain, resolve)
         self.loan = Loan(engine.pool, connection, self.tx, self._before_use)
+        if getattr(connection.dbapi_connection, "autocommit", False) is True:
+            raise InvalidInputError("Keyed requests need transactions. Turn AUTOCOMMIT off.")
         if not self._keyed.has_table:
             self._keyed.create_table(self.tx)
             connection.commit()
             self._keyed.has_table = True
-        if self._is_sqlite:  # It opens a transaction in every mode of the sqlite3 module.
+        if self.tx.engine == "sqlite":  # Unlike BEGIN, it works whether or not one has begun.
             self.tx.execute("SAVEPOINT sendonce_request")
-        if known := idempotent.before(self.tx, self._ticket):
+        with self.tx.followed_by(MARK):
+            known = idempotent.before(self.tx, self._ticket)
+        if known:
             self.close()
         return known
-
-    def _commit(self) -> None:
-        assert self._connection is not None
-        if self._is_sqlite:
-            self.tx.execute("RELEASE SAVEPOINT sendonce_request")
-        try:
-            self._connection.commit()
-        except Exception as error:
-            if is_storage_fault(error):
-                raise explain(error) from None
-            raise
