@@ -5,7 +5,7 @@ FILE ?= README.md
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo run test lint bench soak
+.PHONY: demo run test lint install-check bench soak
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py "$(FILE)"
@@ -21,6 +21,9 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+install-check: $(VENV)/.test
+	$(BIN)/pytest -n auto tests/check_install.py
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -38,6 +41,9 @@ $(VENV)/.test: $(VENV)/.base
 	$(INSTALL) --editable '.[dm,postgres,sqlalchemy,django]' --group test
 	touch $@
 
-$(VENV)/.bench: $(VENV)/.test
+$(VENV)/.install-check: $(VENV)/.test
+	$(BIN)/pytest -n auto tests/check_install.py
+
+bench: $(VENV)/.test
 	$(INSTALL) --group bench
 	touch $@
