@@ -23,11 +23,16 @@ WRITERS = 2
 _POLICY = Policy.unattended(retry_delays=(0.02, 0.1), claim_timeout=0.4, attempt_timeout=5)
 # A fork of a process that has imported everything starts in milliseconds.
 _FORKS = multiprocessing.get_context("forkserver")
+_PRELOADED = [
+    __name__,
+    *("sendonce.outbox.sender", "sendonce.stores.postgres", "filelock"),
+    *("uvicorn.loops.uvloop", "uvicorn.protocols.http.auto", "uvicorn.lifespan.on"),
+]
 
 
 def run_kills(outbox_at, server_at, items, kills, seed=0, crash_database=None):
     """Until `items` were accepted. `crash_database` is called at every fiftieth kill."""
-    _FORKS.set_forkserver_preload([__name__, "sendonce.outbox.sender", "psycopg", "filelock"])
+    _FORKS.set_forkserver_preload(_PRELOADED)
     random, seen = Random(seed), Counter()
     fates = [_FORKS.RawArray("b", 2 * items + 1000) for _ in range(WRITERS)]
     quota = _FORKS.RawValue("q", 0)  # For each writer.
@@ -110,7 +115,7 @@ def _until(has_moved_on):
     deadline = time.monotonic() + 60
     while not has_moved_on():
         assert time.monotonic() < deadline, "sending goes on"
-        time.sleep(0.01)
+        time.sleep(0.03)
 
 
 def _patiently(use_database):
@@ -137,7 +142,7 @@ def _serve(listener, location):
     _log_only_bugs()
     routes = {"POST /entries": write_entry}
     app = _patiently(lambda: Receiver(open_ledger(location), routes, owner=no_accounts))
-    uvicorn.Server(uvicorn.Config(app, log_config=None)).run([listener])
+    uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none")).run([listener])
 
 
 def _write(location, url, writer, fates, quota):
