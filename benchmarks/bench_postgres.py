@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import asyncpg
 import uvloop
@@ -18,12 +19,11 @@ from sendonce import Http
 from tests.support.postgres import INSTALL, Cluster, find_binaries
 
 COUNT = 16_000
-# The quickest of 10, 25, 50, 100, 200 and 400.
-PEER_BATCH = 100
-PEER_THREADS = 16
+# Jobs fetched at once, and threads for our HTTP client, which blocks. The quickest counts.
+PEER_SETTINGS = [(50, 4), (200, 4), (200, 16)]
 
 
-async def pgqueuer_rate(database, url, count, batch=PEER_BATCH, threads=PEER_THREADS):
+async def pgqueuer_rate(database, url, count, batch, threads):
     """It keeps no order."""
     connection = await asyncpg.connect(database)
     queries = Queries(AsyncpgDriver(connection))
@@ -61,7 +61,11 @@ def rows():
         def ours():
             return on_new_database(lambda database: drain_rate(Http(url), COUNT, 50, database))
 
-        def peer():
-            return on_new_database(lambda database: uvloop.run(pgqueuer_rate(database, url, COUNT)))
+        def peer(*settings):
+            return on_new_database(lambda at: uvloop.run(pgqueuer_rate(at, url, COUNT, *settings)))
 
-        yield compare("Drain 50 lanes from PostgreSQL", "/s", 1, ours, {"pgqueuer": peer})
+        peers = {
+            f"pgqueuer, batches of {batch}, {threads} threads": partial(peer, batch, threads)
+            for batch, threads in PEER_SETTINGS
+        }
+        yield compare("Drain 50 lanes from PostgreSQL", "/s", 1, ours, peers)
