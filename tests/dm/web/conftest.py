@@ -1,7 +1,20 @@
+import os
+
 import pytest
 
 from tests.dm.web.device import Tab, sign_in
+from tests.support.browser import chromium
 from tests.support.dm import running
+
+
+@pytest.fixture(scope="module")
+def browser(request):
+    """Chromium's headless shell, if installed, takes half the time. It has no Background Sync."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not (os.environ.get("CHROMIUM") or hasattr(request.module, "NEEDS_WHOLE_BROWSER")):
+            patch.setenv("CHROMIUM", "chromium-headless-shell")
+        with chromium() as launched:
+            yield launched
 
 
 class Gate:

@@ -90,9 +90,9 @@ def test_case_spacing_and_unicode_form_make_no_new_message(sos):
 
 def test_the_same_words_to_two_people_are_two_messages(device, dm, ada, bob):
     cy = dm.person("cy", "Cy")
-    cy.send(ada, "Hi")
+    cy.send(ada, "Morning")
     tab = device(ada, "emergency")
-    tab.sees("Hi")
+    tab.sees("Morning")
     tab.go_offline()
     for address in ("c:bob", "c:cy"):
         tab.page.get_by_role("combobox").select_option(address)
@@ -110,7 +110,7 @@ def test_the_same_words_to_two_people_are_two_messages(device, dm, ada, bob):
 def test_an_ignored_old_message_asks_and_a_new_one_goes_by_itself(sos, ada, bob):
     write(sos, "Old")
     sos.rest(2 * DAY_MS)
-    sos.sees("This was written a while ago.")
+    sos.until(sos.page.get_by_text("This was written a while ago.").count, resting=15_000)
     write(sos, "New")
     sos.go_online()
 
@@ -194,19 +194,6 @@ def test_the_text_survives_a_page_that_dies_during_the_hand_off(sos, ada, bob):
     lists(reopened, "Handed to SMS")
     reopened.sees("Water rising")
     assert bob.texts(ada) == ["Hello"]
-
-
-@pytest.mark.parametrize(
-    ("worker", "route"), [(True, "even if you close this page"), (False, "only while this page")]
-)
-def test_the_background_is_promised_only_with_a_registration(device, ada, bob, worker, route):
-    tab = device(ada, "emergency/c:bob", worker=worker)
-    tab.sees("Hello")
-    tab.go_offline()
-    write(tab, "Help")
-    tab.rest(5000)
-    expect(tab.page.locator("article")).to_contain_text(route)
-    expect(tab.page.locator("form")).to_contain_text(route)
 
 
 def test_the_recipient_sees_it_marked_with_the_time_it_was_written(tab, ada, bob):

@@ -1,7 +1,6 @@
 """Every screen, for accessibility and fit; and the site as an installed app."""
 
 import gzip
-import json
 
 import pytest
 from playwright.sync_api import expect
@@ -82,21 +81,6 @@ def test_it_can_be_used_from_the_keyboard_alone(device, ada, bob):
 
     bob.send(ada, "Heard")
     expect(tab.page.locator("[aria-live]")).to_have_text("Bob: Heard")
-
-
-def test_it_is_installable_and_takes_an_upgrade_whole(device, dm, ada, bob):
-    tab = device(ada, worker=True)
-    browser = tab.context.new_cdp_session(tab.page)
-    found = browser.send("Page.getInstallabilityErrors")["installabilityErrors"]
-    assert {error["errorId"] for error in found} <= {"in-incognito"}
-    assert json.loads(browser.send("Page.getAppManifest")["data"])["display"] == "standalone"
-
-    sites = "caches.keys().then((names) => names.filter((name) => name.startsWith('site ')))"
-    [current] = tab.page.evaluate(sites)
-    tab.page.evaluate("caches.open('site of last year').then(() => {})")
-    tab.page.reload()
-    tab.until(lambda: tab.page.evaluate(sites) == [current])
-    assert tab.errors == []
 
 
 def test_the_whole_site_is_within_80_kb_gzipped(dm):

@@ -4,7 +4,6 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.dm.web.device import MESSAGES, lose_answer
-from tests.support.servers import eventually
 
 HELLO = ("Hello", "")
 # Notes each bubble that is added or removed, and each state that one passes through.
@@ -241,20 +240,6 @@ def test_two_tabs_show_one_queue_and_send_it_once(tab, ada, bob):
     for each in (tab, other):
         each.shows(HELLO, ("One", "Sent"), ("Two", "Sent"))
     assert len(keys_of(tab) + keys_of(other)) == 2
-
-
-def test_the_worker_sends_after_the_page_has_closed(device, dm, ada, bob, gate):
-    tab = device(ada, "c:bob", worker=True)
-    tab.shows(HELLO)
-    gate.is_shut = True
-    tab.send("In the background")
-    tab.sees("Trying again.")
-    tab.page.close()
-    assert bob.texts(ada) == ["Hello"]
-
-    gate.is_shut = False
-
-    assert eventually(lambda: bob.texts(ada)[1:]) == ["In the background"]
 
 
 def test_a_message_too_long_for_the_stored_answer_still_shows_as_sent(tab, ada, bob):

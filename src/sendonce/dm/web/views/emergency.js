@@ -24,7 +24,11 @@ const ROUTES = {
     "It goes over the internet as soon as there is a connection, even if you close this page.",
   foreground:
     "It goes over the internet only while this page is open and connected. If you can’t keep it open, use SMS.",
+  lapsed: "You are signed out, so it cannot go until you sign in again. Use SMS.",
 };
+
+/** @param {Session} session */
+const routeOf = ({ link, emergency }) => ROUTES[link === "lapsed" ? link : emergency.route];
 
 /**
  * @param {string} text
@@ -106,7 +110,7 @@ function pastMessages(session) {
       text,
       time,
       { id },
-      h("p", why ?? ROUTES[emergency.route]),
+      h("p", why ?? routeOf(session)),
       actions,
     );
   }
@@ -143,8 +147,8 @@ function pastMessages(session) {
     }));
     const held = unsent.filter(({ state }) => state === "held").length;
     const arrived = emergency.arrivedSince(Date.now() - RECENT_MS);
-    const { handOffs, route } = emergency;
-    show(element, [unsent, handOffs, arrived, route], () => [
+    const { handOffs } = emergency;
+    show(element, [unsent, handOffs, arrived, routeOf(session)], () => [
       unsent.map(drawUnsent),
       held > 1 && button(`Send all ${held} held messages`, () => emergency.release(), ".alarm"),
       handOffs.map(drawHandOff),
@@ -161,6 +165,7 @@ function sender(session, text, wanted, keepText) {
   const to = h("select", { name: "address", required: true });
   const route = h("p.hint");
   const past = pastMessages(session);
+  const reminder = h("div.stack");
   let chosen = wanted || recall(`emergency-to ${session.me.id}`) || "";
   to.onchange = () => {
     chosen = to.value;
@@ -188,6 +193,7 @@ function sender(session, text, wanted, keepText) {
   session.emergency.findRoute();
   return {
     element,
+    reminder,
     past: past.element,
     update() {
       const known = [...session.conversations.values()]
@@ -199,8 +205,17 @@ function sender(session, text, wanted, keepText) {
           h("option", { value, selected: value === chosen }, `\u2068${name}\u2069 (${value})`),
         ),
       ]);
-      route.textContent = ROUTES[session.emergency.route];
+      route.textContent = routeOf(session);
       past.update();
+      const count = session.emergency.items.length;
+      const words =
+        count > 1 ? `${count} messages have not gone yet` : "1 message has not gone yet";
+      show(
+        reminder,
+        count,
+        () =>
+          count && button([words, icon("down")], () => past.element.scrollIntoView(), ".pending"),
+      );
     },
   };
 }
@@ -236,7 +251,10 @@ export function emergencyScreen(session, address = "") {
       copyButton(() => text.value),
     ),
   );
-  const body = h("div.scroll", h("div.page.large", callFirst, compose, queue?.past));
+  const body = h(
+    "div.scroll",
+    h("div.page.large", callFirst, queue?.reminder, compose, queue?.past),
+  );
   return {
     element: h(
       session ? "div.pane" : "main.pane",

@@ -74,8 +74,9 @@ export function avatar(id, name) {
   const shape = id.startsWith("c:") ? "" : ".square";
   const initial = /[\p{L}\p{N}]/u.exec(name.replace(/^(c|si|g):/, ""))?.[0];
   const element = h(`span.avatar${shape}`, { "aria-hidden": true }, initial);
+  // Never red, which is kept for trouble.
   const hue = [...id].reduce((sum, letter) => (sum * 31 + letter.charCodeAt(0) * 137) % 360, 0);
-  element.style.setProperty("--hue", `${hue}`);
+  element.style.setProperty("--hue", `${40 + hue * 0.8}`);
   return element;
 }
 
