@@ -14,6 +14,7 @@ import pytest
 from sendonce import Outbox
 from sendonce.db import CommitUnknownError, Failure, connect, migrate, postgres_transaction
 from sendonce.errors import InvalidInputError, StoreError
+from tests.support.postgres import reset
 from tests.support.servers import dead_url, listening_socket
 
 
@@ -155,6 +156,11 @@ def test_it_goes_on_after_a_restart(database, postgres):
     database.transact(insert(1))
     postgres.restart()
     assert (database.transact(insert(2)), stored(database)) == (2, [1, 2])
+
+
+def test_a_connection_that_was_reset_while_idle_is_replaced(database):
+    reset(database.transact(lambda tx: tx.connection))
+    assert database.transact(insert(1)) == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -22,6 +22,7 @@ from sendonce.server import asgi, forget_result, no_accounts, wsgi
 from sendonce.server.sqlalchemy import metadata
 from tests.server.apps import sqlalchemy_url
 from tests.server.wire import new_name, request
+from tests.support.postgres import reset
 from tests.support.servers import serving
 
 numbers = sa.Table("numbers", sa.MetaData(), sa.Column("n", sa.Integer, unique=True))
@@ -162,6 +163,14 @@ def test_an_engine_without_transactions_runs_nothing(engine):
 
     loose = sa.create_engine(engine.url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
     assert (run(loose, handler), stored(engine)) == (500, [])
+
+
+@on_postgres
+def test_a_connection_that_was_reset_in_the_pool_is_replaced(engine):
+    with engine.connect() as connection:
+        pooled = connection.connection.driver_connection
+    reset(pooled)
+    assert run(engine, object) == 201
 
 
 @on_postgres

@@ -26,6 +26,12 @@ def find_binaries():
     return Path(found).resolve().parent if found else None
 
 
+def reset(connection):
+    """Break a psycopg connection so that its next send fails, as after a long outage."""
+    with socket.socket(fileno=os.dup(connection.fileno())) as link:
+        link.shutdown(socket.SHUT_RDWR)
+
+
 class Cluster:
     """Unless `durable`, it never syncs: it survives its own crash, though not the machine's."""
 

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from psycopg import errors, generators
+from psycopg import generators
 from psycopg.adapt import Transformer
 from psycopg.pq import ExecStatus, TransactionStatus
 
 from sendonce.db.interface import Row
 from sendonce.db.joined import JoinedTransaction, explaining
+from sendonce.db.postgres_connection import error_in
 
 
 class PsycopgTransaction(JoinedTransaction):
@@ -56,8 +57,7 @@ class PsycopgTransaction(JoinedTransaction):
         connection.pgconn.send_query(";".join([*opening, statement, *self._follower]).encode())
         results = self._resolve(connection.wait(generators.execute(connection.pgconn)))
         if results[-1].status == ExecStatus.FATAL_ERROR:
-            error = errors.error_from_result(results[-1], connection.info.encoding)
-            raise errors.OperationalError(str(error)) if connection.closed else error
+            raise error_in(results[-1], connection)
         result = results[len(opening)]
         if not result.ntuples:
             return []

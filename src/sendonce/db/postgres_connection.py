@@ -60,8 +60,7 @@ class Connection(psycopg.Connection[Row]):
 
     def _rows(self, result: PGresult) -> list[Row]:
         if result.status not in _SUCCESSES:
-            error = psycopg.errors.error_from_result(result)
-            raise psycopg.OperationalError(str(error)) if self.closed else error
+            raise error_in(result, self)
         if not result.ntuples:
             return []
         self._converter.set_pgresult(result)
@@ -74,3 +73,10 @@ class Connection(psycopg.Connection[Row]):
     @cached_property
     def _statements(self) -> dict[object, bytes]:
         return {}
+
+
+def error_in(result: PGresult, connection: psycopg.BaseConnection[Any]) -> psycopg.Error:
+    error = psycopg.errors.error_from_result(result)
+    if error.sqlstate is None:  # From libpq, which after a failed send still calls the link good.
+        connection.pgconn.finish()
+    return psycopg.OperationalError(str(error)) if connection.closed else error
