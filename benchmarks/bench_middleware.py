@@ -5,9 +5,9 @@ from functools import partial
 import psycopg
 
 from benchmarks.harness import PAYLOAD, Row, medians
-from benchmarks.keyed_servers import PEERS
+from benchmarks.keyed_servers import PEERS, peer_folder
 from benchmarks.load import keyed_rate
-from benchmarks.middleware_apps import TABLE, peer_folder
+from benchmarks.middleware_apps import TABLE
 from tests.server.wire import gunicorn_process
 from tests.support.postgres import INSTALL, Cluster, find_binaries
 from tests.support.servers import uvicorn_process

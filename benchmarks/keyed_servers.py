@@ -29,6 +29,10 @@ def make_app():
             response = await database.transact_async(lambda tx: write_entry(tx, request))
             await asgi_io.send_response(send, response)
 
+    return behind_peer(app, name, folder)
+
+
+def behind_peer(app, name, folder):
     import fastapi_idempotency_key as by_key
     import idempotency_header_middleware as by_header
     from idempotency_header_middleware.backends.redis import RedisBackend
@@ -43,20 +47,24 @@ def make_app():
 
 
 @contextmanager
-def keyed_server(name):
-    """Yields its URL, and the database that it inserts into."""
+def peer_folder(name):
+    """With a Redis that syncs every write, if that peer needs one."""
     with ExitStack() as stack:
         folder = stack.enter_context(scratch())
         if name.endswith("Redis"):
-            command = (
-                "redis-server --port 0 --unixsocket redis --appendonly yes --appendfsync always"
-            )
-            redis = stack.enter_context(
-                subprocess.Popen(command.split(), cwd=folder, stdout=subprocess.DEVNULL)
-            )
+            command = "redis-server --port 0 --unixsocket redis --appendonly yes"
+            command += " --appendfsync always"
+            redis = subprocess.Popen(command.split(), cwd=folder, stdout=subprocess.DEVNULL)
+            stack.enter_context(redis)
             stack.callback(redis.terminate)
             eventually((folder / "redis").exists)
-        database = stack.enter_context(open_ledger(folder / "server.db"))
+        yield folder
+
+
+@contextmanager
+def keyed_server(name):
+    """Yields its URL, and the database that it inserts into."""
+    with peer_folder(name) as folder, open_ledger(folder / "server.db") as database:
         env = {"SERVER": name, "FOLDER": str(folder)}
-        app = "benchmarks.keyed_servers:make_app"
-        yield stack.enter_context(uvicorn_process(app, "--factory", env=env)).url, database
+        with uvicorn_process("benchmarks.keyed_servers:make_app", "--factory", env=env) as server:
+            yield server.url, database

@@ -2,44 +2,12 @@
 
 import json
 import os
-import subprocess
-from contextlib import ExitStack, contextmanager
 
-from benchmarks.harness import scratch
+from benchmarks.keyed_servers import behind_peer
 from tests.server.apps import django_database, sqlalchemy_url
-from tests.support.servers import eventually
 
 ROUTES = ["POST /entries"]
 TABLE = "CREATE TABLE entries (id BIGSERIAL PRIMARY KEY, till INTEGER, note TEXT)"
-
-
-def behind_peer(app, name, folder):
-    import fastapi_idempotency_key as by_key
-    import idempotency_header_middleware as by_header
-    from idempotency_header_middleware.backends.redis import RedisBackend
-    from redis.asyncio import Redis
-
-    if name.endswith("SQLite"):
-        return by_key.IdempotencyMiddleware(app, by_key.SQLiteBackend(f"{folder}/keys.db"))
-    redis = Redis(unix_socket_path=f"{folder}/redis")
-    if name.startswith("fastapi"):
-        return by_key.IdempotencyMiddleware(app, by_key.RedisBackend(redis))
-    return by_header.IdempotencyHeaderMiddleware(app, RedisBackend(redis))
-
-
-@contextmanager
-def peer_folder(name):
-    """With a Redis that syncs every write, if that peer needs one."""
-    with ExitStack() as stack:
-        folder = stack.enter_context(scratch())
-        if name.endswith("Redis"):
-            command = "redis-server --port 0 --unixsocket redis --appendonly yes"
-            command += " --appendfsync always"
-            redis = subprocess.Popen(command.split(), cwd=folder, stdout=subprocess.DEVNULL)
-            stack.enter_context(redis)
-            stack.callback(redis.terminate)
-            eventually((folder / "redis").exists)
-        yield folder
 
 
 def fastapi_app():

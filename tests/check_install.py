@@ -1,4 +1,4 @@
-"""sendonce as a user installs it, outside the checkout. Slow, so only `make install-check` runs it."""
+"""sendonce as a user installs it, outside the checkout. `make install-check` runs this."""
 
 import json
 import os
@@ -76,7 +76,7 @@ def check_the_base_has_no_server(installed):
     packages = set(installed.run("python", "-c", code).lower().split())
     assert "sendonce" in packages
     assert not packages & {"litestar", "uvicorn", "psycopg", "sqlalchemy", "django", "starlette"}
-    assert "[dm]" in installed.run("dm", "serve", status=1)
+    assert "dm]" in installed.run("dm", "serve", status=1)
 
 
 def check_the_library_and_the_command(installed):

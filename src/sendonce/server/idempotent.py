@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -57,8 +58,8 @@ def run(tx: Transaction, ticket: Ticket | None, request: Request, handler: Handl
     except RefusalError as refusal:
         raise RefusalError(_as_refusal(refusal.response)) from None
     response = returned if isinstance(returned, Response) else _as_response(returned)
-    for name, value in response.headers:
-        wire.checked_headers({name: value})  # Stored, it would fail every replay too.
+    for header in response.headers:
+        _check_header(*header)
     response = after(tx, ticket, response) if ticket else _as_refusal(response)
     if not response.is_success:
         raise RefusalError(response)
@@ -160,6 +161,12 @@ def cut_off() -> Response:
 
 def unavailable() -> Response:
     return not_now(503, "unavailable", "The database cannot be used just now. Try again.")
+
+
+@lru_cache(maxsize=256)
+def _check_header(name: str, value: str) -> None:
+    """Stored, a bad one would fail every replay too."""
+    wire.checked_headers({name: value})
 
 
 def _as_refusal(response: Response) -> Response:

@@ -67,11 +67,11 @@ class Response:
     ) -> None:
         if not isinstance(status, int) or not 200 <= status <= 599:
             raise InvalidInputError(f"A response's status is from 200 to 599; got {status!r}.")
-        pairs = headers.items() if isinstance(headers, Mapping) else headers
+        pairs = headers.items() if hasattr(headers, "items") else headers
         self.status = int(status)
         self.headers = [(name.lower(), value) for name, value in pairs]
         self.body = body if isinstance(body, bytes) else msgspec.json.encode(body)
-        if self.body is not body and all(name != "content-type" for name, _ in self.headers):
+        if self.body is not body and "content-type" not in dict(self.headers):
             self.headers.append(("content-type", "application/json"))
 
     @property

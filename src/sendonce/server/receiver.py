@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import logging
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
@@ -13,11 +12,10 @@ from sendonce.server import asgi_io, idempotent, records
 from sendonce.server.asgi_io import HungUpError, Receive, Scope, Send
 from sendonce.server.batch import Batch
 from sendonce.server.batch_asgi import AsgiBatches
+from sendonce.server.front import response_to, ticket_for
 from sendonce.server.idempotent import Handler, Ticket
 from sendonce.server.messages import RefusalError, Request, Response, problem
 from sendonce.server.routes import Routes
-
-log = logging.getLogger("sendonce.server")
 
 OwnerOf = Callable[[Request], Awaitable[str | None] | str | None]
 _Work = Callable[[Transaction], Response]
@@ -76,7 +74,7 @@ class Receiver:
         except HungUpError:
             return
         except Exception as error:
-            response = _response_to(error)
+            response = response_to(error)
         await asgi_io.send_response(send, idempotent.with_echo(request, response))
 
     async def _identify(self, request: Request, mounted_at: str) -> Handler:
@@ -119,13 +117,13 @@ class Receiver:
                     raise RefusalError(idempotent.too_large(self._max_body))
                 works.append(_admitted(request, handler)[1])
             except Exception as error:
-                works.append(_response_to(error))
+                works.append(response_to(error))
         try:
             for first in range(0, len(works), _REQUESTS_A_COMMIT):
                 numbers = range(len(works))[first : first + _REQUESTS_A_COMMIT]
                 await self.database.transact_async(partial(_run_in_order, batch, works, numbers))
         except Exception as error:
-            raise RefusalError(_response_to(error)) from error
+            raise RefusalError(response_to(error)) from error
 
     async def _outwait(self, name: tuple[str, str]) -> bool:
         """Wait briefly for the copy that is running, so that retries do not pile up behind it."""
@@ -136,10 +134,7 @@ class Receiver:
 
 
 def _admitted(request: Request, handler: Handler) -> tuple[Ticket, _Work]:
-    ticket = idempotent.admit(request)
-    if not isinstance(ticket, Ticket):
-        assert ticket is not None  # A key is required.
-        raise RefusalError(ticket)
+    ticket = ticket_for(request)
     return ticket, lambda tx: idempotent.run(tx, ticket, request, handler)
 
 
@@ -161,7 +156,7 @@ def _run_apart(tx: Transaction, work: _Work) -> Response:
     except StoreError:
         raise  # The whole transaction may be lost.
     except Exception as error:
-        return _response_to(error)
+        return response_to(error)
 
 
 def _no_route(allowed: list[str]) -> Response:
@@ -170,13 +165,3 @@ def _no_route(allowed: list[str]) -> Response:
     response = problem(405, "method_not_allowed", f"This path takes {', '.join(allowed)}.")
     response.headers.append(("allow", ", ".join(allowed)))
     return response
-
-
-def _response_to(error: Exception) -> Response:
-    if isinstance(error, RefusalError):
-        return error.response
-    if isinstance(error, StoreError):
-        log.error("%s", error)
-        return idempotent.unavailable()
-    log.error("A handler raised. Nothing was stored.", exc_info=error)
-    return problem(500, "internal_error", "The server failed, and stored nothing. Try again.")
