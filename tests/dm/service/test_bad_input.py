@@ -56,6 +56,17 @@ def test_a_body_that_is_no_json_object_is_refused(ada, bob):
             assert refusal(answer) == (400, "invalid_body"), body[:20]
 
 
+def test_an_empty_emergency_names_its_own_field(ada, bob):
+    answer = ada.keyed(f"/conversations/{bob}/emergency", {"text": " "})
+    assert (*refusal(answer), answer.json()["field"]) == (422, "empty_message", "text")
+
+
+def test_a_save_cannot_use_up_the_key_of_its_message(ada, bob):
+    answer = ada.save_draft(bob, "Hi", 0, key="k", message_key="k")
+    assert (*refusal(answer), answer.json()["field"]) == (400, "invalid_field", "message_key")
+    assert ada.send(bob, "Hi", key="k")["seq"] == 1
+
+
 def test_a_send_needs_a_good_key(ada, bob):
     missing = ada.post(f"/conversations/{bob}/messages", json={"message_content": "Hi"})
     assert refusal(missing) == (400, "key_required")

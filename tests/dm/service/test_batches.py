@@ -1,9 +1,14 @@
 """A real outbox's backlog, on its way into the service."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from sendonce import Http, Outbox
-from tests.support.dm import refusal
+from sendonce.db import CommitUnknownError
+from sendonce.dm.service.records import drafts, events
+from tests.support.dm import PASSWORD, refusal
+from tests.support.servers import eventually
 
 
 def entry(key, to, body, end="messages", method="POST", **headers):
@@ -77,3 +82,53 @@ def test_a_runaway_account_is_slowed_and_others_are_not(dm, ada, bob, monkeypatc
     assert (*refusal(alone), alone.headers["idempotency-key"]) == (429, "rate_limited", "k")
     assert int(alone.headers["retry-after"]) > 0
     assert bob.send(ada, "Slow down")["seq"] == 3
+
+
+def test_a_runaway_program_stops_no_emergency_and_can_be_revoked(dm, ada, bob, monkeypatch):
+    runaway = ada.post("/tokens").json()
+    monkeypatch.setattr(dm.node.writes, "uses", 0)
+    assert refusal(ada.try_send(bob, "Hi")) == (429, "rate_limited")
+
+    assert ada.keyed(f"/conversations/{bob}/emergency", {"text": "Help"}).status_code == 201
+    assert ada.delete(f"/tokens/{runaway['id']}").status_code == 204
+    change = {"current_password": PASSWORD, "password": PASSWORD.upper()}
+    assert ada.post("/password", json=change).status_code == 204
+    assert ada.delete("/session").status_code == 204
+
+
+def test_a_fault_of_ours_is_blamed_on_its_own_request(ada, bob, monkeypatch):
+    def fail_on_two(tx, conversation, sent, *_):
+        assert sent.message_content != "2"
+
+    monkeypatch.setattr(drafts, "consume", fail_on_two)
+    entries = [entry(text, bob, {"message_content": text}) for text in "123"]
+    assert statuses(ada, entries) == [201, 500, None]
+    assert bob.texts(ada) == ["1"]
+
+
+def test_a_send_that_may_have_been_stored_is_never_called_not_run(dm, ada, bob, monkeypatch):
+    async def commit_and_lose_the_answer(work):
+        dm.node.database.transact(work)
+        raise CommitUnknownError("The connection broke.")
+
+    entries = [entry(text, bob, {"message_content": text}) for text in "123"]
+    with monkeypatch.context() as patch:
+        patch.setattr(dm.node, "write", commit_and_lose_the_answer)
+        assert refusal(ada.post("/batch", json={"requests": entries})) == (503, "unavailable")
+    assert statuses(ada, entries) == [201] * 3
+    assert bob.texts(ada) == list("123")
+
+
+def test_a_lane_of_several_conversations_holds_no_lock_while_it_waits(dm, ada, bob, cy):
+    if dm.database.engine == "sqlite":
+        pytest.skip("It has one writer, and so no deadlock.")
+    entries = [entry(to.id, to, {"message_content": "Hi"}) | {"lane": "all"} for to in (bob, cy)]
+
+    def busy_with_cy(tx):
+        events.lock(tx, [cy.id])
+        sending = threads.submit(statuses, ada, entries)
+        assert eventually(lambda: bob.texts(ada))
+        return sending
+
+    with ThreadPoolExecutor() as threads:
+        assert dm.database.transact(busy_with_cy).result() == [201, 201]

@@ -7,13 +7,17 @@ import shlex
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
+from sendonce.dm.service.records import tokens
 from tests.support.dm import PASSWORD, Caller, running, running_as_process
-from tests.support.servers import listening_socket
+from tests.support.postgres import find_binaries
+from tests.support.servers import eventually, listening_socket
 
 DM = [sys.executable, "-m", "sendonce.dm.cli"]
 PAGE = Path(__file__).parents[3] / "docs" / "dm-hosting.md"
@@ -112,6 +116,57 @@ def test_admin_works_beside_a_running_service(dm, ada, bob, monkeypatch):
             ["Kept"],
             b"picture",
         )
+
+
+def test_the_postgresql_backup_of_the_hosting_page_restores_everything(postgres):
+    (lines,) = re.findall(r"```sh\n([^`]*pg_dump[^`]*)```", PAGE.read_text())
+    server = urlsplit(postgres.url())
+    environment = {
+        "PATH": f"{find_binaries()}{os.pathsep}{os.environ['PATH']}",
+        "PGHOST": server.hostname,
+        "PGPORT": str(server.port),
+        "PGUSER": server.username,
+        "PGPASSWORD": server.password,
+    }
+    subprocess.run(["sh", "-ec", "createdb dm"], env=environment, check=True)
+    with running(postgres.url("dm")) as dm:
+        ada = dm.person("ada")
+        content = {"attachments": [{"sha256": (file := ada.upload(b"picture"))}]}
+        sent, draft = ada.send(ada, "Kept", key="k", **content), ada.save_draft(ada, "Unsent", 0)
+        subprocess.run(["sh", "-ec", lines], env=environment, check=True)
+
+    assert os.stat("dm.dump").st_mode & 0o077 == 0
+    with running(postgres.url("dm_restored")) as restored:
+        ada = restored.caller(ada.id, ada.token)
+        assert [ada.send(ada, "Kept", key="k", **content)] == ada.messages(ada) == [sent]
+        assert (ada.draft(ada), ada.get(f"/files/{file}").content) == (draft.json(), b"picture")
+        assert ada.send(ada, "Next")["seq"] == 2
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/tokens", None),
+        ("/invitations", None),
+        ("/password", {"current_password": PASSWORD, "password": PASSWORD}),
+    ],
+)
+def test_a_request_that_races_a_revocation_leaves_no_way_in(dm, ada, path, body):
+    if dm.database.engine == "sqlite":
+        pytest.skip("It has one writer, and so no race.")
+
+    def is_waiting(tx):
+        return tx.execute("SELECT 1 FROM pg_locks WHERE NOT granted")
+
+    def revoke(tx):
+        tokens.lock_access(tx)
+        tokens.end_all(tx, ada.id)
+        racing = threads.submit(ada.post, path, json=body)
+        eventually(lambda: racing.done() or is_waiting(tx))
+        return racing
+
+    with ThreadPoolExecutor() as threads:
+        assert dm.database.transact(revoke).result().status_code == 401
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,7 @@ def test_the_api_page_lists_the_routes_and_loads_nothing(get):
 def test_metrics_need_a_token_and_name_nobody(dm, get, ada, bob):
     ada.send(bob, "Hi"), bob.messages(ada), get(f"/no/such/{ada}")
     assert get("/healthz").json() == {"status": "ok"}
+    assert ada.head(f"{dm.url}/healthz").status_code == 200
     assert refusal(get("/metrics")) == (401, "unauthenticated")
 
     metrics = ada.get(f"{dm.url}/metrics").text

@@ -60,7 +60,7 @@ def serve(db: str | None, host: str, port: int, workers: int, url: str | None) -
     try:
         from sendonce.dm.service import server
     except ModuleNotFoundError as error:
-        hint = "Install it with: pip install 'sendonce[dm]'"
+        hint = "In your clone of sendonce, run: pip install '.[dm]'"
         raise CommandError("not_installed", f"The service needs {error.name}.", hint) from None
     from ipaddress import ip_address
 
@@ -167,6 +167,7 @@ def revoke(account: str, password: bool, db: str | None) -> None:
     from sendonce.dm.service.records import accounts, codes, tokens
 
     def end(tx: "Transaction") -> tuple[str, int]:
+        tokens.lock_access(tx)
         found = accounts.get(tx, account).id
         if password:
             accounts.set_password_hash(tx, found, None)

@@ -66,9 +66,10 @@ class Content(Struct, forbid_unknown_fields=True, kw_only=True):
         named = {**parts, "voice": self.voice, "gif": self.gif}
         return {part.sha256: field for field, part in named.items() if part and part.sha256}
 
-    def is_empty(self) -> bool:
+    def refuse_if_empty(self, field: str) -> None:
         words = self.message_content.strip() or (self.voice_transcript or "").strip()
-        return not (words or self.attachments or self.voice or self.gif or self.metadata)
+        if not (words or self.attachments or self.voice or self.gif or self.metadata):
+            raise bad_field(field, "the message is empty.", "empty_message", 422)
 
     def equals(self, other: "Content") -> bool:
         return self._comparable() == other._comparable()

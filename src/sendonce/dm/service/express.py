@@ -7,24 +7,26 @@ In a batch they also share commits. Anything else, and so every malformed body, 
 import asyncio
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
+from itertools import takewhile
 from typing import Any
 
 import msgspec
 
-from sendonce.db import Transaction
+from sendonce import StoreError
+from sendonce.db import CommitUnknownError, Transaction
 from sendonce.dm.service.http import caller, metrics
 from sendonce.dm.service.http.answer import headers_of, respond
 from sendonce.dm.service.http.errors import response_to
 from sendonce.dm.service.http.node import Node
 from sendonce.dm.service.problems import ProblemError
 from sendonce.dm.service.routes.conversations import NewMessage, sending
-from sendonce.server import Batch, Request, Response
+from sendonce.server import Batch, RefusalError, Request, Response
 
 ROUTE = "/api/v1/conversations/{address}/messages"
-# Each holds a lock until the commit, and PostgreSQL has room for some thousands.
-SENDS_A_COMMIT = 100
+# Each is a subtransaction, and past 64 of those in one transaction all of PostgreSQL slows.
+SENDS_A_COMMIT = {"sqlite": 100, "postgresql": 60}
 
 _PATH = re.compile(ROUTE.format(address="([^/]+)"))
 _SMALL = re.compile("[0-9]{1,4}")  # A Content-Length that needs no check against the limit.
@@ -64,15 +66,26 @@ class Express:
 
         async def run_lane(lane: list[int]) -> None:
             while lane and batch.may_run(lane[0]):
-                responses = await self._run_in_order([jobs[n] for n in lane[:SENDS_A_COMMIT]])
+                responses = await self._run_in_order([jobs[n] for n in self._together(batch, lane)])
                 for number, response in zip(lane, responses, strict=False):
                     headers = headers_of(batch.requests[number], response)
                     batch.record(number, Response(response.body, response.status, headers))
                     metrics.observe("POST", ROUTE, response.status, started)
                 lane = lane[len(responses) :]
 
-        await asyncio.gather(*map(run_lane, batch.lanes()))
+        for error in await asyncio.gather(*map(run_lane, batch.lanes()), return_exceptions=True):
+            if error:
+                raise error
         return True
+
+    def _together(self, batch: Batch, lane: list[int]) -> Iterable[int]:
+        """The sends at the head of a lane that may share a commit."""
+        engine = self._node.database.engine
+        head = lane[: SENDS_A_COMMIT[engine]]
+        if engine == "sqlite":
+            return head
+        # A second conversation would lock its accounts out of order, and could deadlock.
+        return takewhile(lambda n: batch.requests[n].path == batch.requests[head[0]].path, head)
 
     def _job(self, request: Request) -> Job | None:
         path = _PATH.fullmatch(request.path)
@@ -80,7 +93,7 @@ class Express:
             return None
         try:
             work = sending(request, path[1], _decode(request.body))
-            return caller.signed_in(self._node, request, work)
+            return caller.signed_in(request, work, self._node.writes)
         except (ValueError, ArithmeticError, RecursionError, ProblemError):
             return None
 
@@ -92,8 +105,10 @@ class Express:
             for job in jobs:
                 try:
                     responses.append(job(tx))
-                except ProblemError as refusal:  # `handle_idempotent` has undone its writes.
-                    responses.append(response_to(refusal))
+                except StoreError:
+                    raise  # The whole transaction may be lost.
+                except Exception as error:  # `handle_idempotent` has undone this one's writes.
+                    responses.append(response_to(error))
                 if not responses[-1].is_success:
                     break
             return responses
@@ -101,4 +116,7 @@ class Express:
         try:
             return await self._node.write(run)
         except Exception as error:
+            if len(jobs) > 1 and isinstance(error, CommitUnknownError):
+                # The batch fails as a whole, since none of these may be called "not run".
+                raise RefusalError(response_to(error)) from error
             return [response_to(error)]

@@ -10,6 +10,7 @@ import litestar
 from sendonce.db import Transaction
 from sendonce.dm.service.content import decode_json
 from sendonce.dm.service.http import caller
+from sendonce.dm.service.http.allowance import Allowance
 from sendonce.dm.service.http.answer import Answer, as_json
 from sendonce.dm.service.http.caller import Work
 from sendonce.dm.service.http.node import Node
@@ -37,7 +38,9 @@ class Call(litestar.Request[Any, Any, Any]):
         self.plain.body = await self.body()
         try:
             return decode_json(self.plain.body.removeprefix(b"\xef\xbb\xbf"))
-        except (ValueError, ArithmeticError, RecursionError) as error:
+        except ArithmeticError:
+            raise ProblemError(400, "invalid_body", "A number is out of range.") from None
+        except (ValueError, RecursionError) as error:
             raise ProblemError(400, "invalid_body", f"The body is not JSON: {error}.") from None
 
     async def look_up(self, work: Callable[[Transaction], T]) -> T:
@@ -45,14 +48,20 @@ class Call(litestar.Request[Any, Any, Any]):
         return await asyncio.to_thread(self.node.database.read, work)
 
     async def read(self, work: Work[T], custodians: bool = False) -> T:
-        return await self.look_up(caller.signed_in(self.node, self.plain, work, custodians))
+        return await self.look_up(caller.signed_in(self.plain, work, None, custodians))
 
     async def show(self, work: Work[T], custodians: bool = False) -> Answer[T]:
         return Answer(await self.read(lambda tx, me: as_json(work(tx, me)), custodians))
 
     async def write(self, work: Work[T], custodians: bool = False) -> T:
         """Keeps no record of the answer, which may hold a secret."""
-        return await self.node.write(caller.signed_in(self.node, self.plain, work, custodians))
+        return await self.write_within(self.node.writes, work, custodians)
+
+    async def write_within(
+        self, allowance: Allowance | None, work: Work[T], custodians: bool = False
+    ) -> T:
+        """An emergency and a revocation must work when the account's usual writes are used up."""
+        return await self.node.write(caller.signed_in(self.plain, work, allowance, custodians))
 
     async def write_once(self, work: Work[object], status: int, require_key: bool) -> Response:
         return await self.write(caller.once(self.plain, work, status, require_key))

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from urllib.parse import parse_qsl, unquote
 
 from sendonce.db import Transaction
+from sendonce.dm.service.http.allowance import Allowance
 from sendonce.dm.service.http.answer import as_json
-from sendonce.dm.service.http.node import Node
 from sendonce.dm.service.problems import ProblemError, forbidden
 from sendonce.dm.service.records import accounts, tokens
 from sendonce.dm.service.records.columns import digest
@@ -48,7 +48,7 @@ def token_hash(request: Request) -> bytes:
 
 
 def signed_in(
-    node: Node, request: Request, work: Work[T], custodians: bool = False
+    request: Request, work: Work[T], allowance: Allowance | None, custodians: bool = False
 ) -> Callable[[Transaction], T]:
     """With `custodians`, `?for=` makes the work that of the agent that it names."""
     hashed = token_hash(request)
@@ -60,8 +60,8 @@ def signed_in(
         if owner and unquote(owner).lower() != me:
             detail = "This request was written under another account. Sign in as that one."
             raise ProblemError(401, "wrong_owner", detail)
-        if request.method != "GET":
-            node.writes.spend(me)
+        if allowance:
+            allowance.spend(me)
         if agent and not custodians and agent.lower() != me:
             raise forbidden("A custodian may only read an agent's drafts, and manage its tokens.")
         return work(tx, accounts.self_or_agent(tx, me, agent))

@@ -16,6 +16,7 @@ class Node:
         self.watcher = Watcher(database)
         # A returning device's backlog passes at once; a runaway program is slowed.
         self.writes = Allowance(20_000, 60, "writes from this account")
+        self.emergencies = Allowance(1000, 60, "emergency messages from this account")
         self.guesses_by_client = Allowance(10, 60, "failed attempts from your network address")
         self.guesses_by_account = Allowance(50, 15 * 60, "wrong passwords for this account")
 

@@ -71,13 +71,8 @@ def password_hash(tx: Transaction, account: str) -> str | None:
     return rows[0][0] if rows else None
 
 
-def lock_password(tx: Transaction, account: str) -> None:
-    """So that no session begins with a password while it is being replaced."""
-    tx.lock(f"dm password {account}")
-
-
 def set_password_hash(tx: Transaction, account: str, hashed: str | None) -> None:
-    lock_password(tx, account)
+    """The caller holds `tokens.lock_access`."""
     tx.execute("UPDATE dm_accounts SET password_hash = ? WHERE id = ?", (hashed, account))
 
 

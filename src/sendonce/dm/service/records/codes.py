@@ -5,7 +5,7 @@ from typing import Literal
 
 from sendonce.db import Transaction
 from sendonce.dm.service.problems import ProblemError
-from sendonce.dm.service.records import accounts
+from sendonce.dm.service.records import accounts, tokens
 from sendonce.dm.service.records.columns import DAY_MS, as_time, digest, now_ms
 from sendonce.dm.service.shapes import CodeMeaning, Invitation
 
@@ -35,7 +35,7 @@ def check(tx: Transaction, code: str, *kinds: Kind) -> CodeMeaning:
 
 
 def redeem(tx: Transaction, code: str, *kinds: Kind) -> CodeMeaning:
-    tx.lock("dm codes")  # One lock for all, as two codes may each be for the first account.
+    tokens.lock_access(tx)
     meaning = check(tx, code, *kinds)
     tx.execute("DELETE FROM dm_codes WHERE hash = ? OR expires_at < ?", (digest(code), now_ms()))
     return meaning

@@ -33,8 +33,7 @@ class Sending(NamedTuple):
 
 def send(tx: Transaction, me: str, address: str, content: Content, sending: Sending) -> Message:
     conversation = conversations.get_locked(tx, me, address)
-    if content.is_empty():
-        raise bad_field("message_content", "the message is empty.", "empty_message", 422)
+    content.refuse_if_empty("message_content")
     if content.reply_to_message_id is not None:
         seq_of(conversation, content.reply_to_message_id, "reply_to_message_id")
     for sha256, field in content.files().items():

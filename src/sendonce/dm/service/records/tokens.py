@@ -37,6 +37,17 @@ def account_of(tx: Transaction, hashed: bytes) -> str:
     )
 
 
+def lock_access(tx: Transaction) -> None:
+    """Held to give or take away a way in, so that none is made from one that is being revoked."""
+    tx.lock("dm access")
+
+
+def account_of_locked(tx: Transaction, hashed: bytes) -> str:
+    """For a request that makes another way in."""
+    lock_access(tx)
+    return account_of(tx, hashed)
+
+
 def list_for(tx: Transaction, account: str, cursor: str, limit: int) -> Page[Token]:
     def build(rows: list[Row]) -> list[Token]:
         return [Token(token, account, name, as_time(made)) for token, name, made in rows]

@@ -54,10 +54,11 @@ async def get_account(request: Call, account: FromPath[str]) -> Answer[Account]:
 async def invite(request: Call) -> Answer[Invitation]:
     """Make a link with which one person can join."""
     base_url = f"{request.scope['scheme']}://{request.headers.get('host', '')}"
-    invitation = await request.write(
-        lambda tx, me: codes.issue(tx, "invitation", accounts.require_person(me), base_url)
-    )
-    return Answer(as_json(invitation, 201))
+
+    def issue(tx: Transaction, _: str) -> Invitation:
+        return codes.issue(tx, "invitation", _granting_person(tx, request), base_url)
+
+    return Answer(as_json(await request.write(issue), 201))
 
 
 @get("/agents")
@@ -92,7 +93,7 @@ async def create_token(request: Call, data: JSONBody[TokenName | None] = None) -
     """Make a token for yourself or your agent. Its secret is shown only now."""
 
     def create(tx: Transaction, whose: str) -> NewToken:
-        accounts.require_person(tokens.account_of(tx, request.token_hash()))
+        _granting_person(tx, request)
         return tokens.create(tx, whose, data.name if data else None)
 
     return Answer(as_json(await request.write(create, custodians=True), 201))
@@ -101,8 +102,14 @@ async def create_token(request: Call, data: JSONBody[TokenName | None] = None) -
 @delete("/tokens/{token_id:str}", status_code=204)
 async def revoke_token(request: Call, token_id: FromPath[str]) -> Answer[None]:
     """Revoke a token of yours, or of your agent's."""
-    await request.write(lambda tx, me: tokens.revoke(tx, me, token_id), custodians=True)
+    await request.write_within(
+        None, lambda tx, me: tokens.revoke(tx, me, token_id), custodians=True
+    )
     return Answer(as_json(None))
+
+
+def _granting_person(tx: Transaction, request: Call) -> str:
+    return accounts.require_person(tokens.account_of_locked(tx, request.token_hash()))
 
 
 ROUTES = [

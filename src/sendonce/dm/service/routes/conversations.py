@@ -112,7 +112,9 @@ async def send_emergency(
 ) -> Answer[Message]:
     """Send a text that is marked as an emergency. No emergency service is contacted."""
     message = NewMessage(message_content=data.text, emergency=True)
-    return Answer(await request.write(sending(request.plain, address, message)))
+    message.refuse_if_empty("text")
+    send = sending(request.plain, address, message)
+    return Answer(await request.write_within(request.node.emergencies, send))
 
 
 @post(f"{ONE}/receipts", status_code=200, operation_class=also_takes(OPTIONAL_KEY))

@@ -72,6 +72,8 @@ async def save_draft(
         if version is None:
             why = "send the version that this is based on, or 0 for a new draft."
             raise bad_field("If-Match", why, "version_required", 428)
+        if data.message_key and data.message_key == request.plain.key:
+            raise bad_field("message_key", "this is the save's own key. A message needs another.")
         return drafts.save(tx, me, address, data, version, data.message_key)
 
     response = await request.write_once(save, 200, require_key=False)

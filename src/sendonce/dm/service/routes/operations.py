@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from litestar import get
+from litestar import route
 from litestar.plugins.prometheus import PrometheusController
 from litestar.types import ControllerRouterHandler
 
@@ -11,7 +11,7 @@ from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.records import accounts
 
 
-@get("/healthz", include_in_schema=False)
+@route("/healthz", http_method=["GET", "HEAD"], include_in_schema=False)
 async def health(request: Call) -> Answer[dict[str, str]]:
     await request.look_up(accounts.any_exist)
     return Answer(as_json({"status": "ok"}))

@@ -74,7 +74,7 @@ async def sign_in_for_token(request: Call, data: JSONBody[SignInForToken]) -> An
 @delete("/session", status_code=204)
 async def sign_out(request: Call) -> Answer[None]:
     """End this session, or revoke this token."""
-    await request.write(lambda tx, _: tokens.end(tx, request.token_hash()))
+    await request.write_within(None, lambda tx, _: tokens.end(tx, request.token_hash()))
     return Answer(as_json(None, headers=_cookie(request, "", days=0)))
 
 
@@ -121,7 +121,12 @@ async def change_password(request: Call, data: JSONBody[PasswordChange]) -> Answ
     # Not a 401, which would tell the website that its session has ended.
     await _verify(request, account, data.current_password, status=403)
     hashed = await passwords.hashed(data.password)
-    await request.write(lambda tx, me: _replace_password(tx, me, hashed, request.token_hash()))
+
+    def replace(tx: Transaction, _: str) -> None:
+        mine = request.token_hash()
+        _replace_password(tx, tokens.account_of_locked(tx, mine), hashed, keep=mine)
+
+    await request.write_within(None, replace)
     return Answer(as_json(None))
 
 
@@ -156,7 +161,7 @@ async def _with_password(request: Call, account: str, password: str, work: Work[
     matched = await _verify(request, account, password)
 
     def unless_changed(tx: Transaction) -> T:
-        accounts.lock_password(tx, account)
+        tokens.lock_access(tx)
         if accounts.password_hash(tx, account) != matched:
             raise _wrong_password(401)
         return work(tx, account)
