@@ -175,6 +175,7 @@ def test_a_request_that_races_a_revocation_leaves_no_way_in(dm, ada, path, body)
         ("add-account ada", 2, "not an account's id"),
         ("add-account si:scout", 2, "--custodian"),
         ("add-account si:scout --custodian c:nobody", 1, "no such account"),
+        ("add-account si:scout --custodian ''", 1, "no such account"),
         ("invite --db typo.db", 2, "no database at typo.db"),
     ],
 )

@@ -123,7 +123,7 @@ def add_account(account: str, custodian: str | None, name: str | None, db: str |
         raise bad_input("A --name is one line of at most 80 characters.")
 
     def add(tx: "Transaction") -> str:
-        accounts.create(tx, new_id, name, custodian and _person(tx, custodian))
+        accounts.create(tx, new_id, name, None if custodian is None else _person(tx, custodian))
         return tokens.create(tx, new_id, "first token").token
 
     token = _transact(db, add, create=True)
