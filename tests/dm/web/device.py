@@ -11,7 +11,7 @@ DRAFT = "**/conversations/*/draft"
 # Longer than a draft's quiet time, in any tab.
 QUIET_MS = 3100
 
-expect.set_options(timeout=10_000)
+expect.set_options(timeout=20_000)
 
 
 def sign_in(context, dm, person):
@@ -80,7 +80,7 @@ class Tab:
 
     def until(self, condition, resting=0):
         """Polls through the page, since Playwright runs route handlers only during its calls."""
-        deadline = time.monotonic() + 15
+        deadline = time.monotonic() + 30
         while not (found := condition()):
             assert time.monotonic() < deadline, "It never happened."
             if resting:

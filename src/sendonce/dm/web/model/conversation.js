@@ -10,6 +10,8 @@ export class Conversation {
   /** From the first message held up to this `seq`, none is missing. */
   through = 0;
   readUpTo = 0;
+  /** Of this account's messages that are known to have arrived. @type {Set<string | null>} */
+  keys = new Set();
   /** The receipts that the service has had from this page. */
   #told = { delivered: 0, read: 0 };
   /** @type {Promise<unknown>} */
@@ -83,7 +85,8 @@ export class Conversation {
       delivered_seq: Math.max(delivered_seq, news.delivered_seq ?? 0),
       read_seq: Math.max(read_seq, news.read_seq ?? 0),
     };
-    this.add(news.last_message ? [news.last_message] : []);
+    if (news.last_message) this.add([news.last_message]);
+    this.#session.changed();
   }
 
   /** @param {Message[]} messages @param {number} through If they are known to leave no gap. */
@@ -95,7 +98,10 @@ export class Conversation {
       this.forget();
       bySeq.clear();
     }
-    for (const message of messages) if (!bySeq.has(message.seq)) bySeq.set(message.seq, message);
+    for (const message of messages) {
+      if (!bySeq.has(message.seq)) bySeq.set(message.seq, message);
+      this.keys.add(message.key);
+    }
     this.messages = [...bySeq.values()].sort((a, b) => a.seq - b.seq);
     this.through = Math.max(this.through, through);
     while (bySeq.has(this.through + 1)) this.through++;
@@ -115,6 +121,7 @@ export class Conversation {
     this.through = this.readUpTo = this.summary.delivered_seq = this.summary.read_seq = 0;
     this.#told = { delivered: 0, read: 0 };
     this.#quoted.clear();
+    this.keys.clear();
   }
 
   catchUp() {
@@ -153,6 +160,13 @@ export class Conversation {
       if (up_to === this.lastSeq) this.learn(receipt);
     };
     return this.#inTurn(give).catch(ignoreApiError);
+  }
+
+  /** @param {ReturnType<Conversation["toJSON"]>} kept */
+  restore({ summary, readUpTo, messages, through }) {
+    this.summary = summary;
+    this.readUpTo = readUpTo;
+    this.add(messages, through);
   }
 
   toJSON() {

@@ -11,6 +11,8 @@ const RETRY_MS = 10_000;
 const OVERTAKEN_MS = 10_000;
 const TAB = newKey();
 
+/** @typedef {{version: number, draft?: SavedDraft | null, wasOvertaken: boolean}} News */
+
 /** @param {string} owner */
 export const draftPrefix = (owner) => `draft ${owner} `;
 
@@ -24,10 +26,10 @@ export class Draft {
   #name;
   #path;
   #timer = 0;
-  #lastSendAt = 0;
+  #lastSend = { at: 0, isFromHere: false };
   /** The text shown here, if another tab or device has sent it. @type {string | null} */
   #sentWords = null;
-  /** @type {{version: number, draft?: SavedDraft | null} | null} */
+  /** @type {News | null} */
   #heard = null;
   /** Requests go one at a time. @type {Promise<unknown>} */
   #turn;
@@ -73,7 +75,13 @@ export class Draft {
 
   /** @param {number | null | undefined} version The service's. @param {SavedDraft | null} [draft] */
   hear(version, draft) {
-    this.#heard = { version: version ?? 0, draft };
+    // Only an event shows that a removal came just after a message from elsewhere.
+    const { at, isFromHere } = this.#lastSend;
+    const wasOvertaken =
+      (draft === null || isFromHere) &&
+      Date.now() - at < OVERTAKEN_MS &&
+      this.#sentWords !== this.state.content.message_content;
+    this.#heard = { version: version ?? 0, draft, wasOvertaken };
     this.sync();
   }
 
@@ -82,7 +90,7 @@ export class Draft {
     const { content, messageKey } = this.state;
     const isTheseWords = isFromHere ? message.key === messageKey : grewFrom(message, content);
     if (isTheseWords) this.#sentWords = content.message_content;
-    this.#lastSendAt = Date.now();
+    this.#lastSend = { at: Date.now(), isFromHere };
   }
 
   sync() {
@@ -132,7 +140,7 @@ export class Draft {
     }
   }
 
-  /** @param {{version: number, draft?: SavedDraft | null}} heard */
+  /** @param {News} heard */
   async #catchUp(heard) {
     const { api } = this.#session;
     const held = this.state.elsewhere?.version ?? this.state.version;
@@ -146,15 +154,12 @@ export class Draft {
         if (error.status !== 404) throw error;
       });
     }
-    if (version > held || (held && !version)) this.#meet(draft ?? null);
+    if (version > held || (held && !version)) this.#meet(draft ?? null, heard.wasOvertaken);
     if (this.#heard === heard) this.#heard = null;
   }
 
   /** @param {SavedDraft | null} draft */
-  #meet(draft) {
-    const wasOvertaken =
-      Date.now() - this.#lastSendAt < OVERTAKEN_MS &&
-      this.#sentWords !== this.state.content.message_content;
+  #meet(draft, wasOvertaken = false) {
     this.#change((state) => rules.met(state, draft, { isTouched: this.isTouched, wasOvertaken }));
   }
 

@@ -44,7 +44,7 @@ export class Session {
 
   async start() {
     for (const kept of (await this.#copy.read()) ?? []) {
-      Object.assign(this.conversation(kept.summary.address), kept);
+      this.conversation(kept.summary.address).restore(kept);
       this.isListed = true;
     }
     await Promise.all([this.sending.start(), this.emergency.start()]).catch(() => {
@@ -116,9 +116,7 @@ export class Session {
   /** What is still to go in a conversation. @param {string} address @returns {Entry[]} */
   unsent(address) {
     const entries = this.#queues.flatMap((queue) => queue.entries(address));
-    if (!entries.length) return entries;
-    const arrived = new Set(this.conversation(address).messages.map((message) => message.key));
-    return entries.filter((entry) => !arrived.has(entry.id));
+    return entries.filter((entry) => !this.conversation(address).keys.has(entry.id));
   }
 
   /** @param {Message} message */

@@ -38,6 +38,7 @@ export class Unsent {
       if (!this.keys.has(item.key)) this.#hear(item);
     }
     this.outbox.start();
+    setInterval(() => this.#noticeAge(), 10_000);
   }
 
   /** @param {Item} item @param {Item} [cause] An upload whose failure is this message's. @returns {Entry} */
@@ -71,6 +72,15 @@ export class Unsent {
     else if (item?.status === "stuck") this.outbox.discard(item.key);
   }
 
+  /** Growing too old changes nothing in the store, so the outbox does not announce it. */
+  async #noticeAge() {
+    for (const { key, status, askBy } of this.items) {
+      const item =
+        status === "waiting" && askBy && askBy <= new Date() && (await this.outbox.get(key));
+      if (item) this.#hear(item);
+    }
+  }
+
   /** @param {Item} item */
   #hear(item) {
     const before = this.#items.get(item.id);
@@ -92,8 +102,7 @@ export class Unsent {
     if (status === "sent" && answer?.status === 201 && !answer.truncated) {
       this.#session.receive(JSON.parse(answer.body));
     } else if (["sent", "stuck"].includes(status)) {
-      const { messages } = this.#session.conversation(addressOf(item));
-      if (messages.some((message) => message.key === key)) this.settle(key);
+      if (this.#session.conversation(addressOf(item)).keys.has(key)) this.settle(key);
       else if (status === "sent") this.#session.refresh();
     }
   }

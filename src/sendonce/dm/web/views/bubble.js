@@ -1,7 +1,7 @@
 /** @import { Entry, Session } from "../types.js" */
 import { gist } from "../model/content.js";
 import { drawContent } from "./content.js";
-import { h, icon, set, show } from "./dom.js";
+import { h, icon, show } from "./dom.js";
 import { announce, button, clock, fullTime, iconButton, stateMark, toast } from "./parts.js";
 
 // Less than this is an ordinary delay, or two clocks that differ.
@@ -86,8 +86,7 @@ export function bubble(session, address, first, focusComposer) {
     const isNamed = row.startsRun && !isMine && conversation.summary.kind === "group";
     const repliesTo = row.content.reply_to_message_id;
     const quote = repliesTo && quoted(session, address, repliesTo);
-    const when = times(row);
-    set(element, "data-state", state);
+    if (element.dataset.state !== state) element.dataset.state = state;
     element.classList.toggle("starts-run", row.startsRun);
     reply.classList.toggle("absent", !row.message);
     show(dividers, [day, startsUnread], () => [
@@ -99,7 +98,7 @@ export function bubble(session, address, first, focusComposer) {
       row.isEmergency && h("b.flag", icon("alert"), "Emergency"),
       quote && drawQuote(quote),
     ]);
-    show(foot, [when, state], () => [h("span", when), isMine && stateMark(state)]);
+    show(foot, [+row.time, state], () => [h("span", times(row)), isMine && stateMark(state)]);
     show(aside, [state, note, canCancel], () => [note && h("p", note), actions()]);
   }
 

@@ -177,7 +177,7 @@ export function threadScreen(session, address) {
   }
 
   function goToLatest() {
-    if (end) size = STEP;
+    size = STEP;
     end = null;
     isAtBottom = true;
     session.changed();
