@@ -1,6 +1,6 @@
 """Reading a request from an ASGI server, and writing a response to it."""
 
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from typing import Any
 
 from sendonce.server.idempotent import too_large
@@ -16,8 +16,8 @@ class HungUpError(Exception):
     """The client left before its body was whole."""
 
 
-def request_from(scope: Scope) -> Request:
-    """Without its body."""
+def request_from(scope: Mapping[str, Any]) -> Request:
+    """The request of an ASGI scope, without its body."""
     headers: dict[str, str] = {}
     for raw_name, raw_value in scope["headers"]:
         name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")

@@ -22,7 +22,7 @@ from sendonce.dm.service.http.errors import response_to
 from sendonce.dm.service.http.node import Node
 from sendonce.dm.service.problems import ProblemError
 from sendonce.dm.service.routes.conversations import NewMessage, sending
-from sendonce.server import Batch, RefusalError, Request, Response
+from sendonce.server import Batch, RefusalError, Request, Response, request_from
 
 ROUTE = "/api/v1/conversations/{address}/messages"
 # Each is a subtransaction, and past 64 of those in one transaction all of PostgreSQL slows.
@@ -43,7 +43,7 @@ class Express:
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope.get("method") != "POST" or not _PATH.fullmatch(scope["path"]):
             return await self._app(scope, receive, send)
-        started, request = time.perf_counter(), caller.request_from(scope)
+        started, request = time.perf_counter(), request_from(scope)
         if not _SMALL.fullmatch(request.headers.get("content-length", "")):
             return await self._app(scope, receive, send)
         unread = [await receive()]

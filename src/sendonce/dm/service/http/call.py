@@ -15,7 +15,7 @@ from sendonce.dm.service.http.answer import Answer, as_json
 from sendonce.dm.service.http.caller import Work
 from sendonce.dm.service.http.node import Node
 from sendonce.dm.service.problems import ProblemError
-from sendonce.server import Request, Response
+from sendonce.server import Request, Response, request_from
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ class Call(litestar.Request[Any, Any, Any]):
 
     @cached_property
     def plain(self) -> Request:
-        return caller.request_from(self.scope)
+        return request_from(self.scope)
 
     def token_hash(self) -> bytes:
         return caller.token_hash(self.plain)

@@ -5,8 +5,8 @@ once, and a revoked token stops working on every node at once.
 """
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 from urllib.parse import parse_qsl, unquote
 
 from sendonce.db import Transaction
@@ -24,13 +24,6 @@ COOKIE = "dm_session"
 OWNER = "sendonce-owner"
 
 _SESSION = re.compile(rf"(?:^|;)\s*{COOKIE}=([^;]*)")
-
-
-def request_from(scope: Mapping[str, Any]) -> Request:
-    """As the library takes it, without its body."""
-    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-    query = scope["query_string"].decode("latin-1")
-    return Request(scope["method"], scope["path"], headers, b"", query)
 
 
 def token_hash(request: Request) -> bytes:
