@@ -256,8 +256,17 @@ def test_a_wrong_url_says_what_to_fix_and_hides_the_password(postgres, url, says
 
 def test_a_missing_driver_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(InvalidInputError, match=r"sendonce\[postgres\]"):
+    with pytest.raises(InvalidInputError, match=r"pip install '\.\[postgres\]'"):
         Outbox("postgresql://127.0.0.1/shop")
+
+
+def test_another_schema_is_not_read_through_this_ones_transaction(database, postgres_url):
+    database.transact(lambda tx: tx.execute("CREATE SCHEMA other"))
+    joint = "&" if "?" in postgres_url else "?"
+    other_url = f"{postgres_url}{joint}options=-csearch_path%3Dother"
+    with Outbox(database) as ours, Outbox(other_url) as other:
+        ours.add("POST /sales", {})
+        assert database.transact(lambda tx: other.counts()["waiting"]) == 0
 
 
 def test_many_can_migrate_at_once(postgres_url):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import django
 import pytest
@@ -106,6 +107,13 @@ def test_a_replay_needs_credentials_that_the_view_would_accept(user):
     token.delete()
     assert post(client, "/api", name, **credentials).status_code == 401
     assert post(client, "/nowhere", name).status_code == 404
+
+
+def test_users_without_a_row_do_not_become_one_account(user):
+    from sendonce.server.django import signed_in_user
+
+    with pytest.raises(ImproperlyConfigured, match="no pk"):
+        signed_in_user(SimpleNamespace(user=type(user)(username="from a token")))
 
 
 def test_on_commit_runs_once_and_only_after_a_success(signed_in):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Annotated
@@ -13,8 +14,9 @@ from alembic.migration import MigrationContext
 from fastapi import BackgroundTasks, Depends, FastAPI
 from fastapi.middleware.gzip import GZipMiddleware
 from litestar import Litestar, Request, post
+from litestar.background_tasks import BackgroundTask
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import DeclarativeBase, Session
 from werkzeug.test import Client
 
 from sendonce import InvalidInputError, Outbox
@@ -27,6 +29,15 @@ from tests.support.servers import serving
 
 numbers = sa.Table("numbers", sa.MetaData(), sa.Column("n", sa.Integer, unique=True))
 KEY = {"idempotency-key": "one"}
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Number(Base):
+    __table__ = numbers
+    __mapper_args__ = {"primary_key": [numbers.c.n]}
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -68,8 +79,6 @@ def run(engine, handler, **options):
 
 @pytest.mark.parametrize(("status", "kept"), [("201 Created", [1, 3, 5]), ("400 Bad", [])])
 def test_commits_and_rollbacks_mean_what_they_did(engine, status, kept):
-    left_open = Session(engine)
-
     def handler():
         with Session(engine) as session:
             insert(session, 1)
@@ -85,12 +94,8 @@ def test_commits_and_rollbacks_mean_what_they_did(engine, status, kept):
             insert(session, 4)
         with engine.execution_options(logging_token="a copy").begin() as connection:
             insert(connection, 5)
-        insert(left_open, 6)
 
     assert run(engine, handler, status=status) == int(status[:3])
-    with pytest.raises(RuntimeError, match="outlived"):
-        left_open.commit()
-    left_open.close()
     assert stored(engine) == kept
 
 
@@ -127,7 +132,62 @@ def test_nothing_commits_apart_from_the_key(engine):
     with Session(engine) as early:
         early.connection()
         assert run(engine, lambda: (early.execute(numbers.select()), early.commit())) == 500
+    with Session(engine) as early:
+        early.connection()
+        assert run(engine, lambda: insert(early, 1)) == 500
+        early.commit()
     assert stored(engine) == []
+
+
+@pytest.mark.parametrize("write", [insert, lambda session, n: session.add(Number(n=n))])
+def test_a_commit_by_an_outer_middleware_is_neither_lost_nor_repeated(engine, write, caplog):
+    for _ in range(2):
+        with Session(engine) as session:
+            assert run(engine, lambda: write(session, 1)) == 500
+            with suppress(RuntimeError):
+                session.commit()
+    assert stored(engine) == []
+    assert "put that one inside" in caplog.text
+
+
+def test_an_outer_middleware_may_end_a_session_that_has_committed(engine):
+    def handler():
+        insert(session, 1)
+        session.commit()
+        session.execute(sa.select(numbers.select().cte()))
+
+    with Session(engine) as session:
+        assert run(engine, handler) == 201
+        session.commit()
+    assert stored(engine) == [1]
+
+
+def test_a_change_of_isolation_level_cannot_end_the_transaction(engine, caplog):
+    def handler():
+        with engine.begin() as connection:
+            insert(connection, 1)
+        with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
+            insert(connection, 2)
+
+    assert (run(engine, handler), stored(engine)) == (500, [])
+    assert "isolation level cannot change" in caplog.text
+
+
+@on_postgres
+def test_writes_on_the_raw_connection_commit_and_roll_back(engine):
+    def handler():
+        with engine.begin() as connection:
+            connection.connection.driver_connection.execute("INSERT INTO numbers VALUES (1)")
+        stored(engine)  # A reader's rollback must not reach back past that commit.
+        raw = engine.raw_connection()
+        for n, end in [(2, raw.rollback), (3, raw.commit)]:
+            with raw.cursor() as cursor, cursor.copy("COPY numbers FROM STDIN") as copy:
+                copy.write_row([n])
+            end()
+        raw.execute("INSERT INTO numbers VALUES (4)")
+        raw.close()
+
+    assert (run(engine, handler), stored(engine)) == (201, [1, 3])
 
 
 def test_work_that_outlasts_the_request_commits_by_itself(engine):
@@ -241,6 +301,71 @@ def test_fastapi_can_commit_after_it_has_answered(engine):
         again = request(f"{url}/numbers", {}, KEY)
     assert (first.status, again.is_replay, again.body) == (200, True, b'"plain"')
     assert stored(engine) == [1, 2]
+
+
+@on_sqlite
+def test_a_background_task_runs_once_after_the_commit_and_the_answer(engine):
+    answered, seen, app = threading.Event(), [], FastAPI()
+
+    def open_session(fail: bool = False):
+        with Session(engine) as session, session.begin():
+            yield session
+            if fail:
+                raise ValueError("As asked.")
+
+    def look():
+        seen.append((answered.wait(10), stored(engine)))
+        raise ValueError("This undoes nothing.")
+
+    @app.post("/numbers")
+    def add(session: Annotated[Session, Depends(open_session)], tasks: BackgroundTasks):
+        session.add(Number(n=1))
+        tasks.add_task(look)
+
+    with keyed(app, engine) as url:
+        assert request(f"{url}/numbers?fail=1", {}, KEY).status == 500
+        assert request(f"{url}/numbers", {}, KEY).status == 200
+        answered.set()
+        assert request(f"{url}/numbers", {}, KEY).is_replay
+    assert seen == [(True, [1])]
+
+
+@on_sqlite
+def test_a_task_that_holds_a_row_runs_while_its_session_is_open_and_in_order(engine):
+    seen, app = [], FastAPI()
+
+    def open_session():
+        with Session(engine) as session:
+            yield session
+
+    def note(text):
+        seen.append(text)
+
+    @app.post("/numbers")
+    def add(session: Annotated[Session, Depends(open_session)], tasks: BackgroundTasks):
+        session.add(row := Number(n=1))
+        session.commit()
+        tasks.add_task(note, "first")
+        tasks.add_task(lambda: note(row.n))
+        tasks.add_task(note, "last")
+
+    with keyed(app, engine) as url:
+        assert request(f"{url}/numbers", {}, KEY).status == 200
+    assert seen == ["first", 1, "last"]
+
+
+@on_sqlite
+def test_litestars_tasks_wait_for_the_answer_too(engine):
+    answered, seen = threading.Event(), []
+
+    @post("/numbers", background=BackgroundTask(lambda: seen.append(answered.wait(10))))
+    async def add() -> None:
+        pass
+
+    with keyed(Litestar([add], logging_config=None), engine) as url:
+        assert request(f"{url}/numbers", {}, KEY).status == 201
+        answered.set()
+    assert seen == [True]
 
 
 @on_postgres

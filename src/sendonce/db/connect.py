@@ -52,5 +52,5 @@ def require_postgres() -> None:
     try:
         import psycopg  # noqa: F401
     except ImportError as error:
-        advice = "PostgreSQL needs its driver: pip install 'sendonce[postgres]'"
+        advice = "This needs the postgres extra. In sendonce's clone: pip install '.[postgres]'"
         raise InvalidInputError(advice) from error

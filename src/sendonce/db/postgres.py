@@ -29,7 +29,7 @@ _REVISION = """
 """
 
 # The transactions in progress, by thread, database and whether they write.
-_running: dict[tuple[int, str, bool], PostgresTransaction] = {}
+_running: dict[tuple[int, object, bool], PostgresTransaction] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_running.clear)
 
@@ -82,11 +82,11 @@ class PostgresDatabase(Database):
         return await asyncio.get_running_loop().run_in_executor(executor, self.transact, fn)
 
     def read(self, fn: Callable[[Transaction], T]) -> T:
-        outer = _running.get((threading.get_ident(), self.name, False))
+        outer = _running.get((threading.get_ident(), self._address.identity, False))
         return fn(outer) if outer else self._run(fn, writes=False)
 
     def enclosing_transaction(self) -> Transaction | None:
-        return _running.get((threading.get_ident(), self.name, True))
+        return _running.get((threading.get_ident(), self._address.identity, True))
 
     def revision(self) -> int:
         """It also moves when another database of the same server is written to."""
@@ -104,7 +104,7 @@ class PostgresDatabase(Database):
         self._readers.close_idle()
 
     def _run(self, fn: Callable[[PostgresTransaction], T], *, writes: bool) -> T:
-        here = threading.get_ident(), self.name, writes
+        here = threading.get_ident(), self._address.identity, writes
         outer = _running.get(here)
         retries = _DEADLOCK_RETRIES
         while True:

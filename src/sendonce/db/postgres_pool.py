@@ -51,6 +51,8 @@ class Address:
                 "with any @, / or % in the password as %40, %2F or %25, and only libpq's options."
             )
         self.name = f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{database}"
+        # Options can choose another schema, and so other tables.
+        self.identity = self.name, self._parts.get("options")
 
     def connect(self) -> Connection:
         options: dict[str, Any] = _DEFAULTS | self._parts | {"client_encoding": "utf8"}

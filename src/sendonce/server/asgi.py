@@ -17,6 +17,7 @@ from sendonce.server.batch_asgi import App, AsgiBatches
 from sendonce.server.front import COPY_POLL_SECONDS, Front, HeldAnswer, log, response_to, ticket_for
 from sendonce.server.idempotent import Ticket
 from sendonce.server.messages import RefusalError, Request, Response, no_accounts
+from sendonce.server.sqlalchemy.background import HeldTasks
 from sendonce.server.sqlalchemy.transaction import KeyedEngine, RequestTransaction
 
 T = TypeVar("T")
@@ -61,15 +62,20 @@ class IdempotencyMiddleware:
             return await self.app(scope, receive, send)
         request = asgi_io.request_from(scope)
         request.scope = scope
+        exchange = _Exchange(request, scope, receive)
         try:
             request.owner = await self._identify(request)
             request.body = await asgi_io.read_body(request, receive, self._max_body)
-            response = await self._respond(ticket_for(request), _Exchange(request, scope, receive))
+            response = await self._respond(ticket_for(request), exchange)
         except HungUpError:
             return None
         except Exception as error:
             response = response_to(error)
-        return await asgi_io.send_response(send, idempotent.with_echo(request, response))
+        try:
+            return await asgi_io.send_response(send, idempotent.with_echo(request, response))
+        finally:
+            if response.is_success:
+                await exchange.tasks.run()
 
     def _covers(self, scope: Scope) -> bool:
         path = scope["path"].removeprefix(scope.get("root_path", "") + "/").removeprefix("/")
@@ -143,7 +149,8 @@ class _Exchange:
     """Gives the app the body that was read, and holds back its answer."""
 
     def __init__(self, request: Request, scope: Scope, receive: Receive) -> None:
-        self._unread: list[Message] = [{"type": "http.request", "body": request.body}]
+        self.tasks = HeldTasks()
+        self._unread = [request]
         self._scope = scope
         self._receive_more = receive
         self._answer = HeldAnswer()
@@ -156,7 +163,8 @@ class _Exchange:
         scope["headers"] = [each for each in scope["headers"] if each[0] != b"accept-encoding"]
         scope["extensions"] = {k: v for k, v in scope.get("extensions", {}).items() if k == "tls"}
         try:
-            await app(scope, self._receive, self._send)
+            with self.tasks.holding():
+                await app(scope, self._receive, self._send)
         except Exception:
             if self._is_whole and not self._answer.response().is_success:
                 log.exception("A keyed request failed.")  # The app has made its own error page.
@@ -168,7 +176,7 @@ class _Exchange:
 
     async def _receive(self) -> Message:
         if self._unread:
-            return {**self._unread.pop(), "more_body": False}
+            return {"type": "http.request", "body": self._unread.pop().body, "more_body": False}
         return await self._receive_more()
 
     async def _send(self, message: Message) -> None:

@@ -3,7 +3,8 @@
 try:
     import django  # noqa: F401
 except ImportError as error:
-    raise ImportError("This app needs Django: pip install 'sendonce[django]'") from error
+    advice = "This app needs the django extra. In sendonce's clone: pip install '.[django]'"
+    raise ImportError(advice) from error
 
 from sendonce.server.django.middleware import IdempotencyMiddleware
 from sendonce.server.django.owners import api_user, signed_in_user

@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 from django.urls import resolve
 
@@ -31,4 +32,8 @@ def api_user(request: HttpRequest) -> str | None:
 
 
 def _id_of(user: Any) -> str | None:
-    return str(user.pk) if user and user.is_authenticated else None
+    if not user or not user.is_authenticated:
+        return None
+    if getattr(user, "pk", None) is None:  # As "None", all such users would share their answers.
+        raise ImproperlyConfigured("This user has no pk. Give SENDONCE an owner of your own.")
+    return str(user.pk)

@@ -3,7 +3,7 @@
 try:
     import sqlalchemy as sa
 except ImportError as error:
-    advice = "This middleware needs SQLAlchemy: pip install 'sendonce[sqlalchemy]'"
+    advice = "This needs the sqlalchemy extra. In sendonce's clone: pip install '.[sqlalchemy]'"
     raise ImportError(advice) from error
 
 metadata = sa.MetaData()

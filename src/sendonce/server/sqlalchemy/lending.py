@@ -13,12 +13,16 @@ from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, Engine, event
+from sqlalchemy.orm import Session
 from sqlalchemy.pool import Pool, PoolProxiedConnection
 
 from sendonce.db import Transaction, dialect
 
 MARK = "SAVEPOINT sendonce_mark"
-_READ = re.compile(r"\s*SELECT\b(?!.*\bFOR\s+(UPDATE|SHARE|NO|KEY)\b)", re.IGNORECASE | re.DOTALL)
+_READ = re.compile(
+    r"\s*(SELECT|WITH|SET|SHOW)\b(?!.*\b(INTO|UPDATE|DELETE|FOR\s+(KEY\s+)?SHARE)\b)",
+    re.IGNORECASE | re.DOTALL,
+)
 _BEGIN = re.compile(r"\s*BEGIN\b", re.IGNORECASE)
 
 _loans: ContextVar[tuple["Loan", ...]] = ContextVar("loans", default=())
@@ -40,6 +44,7 @@ class Loan:
         self.pool = pool
         self.connection = connection
         self.is_open = True
+        self.sessions: set[Session] = set()
         self._tx = tx
         self._before_use = before_use
         self._is_marked = True  # The lender has run MARK.
@@ -80,9 +85,9 @@ class Loan:
         return sql
 
     def commit(self, borrower: "Borrower") -> None:
-        if borrower not in self._users:
-            return
-        self._users.remove(borrower)
+        if borrower in self._writers:
+            self.check_open()
+        self._users.discard(borrower)  # Not there if it only used the driver's own connection.
         self._has_committed_writes |= borrower in self._writers
         self._writers.discard(borrower)
         if not self._writers:
@@ -101,15 +106,30 @@ class Loan:
             self._tx.execute(f"ROLLBACK TO {MARK}")
 
     def end(self) -> None:
-        """Undo what the app left uncommitted. Raises if the rest is not what it committed."""
-        for borrower in list(self._writers):
-            self.roll_back(borrower)
+        """Raises unless the transaction holds just what the app meant to commit."""
+        if self._writers or self._unsaved_sessions():
+            raise RuntimeError(
+                "A session was neither committed nor closed when the keyed request ended, so "
+                "nothing was stored. If a middleware commits it, put that one inside sendonce's."
+            )
         self.is_open = False
         if self._is_entangled:
             raise RuntimeError(
                 "Two sessions wrote at once and one rolled back, which a single transaction "
                 "cannot do. Nothing was stored. Let one session finish before the next writes."
             )
+
+    def close(self) -> None:
+        self.is_open = False
+        for session in self._unsaved_sessions():
+            session.expunge_all()  # Or a later commit would store its changes without the key.
+
+    def _unsaved_sessions(self) -> list[Session]:
+        return [
+            session
+            for session in self.sessions
+            if session.new or session.deleted or any(map(session.is_modified, session.dirty))
+        ]
 
 
 class Borrower:
@@ -122,8 +142,10 @@ class Borrower:
         self._loan.check_open()
         return _Cursor(self._loan.connection.cursor(*args, **kwargs), partial(self._loan.use, self))
 
+    def execute(self, sql: str, *args: Any, **kwargs: Any) -> Any:
+        return self.cursor().execute(sql, *args, **kwargs)
+
     def commit(self) -> None:
-        self._loan.check_open()
         self._loan.commit(self)
 
     def rollback(self, **_: object) -> None:
@@ -146,7 +168,18 @@ class _Cursor:
     def executemany(self, sql: str, *args: Any, **kwargs: Any) -> Any:
         return self._cursor.executemany(self._use(sql), *args, **kwargs)
 
+    def __enter__(self) -> "_Cursor":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cursor.close()
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._cursor
+
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("copy"):  # psycopg's bulk load, which passes `execute` by.
+            self._use("COPY")
         return getattr(self._cursor, name)
 
 
@@ -157,6 +190,9 @@ def start_lending(engine: Engine) -> None:
         vars(pool)["connect"] = partial(_connect, pool)
         if not event.contains(engine, "commit", _refuse_commit_apart):
             event.listen(engine, "commit", _refuse_commit_apart)
+            event.listen(engine, "before_cursor_execute", _refuse_write_apart)
+            set_level = partial(_set_isolation_level, engine.dialect.set_isolation_level)
+            vars(engine.dialect)["set_isolation_level"] = set_level
 
 
 def _open_loan(pool: Pool) -> Loan | None:
@@ -166,6 +202,32 @@ def _open_loan(pool: Pool) -> Loan | None:
 def _connect(pool: Pool) -> Borrower | PoolProxiedConnection:
     loan = _open_loan(pool)
     return Borrower(loan) if loan else type(pool).connect(pool)
+
+
+@event.listens_for(Session, "after_attach")
+@event.listens_for(Session, "after_begin")
+def _note_session(session: Session, *_: object) -> None:
+    """A session keeps changes in memory, where the connection does not see them."""
+    for loan in _loans.get():
+        if loan.is_open and (session.bind is None or session.bind.engine.pool is loan.pool):
+            loan.sessions.add(session)
+
+
+def _set_isolation_level(set_level: Callable[..., None], connection: Any, level: str) -> None:
+    """To change it, sqlite3 would commit the request's transaction, and asyncpg roll it back."""
+    for loan in _loans.get():
+        if loan.is_open and loan.connection.dbapi_connection is connection:
+            raise RuntimeError(
+                "A keyed request is one transaction, so its isolation level cannot change. "
+                "Give isolation_level to create_engine."
+            )
+    set_level(connection, level)
+
+
+def _refuse_write_apart(connection: Connection, _cursor: object, sql: str, *_: object) -> None:
+    """Its commit may come only after the request, when it is too late to refuse."""
+    if not isinstance(connection.connection, Borrower) and not _READ.match(sql):
+        _refuse_commit_apart(connection)
 
 
 def _refuse_commit_apart(connection: Connection) -> None:

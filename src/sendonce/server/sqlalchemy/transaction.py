@@ -100,8 +100,8 @@ class RequestTransaction:
             connection, self._connection = self._connection, None
             if connection is None:
                 return False
-            self.loan.is_open = False
             try:
+                self.loan.close()
                 if discard:
                     connection.invalidate()
                 if not connection.is_valid:
