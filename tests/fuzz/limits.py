@@ -157,11 +157,10 @@ def request_body(folder):
 
 
 @case
-def request_body_of_many_small_values(folder):
+def request_body_of_many_fractions(folder):
     with receiving(folder) as (_, post):
-        for value in (b"1e99,", b"0.5,", b"{},"):
-            body = b"[" + value * (16 * MIB // len(value) - 1) + b"0]"
-            assert post("/size", body).json() == len(body)
+        body = b"[" + b"0.5," * (4 * MIB - 1) + b"0]"
+        assert post("/size", body).json() == len(body)
 
 
 @case

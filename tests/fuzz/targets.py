@@ -137,7 +137,9 @@ def _value_of(text):
 @target
 def json_fingerprint(random):
     sample = random.choice(DOCUMENTS)
-    bodies = [mutated_bytes(random, sample), mutated_bytes(random, sample)]
+    # Zeros that take a number from the quick way of reading it to the exact one.
+    padded = re.sub(r"\.\d+", r"\g<0>" + "0" * 20, sample)
+    bodies = [mutated_bytes(random, sample), mutated_bytes(random, sample, padded)]
     first, second = (fingerprint("POST", "/", "", JSON, body) for body in bodies)
     if all(bodies):
         assert (first == second) == (_value_of(bodies[0]) == _value_of(bodies[1]))
@@ -212,7 +214,7 @@ def answer(random):
     heard = Answer(mutated_bytes(random, *bodies), status, given)
     outcome = classify_response(heard, now=NOW, must_echo="key-0001")
     if outcome.name == "sent":
-        assert status == 410 or (status // 100 == 2 and "key-0001" in given["idempotency-key"])
+        assert (status == 410 or status // 100 == 2) and "key-0001" in given["idempotency-key"]
     _settle(outcome)
     return outcome.name == "sent"
 

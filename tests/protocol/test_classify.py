@@ -13,7 +13,7 @@ def answer(status, document=None, **headers):
     ("statuses", "document", "name"),
     [
         ([200, 201, 202, 204, 299], None, "sent"),
-        ([410], {"code": "gone"}, "sent"),
+        ([410], {"code": "gone"}, "refused"),
         ([408, 425, 429, 500, 502, 503, 599, 301, 302, 304, 307], None, "retry"),
         ([401], None, "busy"),
         ([409], {"code": "in_progress"}, "busy"),
@@ -27,6 +27,12 @@ def answer(status, document=None, **headers):
 )
 def test_the_table(statuses, document, name):
     assert {classify_response(answer(status, document)).name for status in statuses} == {name}
+
+
+def test_gone_means_carried_out_only_with_the_echo():
+    gone = answer(410, {"code": "gone"}, **{"idempotency-key": "key-1"})
+    names = [classify_response(gone, must_echo=key).name for key in (None, "key-1", "key-2")]
+    assert names == ["sent", "sent", "refused"]
 
 
 def test_only_a_bare_409_may_mean_still_running():

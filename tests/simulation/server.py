@@ -40,6 +40,7 @@ class Server:
         headers = dict(response.headers)
         if self._setting.foreign_server:
             headers.pop("idempotency-key", None)
+            response.body = response.body.replace(b"target_gone", b"gone")
         elif self._setting.batches:
             headers["sendonce-batch"] = BATCH_PATH
         return Answer(response.body, response.status, headers)

@@ -88,7 +88,7 @@ FAULTS = [
         "a portal's 200 counts as sent",
         "simulation",
         "protocol/classify.py",
-        'if parse_key(headers.get(KEY, "")) != must_echo:',
+        "if parse_key(echo) != must_echo:",
         "if False:",
     ),
     Fault(

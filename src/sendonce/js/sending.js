@@ -337,8 +337,10 @@ export function classifyResponse(answer, { now = 0, mustEcho, plainHttp, mayBeRu
   const { status, headers } = answer;
   const said = `HTTP ${status}`;
   const isPage = /^\s*text\/html\s*(;|$)/i.test(headers["content-type"]);
+  const echo = headers["idempotency-key"]?.trim();
+  const isOurs = mustEcho ? [mustEcho, `"${mustEcho}"`].includes(echo) : echo;
   if (status >= 200 && status < 300) {
-    if (mustEcho && ![mustEcho, `"${mustEcho}"`].includes(headers["idempotency-key"]?.trim())) {
+    if (mustEcho && !isOurs) {
       return { name: "no_answer", error: `${said} without our Idempotency-Key. ${PORTAL}` };
     }
     if (!mustEcho && plainHttp && isPage) {
@@ -348,7 +350,7 @@ export function classifyResponse(answer, { now = 0, mustEcho, plainHttp, mayBeRu
   }
   let { codes, words } = explanation(answer.body, isPage);
   const has = (/** @type {string[]} */ ...any) => any.some((code) => codes.includes(code));
-  if (status === 410 && has("gone")) return { name: "sent", answer };
+  if (status === 410 && has("gone") && isOurs) return { name: "sent", answer };
   if (status >= 300 && status < 400) {
     words = `redirected to ${headers.location ?? "nowhere"}: ${REDIRECT}`;
   }

@@ -27,16 +27,18 @@ def classify_response(
     where the server is known to echo it. `may_be_running`: an earlier attempt went unanswered.
     """
     status, headers = answer.status or 0, answer.headers
+    echo = headers.get(KEY, "")
     if 200 <= status < 300:
         if must_echo is not None:
-            if parse_key(headers.get(KEY, "")) != must_echo:
+            if parse_key(echo) != must_echo:
                 return Outcome.no_answer(f"HTTP {status} without our Idempotency-Key. {_PORTAL}.")
         elif plain_http and media_type(headers) == "text/html":
             return Outcome.refused(f"HTTP {status} with a web page, over plain http. {_PORTAL}.")
         return Outcome("sent", answer=answer)
 
     codes, words = _explanation(answer)
-    if status == 410 and "gone" in codes:
+    # Without the echo it is some other API's word for a deleted target, and nothing was done.
+    if status == 410 and "gone" in codes and echo and must_echo in (None, parse_key(echo)):
         return Outcome("sent", answer=answer)
     if 300 <= status < 400:
         words = f"redirected to {headers.get('location', 'nowhere')}: a login page or a wrong URL"

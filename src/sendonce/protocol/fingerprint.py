@@ -13,14 +13,19 @@ from sendonce.protocol.headers import media_type
 
 VERSION = b"\x01"
 MAX_JSON_DEPTH = 128
+# JavaScript spells out a whole float up to here. Any further, and 1e99 would swell twentyfold.
+_MOST_WHOLE_DIGITS = 21
 
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 
 
-def _exact_number(text: str) -> int | decimal.Decimal:
+def _exact_number(text: str) -> int | float | decimal.Decimal:
     """One spelling for each value: 1.50 is 1.5, 1.0 is 1, and no digit is rounded away."""
+    # A float holds 15 digits, and in this range it prints as the slower, larger Decimal would.
+    if len(text) <= 15 and 1e-4 <= abs(short := float(text)) < 1e15:
+        return int(short) if short.is_integer() else short
     number = _EXACT.normalize(decimal.Decimal(text))
-    is_whole = number.adjusted() < 100 and number == number.to_integral_value()
+    is_whole = number.adjusted() < _MOST_WHOLE_DIGITS and number == number.to_integral_value()
     return int(number) if is_whole else number
 
 

@@ -51,23 +51,24 @@ def _least_size(value: Any, depth: int) -> int:
     """Check a value. Its size is counted on the way, so that a huge one is refused early."""
     if isinstance(value, dict):
         try:
-            "".join(value).encode()
+            size = len("".join(value).encode()) + len(value)
         except (TypeError, UnicodeEncodeError):
             key = next(key for key in value if not _is_text(key))
             raise _NotJsonError(f"has the key {key!r}, and JSON keys must be text") from None
         children: Iterable[Any] = value.values()
     elif isinstance(value, (list, tuple)):
-        children = value
+        children, size = value, len(value)
     else:
         return _scalar_size(value)
     if depth == MAX_PAYLOAD_DEPTH:
         raise _NotJsonError(f"is nested deeper than {MAX_PAYLOAD_DEPTH}, or contains itself")
 
-    size = len(value)
     for child in children:
         if type(child) is str and child.isascii():  # The commonest values are spared a call.
             size += len(child)
-        elif type(child) is not int:
+        elif type(child) is int:
+            size += child.bit_length() >> 2
+        else:
             try:
                 size += _least_size(child, depth + 1)
             except _NotJsonError as error:
