@@ -10,9 +10,9 @@ from itertools import islice
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from sendonce.db import Database
-from sendonce.db.connect import Location
 from sendonce.db.gatherer import Gatherer
 from sendonce.db.joined import in_thread
+from sendonce.db.opening import Location
 from sendonce.outbox import adding
 from sendonce.outbox.attempt import Send
 from sendonce.outbox.item_view import FlushReport, ItemView

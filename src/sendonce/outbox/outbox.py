@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Self, Unpack
 
 from sendonce.db import Database
-from sendonce.db.connect import Location
+from sendonce.db.opening import Location
 from sendonce.errors import InvalidInputError, NotFoundError
 from sendonce.outbox import adding, listing, upkeep
 from sendonce.outbox.adding import FileSource, LaneOf

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from sendonce.db import Database, Transaction, connect
-from sendonce.db.connect import Location
+from sendonce.db.opening import Location
 from sendonce.errors import InvalidInputError, StoreError
 from sendonce.server import asgi_io, idempotent, records
 from sendonce.server.asgi_io import HungUpError, Receive, Scope, Send

@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from sendonce.db import CommitUnknownError, Database, Transaction, dialect, migrate
-from sendonce.db.connect import Location, connect
 from sendonce.db.joined import join
+from sendonce.db.opening import Location, connect
 from sendonce.db.postgres import PostgresDatabase
 from sendonce.db.postgres_transaction import PostgresTransaction
 from sendonce.errors import InvalidInputError, StoreError

@@ -10,7 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 from sendonce.db import Database, Transaction, connect, migrate
-from sendonce.db.connect import Location, is_postgres, require_postgres
+from sendonce.db.opening import Location, is_postgres, require_postgres
 from sendonce.errors import InvalidInputError, StoreError
 from sendonce.rules.item import Item
 from sendonce.stores import presence
