@@ -114,9 +114,7 @@ def test_hostile_text_stays_text(device, dm, ada):
     assert tab.errors == []
 
 
-def test_with_storage_full_the_words_stay_and_the_page_says_so(tab, dm, ada, bob):
-    browser = tab.context.new_cdp_session(tab.page)
-    browser.send("Storage.overrideQuotaForOrigin", {"origin": dm.url, "quotaSize": 1})
+def test_with_storage_full_the_words_stay_and_the_page_says_so(tab):
     tab.page.evaluate("""() => {
         for (let size = 2 ** 22, n = 0; size; n++) {
             try { localStorage[n] = "x".repeat(size); } catch { size >>= 1; }
@@ -135,7 +133,6 @@ def test_with_storage_full_the_words_stay_and_the_page_says_so(tab, dm, ada, bob
     tab.sees("Not sent. Your words are still here.")
     expect(tab.composer).to_have_value("Precious")
 
-    browser.send("Storage.overrideQuotaForOrigin", {"origin": dm.url})
     tab.page.evaluate("window.hasRoom = true")
     tab.press("Send")
     tab.shows(("Hello", ""), ("Precious", "Sent"))

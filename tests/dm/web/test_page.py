@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.dm.web.device import MESSAGES, sign_in
+from tests.support.browser import PLAIN_HOST
 
 AUDIT = """async () => {
     const { violations } = await axe.run({ resultTypes: ["violations"], preload: false });
@@ -88,3 +89,25 @@ def test_the_whole_site_is_within_80_kb_gzipped(dm):
     paths = [*stranger.get(f"{dm.url}/site.json").json()["files"], "/sw.js"]
     bodies = [stranger.get(dm.url + path).raise_for_status().content for path in paths]
     assert sum(len(gzip.compress(body)) for body in bodies) <= 80_000
+
+
+def test_it_works_over_plain_http(device, dm, ada, bob):
+    tab = device(ada)
+    tab.url = dm.url.replace("127.0.0.1", PLAIN_HOST)
+    tab.context.add_cookies([dm.cookie(ada) | {"url": tab.url}])
+    tab.open("c:bob").send("Plain")
+    tab.shows(("Hello", ""), ("Plain", "Sent"))
+    tab.attach({"name": "a.txt", "mimeType": "text/plain", "buffer": b"a"})
+    tab.sees("Attaching files needs this site to use https.")
+
+
+def test_it_says_when_the_service_is_out_of_reach_and_catches_up(tab, ada, bob):
+    stop = tab.intercept("**/api/v1/**", "GET", lambda route: route.abort())
+    tab.page.reload()
+    tab.sees("Reconnecting.")
+    bob.send(ada, "Meanwhile")
+
+    stop()
+
+    tab.until(lambda: not tab.page.get_by_text("Reconnecting.").count(), resting=2000)
+    tab.shows(("Hello", ""), ("Meanwhile", ""))

@@ -149,7 +149,8 @@ export class Session {
       for (const [address, draft] of this.drafts) {
         if (!this.#newerThanList.has(address)) draft.hear(listed.get(address)?.draft_version);
       }
-      for (const [place, { address }] of summaries.entries()) {
+      for (const [place, { address, draft_version }] of summaries.entries()) {
+        if (draft_version) this.draft(address); // Fetched now, to be there when the link is not.
         const conversation = this.conversation(address);
         if (place < THREADS_FETCHED_AHEAD) await conversation.catchUp();
         await conversation.giveReceipt();
