@@ -12,7 +12,7 @@ from sendonce.relay.locks import Lock
 
 REMOTES_FILE = "remotes.json"
 
-_URL = re.compile(r"(https?)://([^/?#]*)([^#]*)(#.*)?", re.IGNORECASE | re.DOTALL)
+_URL = re.compile(r"((?a:https?))://([^/?#]*)([^#]*)(#.*)?", re.IGNORECASE | re.DOTALL)
 _HOST = re.compile(r"([\w.~-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
