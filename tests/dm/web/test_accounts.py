@@ -45,6 +45,17 @@ def test_two_newcomers_join_and_talk_with_no_error_in_the_console(device, dm):
     second.sees("This link no longer works")
 
 
+def test_a_bad_username_is_explained_and_spends_no_invitation(device, dm, ada):
+    tab, link = device(), dm.link("invitation", ada).url
+    tab.page.goto(link)
+    tab.page.get_by_label("Username").fill("Zoë B")
+    tab.page.get_by_label("Password").fill(PASSWORD)
+    tab.press("Create account")
+    tab.sees("A username is up to 40 letters")
+    tab.page.reload()
+    join(tab, link, "Zoe")
+
+
 def test_a_reset_link_sets_a_password(device, dm, ada):
     tab = device()
     tab.page.goto(dm.link("reset", ada).url)

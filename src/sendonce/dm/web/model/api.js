@@ -1,13 +1,17 @@
 export const API = "/api/v1";
 
+const USERNAME_RULE =
+  "A username is up to 40 letters from a to z and digits. It may have dots and dashes, but no spaces.";
+
 /** `status` is 0 if no answer came. */
 export class ApiError extends Error {
-  /** @param {number} status @param {{code?: string, detail?: string, draft?: any}} problem */
+  /** @param {number} status @param {{code?: string, detail?: string, field?: string, draft?: any}} problem */
   constructor(status, problem = {}) {
     const silence = navigator.onLine
       ? "The service is not answering. Try again in a moment."
       : "You are offline. This needs a connection.";
-    super(problem.detail ?? silence);
+    const isBadUsername = status === 400 && problem.field === "id";
+    super(isBadUsername ? USERNAME_RULE : (problem.detail ?? silence));
     this.status = status;
     this.problem = problem;
     this.isPassing = status < 400 || status >= 500 || [401, 408, 429].includes(status);
