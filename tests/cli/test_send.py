@@ -183,3 +183,23 @@ def test_a_100_mib_file_adds_under_30_mb_to_the_command_and_the_relay(sendonce, 
 
     small, large = send_file("a.png", b"x"), send_file("b.png", os.urandom(1 << 20) * 100)
     assert large[0] - small[0] < 30 and large[1] - small[1] < 30
+
+
+def test_output_that_cannot_be_written_is_no_failure_to_queue(sendonce, server):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with sendonce.popen("send", server.url, "--data", "1", stdout=writing) as send:
+        os.close(writing)
+        assert json.loads(send.stderr.read())["code"] == "still_queued"
+    assert send.returncode == 3
+    assert sendonce("flush").ok and len(server.requests) == 1
+
+
+def test_lines_that_were_cancelled_are_not_reported_as_sent(sendonce, server, monkeypatch):
+    def cancel_one_and_send(relay):
+        relay.outbox.cancel(next(relay.outbox.items()).key)
+        relay.outbox.flush()
+
+    monkeypatch.setattr(type(sendonce.relay), "start", cancel_one_and_send)
+    waited = sendonce("send", server.url, "--jsonl", "-", "--wait", stdin="1\n2\n")
+    assert "Sent 1 of 2" in waited.error(1)["message"]

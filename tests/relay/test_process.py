@@ -193,3 +193,14 @@ def test_it_works_where_there_can_be_no_bell(sendonce, server):
     (sendonce.home / "relay.bell").mkdir()
     sendonce("relay", "start")
     assert is_sent(sendonce, send(sendonce, server.url))
+
+
+def test_stop_tells_of_a_relay_that_ended_at_once(sendonce, monkeypatch):
+    sendonce("relay", "start")
+
+    def until_it_has_ended(_):
+        with sendonce.relay.lock("alive").taken():
+            pass
+
+    monkeypatch.setattr("sendonce.relay.relay.ring", until_it_has_ended)
+    assert sendonce.relay.stop()

@@ -97,3 +97,13 @@ def test_two_remotes_of_one_origin_keep_their_headers_and_order_in_batches(
         sendonce.deliver()
     assert arrived == expected
     assert len(paths) < 60
+
+
+def test_removing_a_remote_that_unsent_requests_use_asks_first(sendonce, server):
+    wide, narrow = server.url, f"{server.url}/shop-b"
+    sendonce("remote", "add", wide, "-H", "Authorization: a")
+    sendonce("remote", "add", narrow, "-H", "Authorization: b")
+    sendonce.without_relay("send", f"{narrow}/sales", "--data", "1")
+    assert sendonce("remote", "remove", narrow).error(1)["code"] == "confirmation_required"
+    assert sendonce("remote", "remove", wide).ok
+    assert sendonce("remote", "remove", narrow, "--yes").ok

@@ -1,6 +1,8 @@
 """The `sendonce` command. `dm` shares its output, errors, inputs and relay commands."""
 
 import gc
+import io
+import sys
 from importlib import import_module
 
 
@@ -14,4 +16,6 @@ def run(module: str) -> None:
     program = import_module(module).program
     gc.freeze()
     gc.enable()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a message's characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     program()

@@ -1,5 +1,7 @@
 """How a command fails: a code, a message and a hint on stderr, and an exit status."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 import click
@@ -31,9 +33,19 @@ def bad_input(message: str, hint: str | None = None) -> CommandError:
     return CommandError("bad_input", message, hint, BAD_INPUT)
 
 
-def interrupted() -> CommandError:
-    """For Ctrl-C in a wait."""
-    return CommandError("still_queued", "What is unsent stays queued.", None, STILL_QUEUED)
+def still_queued(message: str, hint: str = "Do not queue it again.") -> CommandError:
+    return CommandError("still_queued", message.strip(), hint, STILL_QUEUED)
+
+
+@contextmanager
+def explaining() -> Iterator[None]:
+    """Whatever a user can cause leaves this block as a `CommandError`."""
+    try:
+        yield
+    except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+        raise  # click shows the help, and leaves quietly when a reader such as `head` has enough.
+    except (click.ClickException, SendonceError, OSError) as error:
+        raise explained(error) from error
 
 
 def explained(error: click.ClickException | SendonceError | OSError) -> CommandError:

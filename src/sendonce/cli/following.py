@@ -10,7 +10,7 @@ import click
 
 from sendonce import Outbox
 from sendonce.cli import inputs, items, looking, output
-from sendonce.cli.errors import STILL_QUEUED, CommandError
+from sendonce.cli.errors import CommandError, still_queued
 from sendonce.cli.group import open_relay
 from sendonce.relay.relay import Relay
 from sendonce.relay.status import UNSENT, first_error, first_unsent, status_of
@@ -36,6 +36,7 @@ def flush(timeout: float) -> None:
     before = outbox.counts()
     total = sum(before[status] for status in UNSENT)
     if total:
+        relay.has_queued = True
         outbox.wake()
         relay.start()
     with output.progress("Sending", total) as show:
@@ -54,7 +55,7 @@ def flush(timeout: float) -> None:
         message = f"Left: {items.counts_in_words(left)}."
         error, hint = first_error(first_unsent(outbox, 1)), "See `sendonce list`."
         if is_moving:
-            raise CommandError("still_queued", f"{message} {error or ''}", hint, STILL_QUEUED)
+            raise still_queued(f"{message} {error or ''}", hint)
         raise CommandError("needs_decision", f"{message} {error or ''}", hint)
 
 

@@ -1,5 +1,7 @@
 """A program's group of commands. It loads only the one that runs, and explains every error."""
 
+import io
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
@@ -7,8 +9,8 @@ from typing import Any
 
 import click
 
-from sendonce import SendonceError
-from sendonce.cli.errors import CommandError, explained
+from sendonce import StoreError
+from sendonce.cli.errors import CommandError, explained, explaining, still_queued
 from sendonce.relay.relay import VERSION, Relay
 
 
@@ -32,11 +34,11 @@ class Program(click.Group):
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with _explaining():
+        with explaining():
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _explaining():
+        with explaining():
             return super().invoke(ctx)
 
 
@@ -45,6 +47,7 @@ def open_relay(*, revive: bool = True) -> Relay:
     context = click.get_current_context()
     relay: Relay = context.obj()
     context.call_on_close(relay.close)
+    context.with_resource(_telling_what_is_queued(relay))
     relay.warn = lambda message: CommandError("relay_failed", message).show()
     if revive:
         relay.revive()
@@ -52,10 +55,16 @@ def open_relay(*, revive: bool = True) -> Relay:
 
 
 @contextmanager
-def _explaining() -> Iterator[None]:
+def _telling_what_is_queued(relay: Relay) -> Iterator[None]:
+    """A mishap after the commit must not read as a failure, or the user would write it again."""
     try:
         yield
-    except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
-        raise  # click shows the help, and leaves quietly when a reader such as `head` has enough.
-    except (click.ClickException, SendonceError, OSError) as error:
-        raise explained(error) from error
+    except (KeyboardInterrupt, StoreError, OSError) as error:
+        if not relay.has_queued:
+            raise
+        try:
+            sys.stdout.flush()
+        except OSError:  # Python would try again as it exits, and change the status.
+            sys.stdout = io.StringIO()
+        cause = "Interrupted." if isinstance(error, KeyboardInterrupt) else explained(error).message
+        raise still_queued(f"{cause} What is unsent stays queued.") from error

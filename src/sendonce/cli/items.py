@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from sendonce import Answer, ItemView, Outbox
-from sendonce.cli.errors import FAILED, STILL_QUEUED, CommandError
+from sendonce.cli.errors import CommandError, still_queued
 from sendonce.cli.output import count, span
 from sendonce.relay.relay import Relay
 
@@ -90,8 +90,7 @@ def not_sent(item: ItemView) -> CommandError:
     """How a wait for this item ends."""
     why = why_unsent(item)
     if item.status in ("waiting", "sending"):
-        message = f"It is not sent yet, and stays queued. {why or ''}".strip()
-        return CommandError("still_queued", message, "Do not queue it again.", STILL_QUEUED)
+        return still_queued(f"It is not sent yet, and stays queued. {why or ''}")
     action = "retry" if item.status == "stuck" else "approve"
     hint = f"It is kept. Discard it, or:\n  sendonce {action} {item.key}"
-    return CommandError(item.reason or item.status, why or "It was not sent.", hint, FAILED)
+    return CommandError(item.reason or item.status, why or "It was not sent.", hint)

@@ -5,11 +5,13 @@ from typing import Any
 import click
 
 from sendonce import InvalidInputError
-from sendonce.cli import inputs, output
+from sendonce.cli import actions, inputs, output
 from sendonce.cli.errors import CommandError, bad_input
 from sendonce.cli.group import open_relay
 from sendonce.protocol.headers import checked_headers
+from sendonce.relay.relay import Relay
 from sendonce.relay.remotes import Remote, checked_prefix
+from sendonce.relay.status import UNSENT
 
 _SET_BY_US = {"host", "content-length", "transfer-encoding", "idempotency-key", "written-at"}
 
@@ -69,13 +71,23 @@ def list_remotes() -> None:
 
 @remote.command()
 @click.argument("url")
+@output.yes_option
 @output.json_option
-def remove(url: str) -> None:
-    """Forget a remote and its headers."""
-    prefix = checked_prefix(url)
-    if not open_relay(revive=False).remotes.put(prefix, None):
+def remove(url: str, yes: bool) -> None:
+    """Forget a remote and its headers. If unsent requests use it, this asks first."""
+    prefix, relay = checked_prefix(url), open_relay(revive=False)
+    if _is_in_use(relay, prefix):
+        warning = "Unsent requests use it. They would go with a wider remote's headers, or none."
+        actions.confirm(warning, yes)
+    if not relay.remotes.put(prefix, None):
         raise CommandError("not_found", f"No remote is at {prefix}.", "See `sendonce remote list`.")
     output.emit({"removed": prefix}, f"Removed {prefix}.")
+
+
+def _is_in_use(relay: Relay, prefix: str) -> bool:
+    unsent = (item for status in UNSENT for item in relay.outbox.items(status))
+    used = (relay.remotes.covering(item.kind.partition(" ")[2]) for item in unsent)
+    return any(remote and remote.url == prefix for remote in used)
 
 
 def _described(remote: Remote) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import click
 
 from sendonce import InvalidInputError, ItemView
 from sendonce.cli import inputs, output
-from sendonce.cli.errors import bad_input, interrupted
+from sendonce.cli.errors import CommandError, bad_input
 from sendonce.cli.group import open_relay
 from sendonce.relay.relay import Relay
 from sendonce.relay.remotes import checked_url
@@ -88,10 +88,9 @@ def _payload(data: str) -> Any:
 def _add_file(
     relay: Relay, kind: str, path: str, content_type: str | None, lane: str | None
 ) -> ItemView:
-    from mimetypes import guess_type
+    from sendonce.relay.media_types import media_type_of
 
-    guessed, compression = guess_type(path)
-    content_type = content_type or (not compression and guessed) or "application/octet-stream"
+    content_type = content_type or media_type_of(path)
     with inputs.open_bytes(path) as file, output.progress("Copying", None):
         return relay.outbox.add_file(kind, file, content_type=content_type, lane=lane)
 
@@ -139,23 +138,23 @@ def _send_lines(relay: Relay, kind: str, path: str, lane: str | None, wait: floa
     if wait is not None:
         items = relay.outbox.items(lane=lane)
         ours = (item for item in items if item.kind == kind and began <= item.written_at <= ended)
-        try:
-            _await_all(relay, ours, queued, wait)
-        except KeyboardInterrupt:
-            raise interrupted() from None
+        _await_all(relay, ours, queued, wait)
 
 
 def _await_all(relay: Relay, ours: Iterator[ItemView], total: int, timeout: float) -> None:
     from sendonce.cli import items
     from sendonce.relay.waiting import wait_for
 
-    deadline = time.monotonic() + timeout
+    deadline, done = time.monotonic() + timeout, 0
     with output.progress("Sending", total) as show:
-        for done, item in enumerate(ours):
+        for item in ours:
             if item.status != "sent":
                 show(done, f"{done:,} of {total:,}")
                 item = wait_for(relay, relay.outbox, item.key, deadline - time.monotonic())
             if item.status != "sent":
                 raise items.not_sent(item)
+            done += 1
+    if done < total:
+        raise CommandError("not_found", f"Sent {done:,} of {total:,}. The rest left the queue.")
     if not output.wants_json():
         output.say("All sent.")

@@ -11,6 +11,8 @@ from sendonce import StoreError
 
 T = TypeVar("T")
 
+_MARK = ".relay-home"
+
 
 class HomeError(StoreError):
     code = "home_unusable"
@@ -35,6 +37,16 @@ class Home:
             raise HomeError(f"Cannot write to the home {self.path}: {cause}.", hint) from error
         if not os.access(self.path, os.W_OK | os.X_OK):
             raise HomeError(f"Cannot write to the home {self.path}: it is read-only.", hint)
+        if not os.path.exists(self.file(name + _MARK)):
+            self._claim(name, variable)
+
+    def _claim(self, name: str, variable: str) -> None:
+        """Two programs in one home would take each other's credentials and relay for their own."""
+        for file in os.listdir(self.path):
+            if file.endswith(_MARK) and (other := file.removesuffix(_MARK)) != name:
+                message = f"{self.path} is the home of `{other}`, and cannot be shared."
+                raise HomeError(message, f"Set {variable} to another folder.")
+        open(self.file(name + _MARK), "ab").close()
 
     def file(self, name: str) -> str:
         return os.path.join(self.path, name)

@@ -11,7 +11,6 @@ They meet through the queue, a bell and these locks. There is no port, and no si
 
 import os
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -22,7 +21,7 @@ import msgspec
 from sendonce import NotFoundError, Outbox, Policy, SendonceError
 from sendonce.relay.bell import ring
 from sendonce.relay.home import Home
-from sendonce.relay.locks import PAUSE_SECONDS, Lock
+from sendonce.relay.locks import Lock
 from sendonce.relay.remotes import Remotes
 from sendonce.relay.router import Router
 
@@ -73,6 +72,7 @@ class Relay:
         self.remotes = Remotes(self.home)
         self.router = Router(self.remotes)
         self.warn: Callable[[str], object] = _log_warning
+        self.has_queued = False  # This process has left something for the relay to send.
 
     @cached_property
     def outbox(self) -> Outbox:
@@ -122,6 +122,7 @@ class Relay:
 
     def start_or_warn(self) -> None:
         """For after a commit. A caller who saw an error would queue the item a second time."""
+        self.has_queued = True
         try:
             self.start()
         except (SendonceError, OSError) as error:
@@ -136,14 +137,12 @@ class Relay:
 
     def stop(self) -> bool:
         """Returns when the relay has ended. False if none was running."""
-        alive, was_running = self.lock("alive"), False
-        with self.lock("start").taken(), self.lock("stop").taken():
-            ring(self.home)
-            while not alive.try_take():
-                was_running = True
-                time.sleep(PAUSE_SECONDS)
-            self.home.remove(HOLDER_FILE)
-            alive.release()
+        with self.lock("start").taken():
+            was_running = self.lock("post").is_held()  # Asked first, as it can end at once.
+            with self.lock("stop").taken():
+                ring(self.home)
+                with self.lock("alive").taken():
+                    self.home.remove(HOLDER_FILE)
         return was_running
 
     def command(self) -> list[str]:

@@ -138,3 +138,22 @@ def test_a_custodian_reads_an_agents_drafts(dm, service, ada):
     draft = dm("drafts", "get", "c:bob", "--for", "si:scout").ok
     assert [draft] == dm("drafts", "list", "--for", "si:scout").ok
     assert draft["message_content"] == "a plan"
+
+
+def test_watch_says_when_it_cannot_go_on_from_an_event(dm):
+    with dm.popen("messages", "watch", "--after", 999) as watch:
+        warning = watch.stderr.readline()
+        watch.kill()
+    assert '"code":"reset"' in warning
+
+
+def test_a_terminal_that_lacks_a_character_gets_an_escape(dm, bob):
+    bob.send("c:ada", "\N{SNOWMAN}")
+    dm.env["PYTHONIOENCODING"] = "latin-1"
+    screen = dm.at_terminal("messages", "list", "c:bob")
+    assert screen.status == 0 and "\\u2603" in screen.stdout
+
+
+def test_signing_out_twice_says_so(dm):
+    dm("logout")
+    assert dm.at_terminal("logout").stdout == "You were not signed in.\n"

@@ -1,6 +1,12 @@
 """The queue and its relay, between the command and a real service."""
 
+from unittest.mock import patch
+
+import pytest
+
+from sendonce import Outbox, StoreError
 from sendonce.dm import Client
+from sendonce.relay.relay import Relay
 from tests.support.dm import running
 from tests.support.servers import eventually
 
@@ -113,3 +119,39 @@ def test_events_resume_after_a_broken_link_and_miss_nothing(dm, link, bob):
         link.come_up()
         assert [next(events).data["message_content"] for _ in range(2)] == ["one", "two"]
         events.close()
+
+
+def test_cancelling_leaves_the_upload_of_a_message_written_at_the_same_time(dm, bob, tmp_path):
+    picture, add, keys = tmp_path / "map.png", Outbox.add, []
+    picture.write_bytes(b"pixels")
+
+    def add_after_another(*arguments, **options):
+        with patch.object(Outbox, "add", add), Client(dm.home) as other:
+            keys.append(other.send("c:bob", "cancelled", attach=picture))
+        return add(*arguments, **options)
+
+    with patch.object(Outbox, "add", add_after_another):
+        queue(dm, "kept", "--attach", picture)
+    assert dm("relay", "cancel", keys[0]).ok
+    dm.deliver()
+    assert bob.texts("c:ada") == ["kept"]
+
+
+def test_ctrl_c_after_the_commit_says_that_the_write_is_still_queued(dm):
+    with patch.object(Relay, "start", side_effect=KeyboardInterrupt):
+        assert dm("messages", "send", "c:bob", "--text", "hi").error(3)["code"] == "still_queued"
+        assert dm("groups", "create", "crew", "c:bob").error(3)["code"] == "still_queued"
+    with patch.object(Client, "draft", side_effect=KeyboardInterrupt):
+        assert dm("drafts", "delete", "c:bob").status == 1
+    assert [request["action"] for request in dm("relay", "list").ok] == ["message", "group"]
+
+
+def test_waiting_for_a_result_starts_a_stopped_relay(dm):
+    key = queue(dm, "hello")
+    dm("relay", "stop")
+    assert dm("relay", "result", key, "--wait", 60).ok["state"] == "completed"
+
+
+def test_a_home_is_not_shared_with_the_other_command(dm):
+    with pytest.raises(StoreError, match="is the home of `dm`"):
+        Relay(dm.home)

@@ -1,6 +1,10 @@
+import time
+
 import pytest
 
 from sendonce import Outbox, Outcome
+from sendonce.emergency import EmergencyOutbox
+from tests.support.dm import running
 
 
 def write(dm, text):
@@ -67,3 +71,51 @@ def test_the_text_is_still_there_if_the_command_dies_during_the_hand_off(dm, mon
         dm("emergency", "sms", key, "--to", "5550100")
     assert listed(dm) == [("handed_to_sms", "help")]
     assert dm("emergency", "forget", key).ok and listed(dm) == []
+
+
+def test_a_copy_gives_a_link_again_for_another_number(dm):
+    key = write(dm, "help")["key"]
+    dm("emergency", "sms", key, "--to", "5550100")
+    again = dm("emergency", "sms", key, "--to", "5550101").ok
+    assert (again["link"], again["may_arrive_twice"]) == ("sms:5550101?body=help", False)
+
+
+def test_nothing_is_released_for_the_same_id_at_another_service(dm, tmp_path):
+    handed, held = write(dm, "help")["key"], write(dm, "roof")["key"]
+    dm("emergency", "sms", handed, "--to", "5550100")
+    with running(tmp_path / "other.sqlite3") as other:
+        other_bob = other.person("bob")
+        dm("login", other.url, "--token", other.person("ada").token)
+        for key in (handed, held):
+            assert dm.without_relay("emergency", "send", key).error(1)["code"] == "signed_out"
+        dm.deliver()
+        assert other_bob.texts("c:ada") == []
+    assert listed(dm) == [("handed_to_sms", "help"), ("held", "roof")]
+
+
+def test_one_send_is_enough_for_a_message_that_failed_days_ago(dm, bob):
+    login, long_ago = dm.relay.login(), time.time() - 3 * 86400
+    path, kind = dm.home / "emergency.sqlite3", f"POST {login.url}/conversations/c:bob/emergency"
+    with EmergencyOutbox(path, lambda _: "refused", clock=lambda: long_ago) as earlier:
+        key = earlier.write("help", kind=kind, owner=login.owner).item.key
+        earlier.flush(login.owner)
+    assert dm.without_relay("emergency", "send", key).ok["released"] == [key]
+    dm.deliver()
+    assert bob.texts("c:ada") == ["help"]
+
+
+def test_the_text_needs_no_quotes(dm):
+    assert dm.without_relay("emergency", "write", "c:bob", "Water", "rising").ok
+    assert listed(dm) == [("waiting", "Water rising")]
+
+
+def test_errors_also_say_to_call_the_emergency_number(dm):
+    dm("logout")
+    for arguments, status in [(["c:bob", "help"], 1), (["c:bob"], 2)]:
+        assert "number first" in dm("emergency", "write", *arguments).error(status)["hint"]
+
+
+def test_no_delivery_is_promised_if_the_relay_cannot_start(dm):
+    (dm.home / "relay.log").mkdir()
+    screen = dm.at_terminal("emergency", "write", "c:bob", "help")
+    assert screen.status == 0 and "The relay is not running" in screen.stdout

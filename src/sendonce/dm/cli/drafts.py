@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from sendonce.cli import output
-from sendonce.cli.errors import CommandError, interrupted
+from sendonce.cli.errors import CommandError
 from sendonce.dm import DmError, DraftConflictError, StillQueuedError
 from sendonce.dm.cli.common import (
     for_option,
@@ -86,8 +86,6 @@ def _changing() -> Iterator[None]:
     try:
         with output.progress("Saving", None):
             yield
-    except KeyboardInterrupt:
-        raise interrupted() from None
     except DraftConflictError as conflict:
         if conflict.draft:
             _show(conflict.draft)

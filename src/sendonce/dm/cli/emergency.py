@@ -1,12 +1,14 @@
 """`dm emergency`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, get_args
 
 import click
 import msgspec
 
 from sendonce.cli import actions, inputs, output
-from sendonce.cli.errors import bad_input
+from sendonce.cli.errors import CommandError, bad_input, explaining
 from sendonce.dm.cli.common import open_client
 from sendonce.dm.client.emergencies import Emergency
 from sendonce.emergency import Platform
@@ -26,6 +28,17 @@ def emergency() -> None:
     Example:
       dm emergency write c:ada 'Water rising, we are on the roof'
     """
+    click.get_current_context().with_resource(_notice_in_errors())
+
+
+@contextmanager
+def _notice_in_errors() -> Iterator[None]:
+    try:
+        with explaining():
+            yield
+    except CommandError as error:
+        error.hint = f"{error.hint}\n{NOTICE}" if error.hint else NOTICE
+        raise
 
 
 def _report(fields: dict[str, Any], *sentences: str | None) -> None:
@@ -34,22 +47,24 @@ def _report(fields: dict[str, Any], *sentences: str | None) -> None:
 
 @emergency.command(epilog=NOTICE)
 @click.argument("address")
-@click.argument("text")
+@click.argument("words", metavar="TEXT", nargs=-1, required=True)
 @output.json_option
-def write(address: str, text: str) -> None:
+def write(address: str, words: tuple[str, ...]) -> None:
     """Queue an urgent message."""
     client = open_client(revive=False)
-    item, duplicate, held = client.emergency.write(address, text)
+    item, duplicate, held = client.emergency.write(address, " ".join(words))
     state = "These words are already queued" if duplicate else "Queued, and not delivered yet"
-    route = "The relay sends it in the background as soon as there is a connection"
-    if not client.relay.is_installed():
-        route += "; after a reboot, only once you run `dm` again"
+    route = "The relay sends it in the background as soon as there is a connection."
     if held:
         route = f"Held behind an earlier message. To let it go:\n  dm emergency send {item.key}"
+    elif client.relay.holder() is None:
+        route = "The relay is not running, so it goes only after `dm relay start`."
+    elif not client.relay.is_installed():
+        route += " After a reboot, run `dm relay start`."
     _report(
         {"key": item.key, "status": item.status, "duplicate": duplicate, "held": held},
         f"{state}: {item.key}.",
-        route if held else f"{route}.",
+        route,
         "With phone signal, a text may get through sooner:",
         f"  dm emergency sms {item.key} --to NUMBER",
     )
@@ -109,7 +124,7 @@ def sms(key: str, to: tuple[str, ...], more: tuple[str, ...], platform: Platform
     outbox = open_client(revive=False).emergency
     link, may_arrive_twice = outbox.sms(key, to + more, platform)
     text = next(each.text for each in outbox.messages() if each.key == key and each.text)
-    twice = "It could not be taken out of the queue, so it may arrive twice."
+    twice = "It may have left already, so it may arrive twice."
     _report(
         {
             "status": "handed_to_sms",

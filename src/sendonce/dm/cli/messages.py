@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from sendonce.cli import inputs, output
-from sendonce.cli.errors import bad_input
+from sendonce.cli.errors import CommandError, bad_input
 from sendonce.dm.cli.common import in_words, open_client, read_content, report_queued, when
 from sendonce.dm.client.content import checked_address
 
@@ -91,6 +91,9 @@ def watch(after: str | None) -> None:
                 output.say("Connected. Ctrl-C ends.")
             if event.name == "offline" and not output.wants_json():
                 output.say(f"{event.data['detail']} Trying again.")
+            if event.name == "reset":
+                lost = "The service does not know that event, so this goes on from now."
+                CommandError("reset", lost, "For what came before, see `dm messages list`.").show()
             if event.name == "message":
                 _print_message(event.data | {"event_id": event.id})
 

@@ -21,7 +21,11 @@ def result(request_id: str, wait: float | None) -> None:
 
     With --wait, the exit status tells too.
     """
-    request = open_client().result(request_id, wait or 0)
+    client = open_client()
+    request = client.result(request_id)
+    if wait and request.state == "pending":
+        client.relay.start_or_warn()  # After `relay stop`, the wait would never end.
+        request = client.result(request_id, wait)
     fields = {
         "Request": request.request_id,
         "Write": f"{_what(request)}, as {request.account}",

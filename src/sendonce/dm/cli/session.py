@@ -53,13 +53,13 @@ def login(url: str, token: str | None, allow_http: bool) -> None:
 def logout() -> None:
     """Forget the token. What is unsent pauses until the same account signs in again."""
     client = open_client(revive=False)
+    was_signed_in = bool(client.relay.remotes.all())
     revoked = client.logout()
     unsent = sum(box.counts()[status] for box in client.relay.outboxes() for status in UNSENT)
     kept = f"Kept until you sign in again: {output.count(unsent, 'unsent request')}."
     fate = "The token is revoked." if revoked else "The token is forgotten here, but not revoked."
-    output.emit(
-        {"revoked": revoked, "unsent": unsent}, f"Signed out. {fate}", kept if unsent else None
-    )
+    state = f"Signed out. {fate}" if was_signed_in else "You were not signed in."
+    output.emit({"revoked": revoked, "unsent": unsent}, state, kept if unsent else None)
 
 
 @click.command()

@@ -60,7 +60,7 @@ def check_message(fields: Mapping[str, Any], files: int) -> None:
 
 def read_attachment(path: Path) -> tuple[dict[str, Any], bytes]:
     """How a message refers to a file, and its bytes."""
-    from mimetypes import guess_type  # Slow to import.
+    from sendonce.relay.media_types import media_type_of  # Slow to import.
 
     try:
         with open(path, "rb") as file:
@@ -69,10 +69,9 @@ def read_attachment(path: Path) -> tuple[dict[str, Any], bytes]:
         raise InvalidInputError(f"Cannot read {os.fspath(path)}: {error.strerror}.") from None
     if len(data) > MAX_FILE_BYTES:
         raise InvalidInputError(f"{os.fspath(path)} is larger than {MAX_FILE_BYTES >> 20} MiB.")
-    guessed, compression = guess_type(path)
     return {
         "sha256": hashlib.sha256(data).hexdigest(),
         "name": os.fsencode(os.path.basename(path)).decode(errors="replace"),
-        "type": (not compression and guessed) or "application/octet-stream",
+        "type": media_type_of(path),
         "size": len(data),
     }, data

@@ -9,8 +9,9 @@ import msgspec
 
 from sendonce import ItemView, NotFoundError, Result
 from sendonce.dm.client.content import checked_address
+from sendonce.dm.client.errors import DmError
 from sendonce.dm.client.relay import DmRelay
-from sendonce.emergency import HandOff, Platform, Written
+from sendonce.emergency import HandOff, Platform, Written, sms_link
 
 _COPY_PREFIX = "sms-"
 
@@ -23,6 +24,12 @@ class Emergency(msgspec.Struct, frozen=True):
     text: str | None
     written_at: datetime
     error: str | None = None
+
+
+class _Copy(msgspec.Struct, frozen=True):
+    owner: str | None  # It names the service too: c:bob on another one is someone else.
+    had_left: bool  # The original may have arrived.
+    message: Emergency
 
 
 class Emergencies:
@@ -41,21 +48,24 @@ class Emergencies:
 
     def messages(self) -> list[Emergency]:
         """Oldest first, with the copies."""
-        found = [*map(self._shown, self._outbox.items()), *self._copies()]
+        found = [*map(self._shown, self._outbox.items()), *(c.message for c in self._copies())]
         return sorted(found, key=lambda message: message.written_at)
 
     def send(self, key: str) -> Result:
         """Release a held message, or queue again one that failed or was handed to SMS."""
-        result = self._outbox.retry(key) or self._outbox.send(key)
-        if result.reason == "not_found":
-            copy = self._copy(key, self._relay.login().account)
-            again = self.write(copy.address, copy.text or "")
-            if again.held:
-                self._outbox.send(again.item.key)
+        found = self._outbox.get(key) or self._copy(key)
+        if found.owner != self._relay.login().owner:
+            raise DmError("signed_out", f"It can go only when you sign in as {found.owner}.")
+        if isinstance(found, _Copy):
+            again = self.write(found.message.address, found.message.text or "")
             self.forget(key)
             result = Result(True, again.item.key, new_key=True)
+        else:
+            result = self._outbox.retry(key)
+        # What was queued again may be held, and what was retried may have grown old.
+        released = self._outbox.send(result.key)
         self._relay.start_or_warn()
-        return result
+        return result or released
 
     def send_all(self) -> list[Result]:
         results = self._outbox.send_all(self._relay.login().owner)
@@ -63,12 +73,15 @@ class Emergencies:
         return results
 
     def sms(self, key: str, to: str | Iterable[str], platform: Platform = "other") -> HandOff:
-        """A copy is stored before the message leaves the queue."""
+        """A copy is stored before the message leaves the queue, and can give a link again."""
+        if self._outbox.get(key) is None:
+            copy = self._copy(key)
+            return HandOff(sms_link(to, copy.message.text or "", platform), copy.had_left)
         return self._outbox.hand_off(key, to, platform, keep_copy=self._keep_copy)
 
     def forget(self, key: str) -> None:
         """Delete the copy of a message that was handed to SMS."""
-        self._relay.home.remove(_file_of(self._copy(key).key))
+        self._relay.home.remove(_file_of(self._copy(key).message.key))
 
     def _shown(self, item: ItemView) -> Emergency:
         request = self._relay.shown(item)
@@ -81,16 +94,16 @@ class Emergencies:
 
     def _keep_copy(self, item: ItemView) -> None:
         copy = msgspec.structs.replace(self._shown(item), status="handed_to_sms", error=None)
-        self._relay.home.write(_file_of(item.key), copy)
+        self._relay.home.write(_file_of(item.key), _Copy(item.owner, item.touched, copy))
 
-    def _copies(self) -> list[Emergency]:
+    def _copies(self) -> list[_Copy]:
         home = self._relay.home
         names = (name for name in os.listdir(home.path) if name.startswith(_COPY_PREFIX))
-        return list(filter(None, map(partial(home.read, shape=Emergency), names)))
+        return list(filter(None, map(partial(home.read, shape=_Copy), names)))
 
-    def _copy(self, key: str, account: str | None = None) -> Emergency:
+    def _copy(self, key: str) -> _Copy:
         for copy in self._copies():
-            if copy.key == key and account in (None, copy.account):
+            if copy.message.key == key:
                 return copy
         raise NotFoundError(f"You have no such emergency message: {key:.140}.")
 

@@ -80,13 +80,15 @@ class _OutboxWithUploads(Outbox):
         attachments = (message.payload or {}).get("attachments") if message else None
         if not (message and attachments):
             return []
-        hashes = [each.get("sha256") for each in attachments if isinstance(each, dict)]
-        uploads: list[str] = []
+        uploads: list[ItemView] = []
         for item in self.items(lane=message.lane, owner=message.owner):
             if item.key == key:
                 break
-            if not item.is_file:
-                uploads.clear()
-            elif item.kind.rpartition("/")[2] in hashes:
-                uploads.append(item.key)
-        return uploads
+            uploads = [*uploads, item] if item.is_file else []
+        hashes = [each.get("sha256") for each in attachments if isinstance(each, dict)]
+        ours = []
+        for upload in uploads:
+            if (sha256 := upload.kind.rpartition("/")[2]) in hashes:
+                hashes.remove(sha256)  # A further copy is for a message written at the same time.
+                ours.append(upload.key)
+        return ours
