@@ -63,6 +63,7 @@ class AsgiBatches:
 
     async def replay(self, scope: Scope, batch: Batch) -> None:
         """Pass each request through the app."""
+
         async def run_lanes(lanes: Iterator[list[int]]) -> None:
             for lane in lanes:
                 for number in lane:
