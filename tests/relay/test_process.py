@@ -8,7 +8,7 @@ import sys
 import threading
 from contextlib import contextmanager
 
-from sendonce.relay.relay import VERSION
+from sendonce.version import VERSION
 from tests.support.commands import recording_server
 from tests.support.servers import dead_url, eventually
 

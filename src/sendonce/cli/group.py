@@ -11,7 +11,8 @@ import click
 
 from sendonce import StoreError
 from sendonce.cli.errors import CommandError, explained, explaining, still_queued
-from sendonce.relay.relay import VERSION, Relay
+from sendonce.relay.relay import Relay
+from sendonce.version import VERSION
 
 
 class Program(click.Group):

@@ -12,7 +12,8 @@ from typing import Literal
 from sendonce import SendonceError
 from sendonce.relay.bell import Bell, ring
 from sendonce.relay.locks import PAUSE_SECONDS
-from sendonce.relay.relay import HOLDER_FILE, LOG_FILE, VERSION, Holder, Relay, Sender
+from sendonce.relay.relay import HOLDER_FILE, LOG_FILE, Holder, Relay, Sender
+from sendonce.version import VERSION
 
 log = logging.getLogger("sendonce.relay")
 

@@ -24,8 +24,8 @@ from sendonce.relay.home import Home
 from sendonce.relay.locks import Lock
 from sendonce.relay.remotes import Remotes
 from sendonce.relay.router import Router
+from sendonce.version import VERSION
 
-VERSION = "0.1.0"
 QUEUE_FILE = "relay.sqlite3"
 HOLDER_FILE = "relay.json"
 INSTALLED_FILE = "installed.json"
