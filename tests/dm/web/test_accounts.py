@@ -113,6 +113,39 @@ def test_signing_out_leaves_no_delivered_words_in_the_browser(tab, ada, bob):
     assert tab.page.evaluate("caches.keys()") == []
 
 
+def test_a_failed_messages_draft_does_not_return_after_signing_in_again(tab, ada, bob):
+    tab.composer.fill("Only once")
+    tab.saves(ada, bob, "Only once")
+    tab.settles()
+    tab.intercept("**/messages", "POST", lambda route: route.fulfill(status=422, json={}))
+    tab.press("Send")
+    tab.shows(("Hello", ""), ("Only once", "Failed"))
+    tab.open("settings").press("Sign out")
+    tab.press("Sign out", tab.page.get_by_role("dialog"))
+    tab.sees("New here?")
+
+    with tab.page.expect_response("**/conversations?*"):
+        sign_in_by_hand(tab, "ada")
+
+    tab.open("c:bob").shows(("Hello", ""), ("Only once", "Failed"))
+    tab.rest()
+    bob.send(ada, "Still there?")
+    tab.sees("Still there?")
+    expect(tab.composer).to_have_value("")
+    assert tab.sent("GET", "/draft") == []
+
+
+def test_words_that_the_browser_cannot_store_are_not_said_to_be_kept(tab):
+    tab.go_offline()
+    tab.page.evaluate("() => { Storage.prototype.setItem = () => { throw new Error(); }; }")
+    tab.composer.fill("Nowhere else")
+
+    tab.open("emergency").page.get_by_label("What is happening").fill("Help")
+    tab.sees("They are lost if you leave this screen.")
+    tab.open("settings").press("Sign out")
+    tab.sees("Signing out destroys it.")
+
+
 def test_a_lapsed_sign_in_pauses_the_queue_until_it_is_renewed(tab, dm, ada, bob):
     tab.go_offline()
     tab.send("Patient")

@@ -255,3 +255,51 @@ def test_emptying_the_field_deletes_the_version_that_was_shown(tab, ada, bob):
 
     tab.saves(ada, bob, None)
     assert [r.headers["if-match"] for r in tab.sent("DELETE", "/draft")] == [str(version)]
+
+
+def test_a_send_during_a_save_over_another_draft_keeps_that_draft(tab, ada, bob):
+    saves, sends = [], tab.hold_first(MESSAGES, "POST")
+    stop = tab.intercept(DRAFT, "PUT", lambda route: saves.append(route))
+    tab.composer.fill("Quick")
+    tab.until(lambda: saves, resting=1500)
+    ada.save_draft(bob, LONG, 0)
+    saves[0].fallback()
+    tab.until(lambda: saves[1:], resting=1500)
+
+    tab.press("Send")
+    tab.shows(("Hello", ""), ("Quick", "Waiting"))
+    saves[1].fallback()
+    tab.saves(ada, bob, "Quick")
+    stop()
+    tab.until(lambda: sends)
+    tab.shows(("Hello", ""), ("Quick", ""))
+    sends[0].fallback()
+
+    tab.shows(("Hello", ""), ("Quick", "Sent"))
+    tab.saves(ada, bob, None)
+    expect(tab.offer).to_contain_text(LONG)
+    expect(tab.composer).to_have_value("")
+
+
+def test_a_late_answer_to_a_save_that_another_tab_repeated_is_ignored(tab, ada, bob):
+    other = tab.another("c:bob")
+    other.shows(("Hello", ""))
+    held = tab.hold_first(DRAFT, "PUT")
+    tab.freeze_time()  # So that the held request does not time out.
+    tab.composer.fill("One")
+    tab.rest(1500)
+    [save] = tab.until(lambda: held)
+    expect(other.composer).to_have_value("One")
+    other.composer.fill("Two")
+    tab.rest(1500)
+    stored = "JSON.parse(localStorage['draft c:ada c:bob'])"
+    other.until(lambda: not other.page.evaluate(f"{stored}.isDirty"))
+    other.composer.fill("Three")
+    expect(tab.composer).to_have_value("Three")
+
+    with tab.page.expect_request_finished(lambda request: request.method == "PUT"):
+        save.fallback()
+
+    other.saves(ada, bob, "Three")
+    other.settles()
+    expect(other.offer).to_have_count(0)

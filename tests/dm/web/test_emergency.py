@@ -81,6 +81,17 @@ def test_of_two_messages_at_the_same_instant_one_goes_and_one_is_held(two_tabs, 
     assert sorted(bob.texts(ada)[1:]) == ["Fire", "Flood"]
 
 
+def test_the_form_says_beforehand_that_a_second_message_will_be_held(sos):
+    form = sos.page.locator("form")
+    write(sos, "Fire")
+    expect(form).to_contain_text("will be held until you press its own Send")
+    expect(form).not_to_contain_text("It goes over the internet")
+
+    sos.press("Cancel")
+
+    expect(form).to_contain_text("It goes over the internet")
+
+
 def test_case_spacing_and_unicode_form_make_no_new_message(sos):
     for text in ("caf\u00e9", "cafe\u0301", "HELP  me", "help me"):
         write(sos, text)

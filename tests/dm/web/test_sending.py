@@ -1,5 +1,7 @@
 """A message's way from the composer to Read, over a link that fails."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -111,6 +113,34 @@ def test_a_message_whose_every_answer_is_lost_holds_nothing_up(tab, ada, bob):
     tab.send("Next")
     tab.until(lambda: "Next" in bob.texts(ada), resting=2000)
     tab.shows(HELLO, ("Once", "Sent"), ("Next", "Sent"))
+
+
+def test_a_failed_message_that_is_later_listed_holds_nothing_up(tab, ada, bob):
+    stops = [tab.intercept(re.compile("/events"), "GET", lambda route: route.abort())]
+    tab.page.reload()
+    tab.shows(HELLO)
+    stops.append(tab.intercept(re.compile("/conversations"), "GET", lambda route: route.abort()))
+    stops.append(tab.intercept(MESSAGES, "POST", lose_answer))
+    tab.send("Once")
+    tab.until(tab.button("Retry").count, resting=2000)
+    tab.send("Next")
+
+    for stop in reversed(stops):
+        stop()
+
+    tab.until(lambda: "Next" in bob.texts(ada), resting=2000)
+    tab.shows(HELLO, ("Once", "Sent"), ("Next", "Sent"))
+
+
+@pytest.mark.parametrize("days", [31, -31])
+def test_neither_age_nor_a_clock_set_back_holds_an_ordinary_message(tab, ada, bob, days):
+    tab.go_offline()
+    tab.send("Patient")
+    tab.context.clock.set_system_time(tab.page.evaluate("Date.now()") / 1000 + days * 24 * 3600)
+
+    tab.go_online()
+
+    assert tab.until(lambda: bob.texts(ada)[1:], resting=2000) == ["Patient"]
 
 
 def test_a_reload_in_mid_request_gives_one_message(tab, ada, bob):

@@ -101,6 +101,7 @@ export class Conversation {
     for (const message of messages) {
       if (!bySeq.has(message.seq)) bySeq.set(message.seq, message);
       this.keys.add(message.key);
+      if (message.sender === this.#session.me.id) this.#session.settle(message.key);
     }
     this.messages = [...bySeq.values()].sort((a, b) => a.seq - b.seq);
     this.through = Math.max(this.through, through);

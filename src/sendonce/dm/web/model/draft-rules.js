@@ -59,6 +59,10 @@ export function saving(state) {
 
 /** @param {DraftState} state @param {Save} save @param {number} version @returns {DraftState} */
 export function saved(state, save, version) {
+  // Another tab may have repeated this save and gone on from it.
+  const isAwaited =
+    state.save?.key === save.key || (state.stray && isSame(state.stray, save.content));
+  if (!isAwaited) return state;
   const isLatest = save.messageKey === state.messageKey && isSame(save.content, state.content);
   return {
     ...state,
@@ -101,9 +105,14 @@ export function met(state, draft, { isTouched, wasOvertaken }) {
 export function queued(state, content) {
   const { elsewhere, save } = state;
   const [typed, sent] = [state.content.message_content, content.message_content];
-  const next = { ...showing(state, EMPTY, state.version), stray: save?.content ?? state.stray };
+  const next = {
+    ...showing(state, EMPTY, state.version),
+    stray: save?.content ?? state.stray,
+    // A save under way may write over the other draft, and leave ours the only copy.
+    displaced: save ? offers(state) : state.displaced,
+  };
   if (typed === sent)
-    return elsewhere ? showing(state, elsewhere.content, elsewhere.version) : next;
+    return elsewhere && !save ? showing(state, elsewhere.content, elsewhere.version) : next;
   const rest = typed.startsWith(sent)
     ? { message_content: typed.slice(sent.length) }
     : state.content;

@@ -29,6 +29,15 @@ export class Emergency extends Unsent {
     return this.items.filter((item) => addressOf(item) === address).map((i) => this.entryFor(i));
   }
 
+  /** Whether other words, written now, would be held. One that failed or grew old holds nothing. */
+  get wouldHold() {
+    return this.items.some(({ status, reason, askBy }) =>
+      status === "needs_confirmation"
+        ? reason === "held" && !(askBy && askBy <= new Date())
+        : status === "waiting" || status === "sending",
+    );
+  }
+
   /** @returns {HandOff[]} */
   get handOffs() {
     return namesAfter(this.#prefix).map((key) => recall(this.#prefix + key));

@@ -125,11 +125,15 @@ export class Session {
     const conversation = this.conversation(address);
     if (sender === this.me.id) {
       this.drafts.get(address)?.notice(message, this.sending.keys.has(key ?? ""));
-      for (const queue of this.#queues) queue.settle(key);
     } else if (seq > conversation.lastSeq) conversation.summary.unread_count++;
     conversation.add([message]);
     conversation.describe().catch(ignoreApiError);
     conversation.giveReceipt();
+  }
+
+  /** The service has shown us this account's message with this key. @param {string | null} key */
+  settle(key) {
+    for (const queue of this.#queues) queue.settle(key);
   }
 
   async refresh() {
@@ -170,6 +174,11 @@ export class Session {
     return drafts.length + items.filter((item) => item.payload).length;
   }
 
+  /** A draft is on this page alone, since the browser refused to store it. */
+  get hasUnstoredDraft() {
+    return [...this.drafts.values()].some(({ state, isStored }) => !isStored && isOnlyHere(state));
+  }
+
   /** Unsent words stay for the account's return. Copies of what the service has are erased. */
   async signOut() {
     await this.api("DELETE", "/session").catch((error) => {
@@ -184,7 +193,9 @@ export class Session {
       forgetSent("emergency", this.emergency.outbox),
     ]);
     for (const [address, { state }] of this.drafts) {
-      if (!isOnlyHere(state)) remember(draftPrefix(this.me.id) + address, null);
+      // An emptied composer's version shows that the service's draft is already in the outbox.
+      const wasQueued = isEmpty(state.content) && this.unsent(address).length > 0;
+      if (!isOnlyHere(state) && !wasQueued) remember(draftPrefix(this.me.id) + address, null);
     }
   }
 

@@ -21,11 +21,14 @@ import {
 const RECENT_MS = 24 * 3600_000;
 const ROUTES = {
   background:
-    "It goes over the internet as soon as there is a connection, even if you close this page.",
+    "It goes over the internet as soon as there is a connection. If you close this page, the browser keeps trying only for a while, so keep it open or use SMS.",
   foreground:
     "It goes over the internet only while this page is open and connected. If you can’t keep it open, use SMS.",
   lapsed: "You are signed out, so it cannot go until you sign in again. Use SMS.",
 };
+const WILL_BE_HELD =
+  "Another message has not gone yet, so a new one will be held until you press its own Send button below.";
+const UNSTORED = "This browser cannot store these words. They are lost if you leave this screen.";
 
 /** @param {Session} session */
 const routeOf = ({ link, emergency }) => ROUTES[link === "lapsed" ? link : emergency.route];
@@ -205,7 +208,8 @@ function sender(session, text, wanted, keepText) {
           h("option", { value, selected: value === chosen }, `\u2068${name}\u2069 (${value})`),
         ),
       ]);
-      route.textContent = routeOf(session);
+      const willBeHeld = session.emergency.wouldHold && session.link !== "lapsed";
+      route.textContent = willBeHeld ? WILL_BE_HELD : routeOf(session);
       past.update();
       const count = session.emergency.items.length;
       const words =
@@ -223,7 +227,13 @@ function sender(session, text, wanted, keepText) {
 /** Signed out, it still offers SMS. @param {Session | null} session */
 export function emergencyScreen(session, address = "") {
   const name = `emergency-text ${session?.me.id ?? ""}`;
-  const keepText = () => remember(name, text.value || null);
+  const warning = h("div", { role: "alert" });
+  const keepText = () => {
+    const isLost = !remember(name, text.value || null) && text.value !== "";
+    show(warning, isLost, () => isLost && h("p.problem", UNSTORED));
+    warning.hidden = !isLost;
+  };
+  warning.hidden = true;
   const text = h(
     "textarea",
     { rows: 3, dir: "auto", required: true, oninput: keepText },
@@ -245,6 +255,7 @@ export function emergencyScreen(session, address = "") {
       field("What is happening, and where are you?", text),
       h("p.hint", "You are not signed in, so this can only go by SMS."),
     ],
+    warning,
     h(
       "div.actions",
       button("Use SMS", () => text.reportValidity() && smsDialog(text.value)),

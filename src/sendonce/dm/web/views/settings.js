@@ -128,6 +128,11 @@ function passwordCard({ api }) {
 export function settingsScreen(session, signedOut) {
   const signOut = () => session.signOut().then(signedOut);
   const leave = button("Sign out", () => {
+    if (session.hasUnstoredDraft) {
+      const words =
+        "This browser could not store a draft, and it has not left this device. Signing out destroys it. Send or copy it first.";
+      return askFirst("Sign out and lose a draft?", words, "Sign out", signOut);
+    }
     const count = session.countUnsent();
     if (!count) return signOut();
     const what = count > 1 ? `${count} messages or drafts have` : "A message or draft has";
