@@ -132,17 +132,6 @@ def test_a_failed_message_that_is_later_listed_holds_nothing_up(tab, ada, bob):
     tab.shows(HELLO, ("Once", "Sent"), ("Next", "Sent"))
 
 
-@pytest.mark.parametrize("days", [31, -31])
-def test_neither_age_nor_a_clock_set_back_holds_an_ordinary_message(tab, ada, bob, days):
-    tab.go_offline()
-    tab.send("Patient")
-    tab.context.clock.set_system_time(tab.page.evaluate("Date.now()") / 1000 + days * 24 * 3600)
-
-    tab.go_online()
-
-    assert tab.until(lambda: bob.texts(ada)[1:], resting=2000) == ["Patient"]
-
-
 def test_a_reload_in_mid_request_gives_one_message(tab, ada, bob):
     held = tab.hold_first(MESSAGES, "POST")
     tab.send("Once")

@@ -35,6 +35,7 @@ def test_the_background_is_promised_only_with_a_registration(device, ada, bob, w
     tab.press("Send emergency message")
     expect(tab.page.locator("article")).to_contain_text(route)
     tab.rest(5000)
+    tab.press("Cancel")
     expect(tab.page.locator("form")).to_contain_text(route)
 
 
