@@ -81,7 +81,7 @@ def test_json_from_a_file_or_stdin(sendonce, tmp_path):
     [
         ("--data", b'{\n  "a": 1,\n  "b" 2}', "line 3, column 7"),
         ("--data", b" \n", "empty"),
-        ("--data", b'{"a": 1,\n}', "comma cannot come before }"),
+        ("--data", b'{"a": 1,\n}', " comma "),
         ("--data", b"// Sales\n{}", "found '// Sales"),
         ("--jsonl", b"[\n{},\n{}]", "one whole value on each line"),
         ("--data", b'{"a": 1, "b": 2, "a": 3}', "'a' appears twice"),

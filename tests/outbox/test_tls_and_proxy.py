@@ -20,7 +20,7 @@ def pems(tmp_path_factory):
     openssl = need(shutil.which("openssl"), "OpenSSL", "apt install openssl")
     signed = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE"
     for name, options in {
-        "ca": "",
+        "ca": "-addext keyUsage=keyCertSign",  # Python 3.13 insists on it.
         "server": f"{signed} -addext subjectAltName=IP:127.0.0.1",
         "client": signed,
     }.items():

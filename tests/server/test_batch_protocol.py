@@ -9,7 +9,7 @@ import threading
 import tracemalloc
 from contextlib import contextmanager
 from urllib.parse import urlsplit
-from wsgiref.simple_server import make_server
+from wsgiref.simple_server import WSGIRequestHandler, make_server
 
 import pytest
 
@@ -45,9 +45,14 @@ def handle(database, request):
     return database.transact(lambda tx: handle_idempotent(tx, request, handler))
 
 
+class Quiet(WSGIRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
 @contextmanager
 def serving_wsgi(app):
-    with make_server("127.0.0.1", 0, app) as server:
+    with make_server("127.0.0.1", 0, app, handler_class=Quiet) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()

@@ -119,9 +119,8 @@ def test_a_send_that_may_have_been_stored_is_never_called_not_run(dm, ada, bob, 
     assert bob.texts(ada) == list("123")
 
 
+@pytest.mark.parametrize("location", ["postgresql"], indirect=True)  # SQLite has one writer.
 def test_a_lane_of_several_conversations_holds_no_lock_while_it_waits(dm, ada, bob, cy):
-    if dm.database.engine == "sqlite":
-        pytest.skip("It has one writer, and so no deadlock.")
     entries = [entry(to.id, to, {"message_content": "Hi"}) | {"lane": "all"} for to in (bob, cy)]
 
     def busy_with_cy(tx):

@@ -151,10 +151,8 @@ def test_the_postgresql_backup_of_the_hosting_page_restores_everything(postgres)
         ("/password", {"current_password": PASSWORD, "password": PASSWORD}),
     ],
 )
+@pytest.mark.parametrize("location", ["postgresql"], indirect=True)  # SQLite has one writer.
 def test_a_request_that_races_a_revocation_leaves_no_way_in(dm, ada, path, body):
-    if dm.database.engine == "sqlite":
-        pytest.skip("It has one writer, and so no race.")
-
     def is_waiting(tx):
         return tx.execute("SELECT 1 FROM pg_locks WHERE NOT granted")
 
