@@ -132,6 +132,21 @@ def test_a_failed_message_that_is_later_listed_holds_nothing_up(tab, ada, bob):
     tab.shows(HELLO, ("Once", "Sent"), ("Next", "Sent"))
 
 
+def test_old_messages_are_let_go_one_at_a_time(tab, ada, bob):
+    tab.go_offline()
+    tab.send("One")
+    tab.send("Two")
+    tab.context.clock.set_system_time(tab.page.evaluate("Date.now()") / 1000 + 31 * 24 * 3600)
+    tab.go_online()
+
+    tab.press("Send now", tab.bubbles.nth(1))
+    tab.shows(HELLO, ("One", "Sent"), ("Two", "Held"))
+    tab.press("Send now")
+
+    tab.shows(HELLO, ("One", "Sent"), ("Two", "Sent"))
+    assert bob.texts(ada) == ["Hello", "One", "Two"]
+
+
 def test_a_reload_in_mid_request_gives_one_message(tab, ada, bob):
     held = tab.hold_first(MESSAGES, "POST")
     tab.send("Once")

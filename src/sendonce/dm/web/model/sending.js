@@ -14,6 +14,9 @@ const needs = (content, upload) => filesOf(content).some((file) => upload.kind =
 /** @param {Attachment} file */
 const kindFor = (file) => `PUT /files/${file.sha256}`;
 
+/** @param {Item} item */
+const isHeld = (item) => item.status === "needs_confirmation";
+
 /** Messages, each behind its uploads, in a lane for each conversation. */
 export class Sending extends Unsent {
   /** Files that were attached here, so that showing them costs no download. @type {Map<string, string>} */
@@ -46,8 +49,9 @@ export class Sending extends Unsent {
       return this.outbox.add(kind, payload, { lane: address });
     });
     this.#continueInBackground();
-    // An upload that failed while the message was being written gets a fresh start with it.
-    if (isFirst && this.#lane(address)[0]?.status === "stuck") this.retry(address);
+    // An upload that failed or grew old while the message was being written gets a fresh start with it.
+    const isBlocked = ["stuck", "needs_confirmation"].includes(this.#lane(address)[0]?.status);
+    if (isFirst && isBlocked) this.retry(address);
   }
 
   /** @param {string} key */
@@ -90,14 +94,20 @@ export class Sending extends Unsent {
         const entry = this.entryFor(item, item === owner ? stuck : item);
         if (entry.state !== "waiting") return entry;
         if (stuck && stuck.id < item.id) entry.note = "Waits behind the failed message above.";
+        else if (lane.some((each) => isHeld(each) && each.payload && each.id < item.id))
+          entry.note = "Waits behind the held message above.";
         else if (lane[0].file && navigator.onLine) entry.note = "Uploading a file first.";
         else if (item.attempts) entry.note = "Not through yet. Trying again.";
         return entry;
       });
   }
 
-  /** @param {string} address */
-  async retry(address) {
+  /** Of the held messages, only the one with this key is let go. @param {string} address @param {string} [key] */
+  async retry(address, key) {
+    const held = this.#lane(address).filter(
+      (item) => isHeld(item) && (item.file || item.key === key),
+    );
+    await this.outbox.approveMany(held.map((item) => item.key));
     const stuck = this.#lane(address).filter((item) => item.status === "stuck");
     await this.outbox.retryMany(stuck.map((item) => item.key));
     this.#continueInBackground();

@@ -51,7 +51,7 @@ export function bubble(session, address, first, focusComposer) {
     "Reply",
     thenCompose(() => session.draft(address).edit({ reply_to_message_id: row.message?.id })),
   );
-  const retry = () => sending.retry(address);
+  const retry = () => sending.retry(address, row.id);
   const cancel = () => sending.remove(address, row.id, "cancel");
   const discard = async () => {
     const { mayHaveArrived } = await sending.remove(address, row.id, "discard");
@@ -64,7 +64,7 @@ export function bubble(session, address, first, focusComposer) {
     if (row.state === "waiting") return row.canCancel && button("Cancel", thenCompose(cancel));
     return [
       button("Discard", thenCompose(discard)),
-      button("Retry", thenCompose(retry), ".primary"),
+      button(row.state === "held" ? "Send now" : "Retry", thenCompose(retry), ".primary"),
     ];
   }
 
