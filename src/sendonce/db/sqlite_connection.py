@@ -12,12 +12,14 @@ from sendonce.db.interface import Database, Row, Transaction
 from sendonce.db.migrations import FORMATS_TABLE
 from sendonce.errors import DiskFullError, StoreError, StoreFormatError, file_error
 
+# `temp_store` keeps a savepoint's journal, which no crash recovery needs, off the disk.
 _SETTINGS = """
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA foreign_keys = ON;
     PRAGMA journal_size_limit = 8388608;
     PRAGMA wal_autocheckpoint = 2000;
+    PRAGMA temp_store = MEMORY;
     PRAGMA cache_size = -8192;
 """
 # A commit writes whole pages, and most of ours change one row of each.

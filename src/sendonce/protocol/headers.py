@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from sendonce.errors import InvalidInputError
 
@@ -15,7 +16,7 @@ MAX_KEY_LENGTH = 255
 MAX_CLAMPED_SECONDS = 120
 
 _KEY = re.compile(rf'("?)([!#-\[\]-~]{{1,{MAX_KEY_LENGTH}}})\1')
-_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_is_name = lru_cache(256)(re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+").fullmatch)
 _VALUE = re.compile(r"[\t -~]*")
 
 
@@ -62,11 +63,13 @@ def media_type(headers: Mapping[str, str]) -> str:
 
 def checked_headers(headers: object) -> dict[str, str]:
     """A copy with lower-case names. Errors never show a value, which may be a secret."""
-    if not isinstance(headers, Mapping):
+    if not isinstance(headers, (dict, Mapping)):  # The first test is much the quicker.
         raise InvalidInputError(f"headers must be a mapping; got {type(headers).__name__}.")
+    checked = {}
     for name, value in headers.items():
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
+        if not isinstance(name, str) or not _is_name(name):
             raise InvalidInputError("A header's name must be one word, without spaces or a colon.")
-        if not isinstance(value, str) or not _VALUE.fullmatch(value.strip()):
+        if not isinstance(value, str) or not _VALUE.fullmatch(value := value.strip()):
             raise InvalidInputError(f"The header {name} must be one line of ASCII text.")
-    return {name.lower(): value.strip() for name, value in headers.items()}
+        checked[name.lower()] = value
+    return checked

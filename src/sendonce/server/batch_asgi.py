@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator
+from functools import lru_cache
 from urllib.parse import quote
 
 from sendonce.protocol.batch import HEADER, MAX_BYTES
@@ -42,8 +43,8 @@ class AsgiBatches:
         def send_with_offer(message: Message) -> Awaitable[None]:
             if message["type"] == "http.response.start":
                 headers = list(message.get("headers", ()))
-                if is_batch or any(name.lower() == _KEY for name, _ in headers):
-                    headers.append((HEADER.encode(), quote(mounted_at + self._path).encode()))
+                if is_batch or _KEY in [name.lower() for name, _ in headers]:
+                    headers.append(_offer(mounted_at + self._path))
                 message = {**message, "headers": headers}
             return send(message)
 
@@ -96,6 +97,11 @@ class AsgiBatches:
         except Exception:
             log.exception("The application raised on a request in a batch.")
         return exchange.response if exchange.ended.is_set() else failed()
+
+
+@lru_cache(maxsize=16)
+def _offer(path: str) -> tuple[bytes, bytes]:
+    return HEADER.encode(), quote(path).encode()
 
 
 class _Exchange:

@@ -138,8 +138,9 @@ def with_echo(request: Request, response: Response) -> Response:
     """The echo is how a client tells our answer from a captive portal's."""
     if request.key is None:
         return response
-    headers = [*response.headers, (wire.KEY, request.headers[wire.KEY].strip())]
-    return Response(response.body, response.status, headers)
+    echoed = Response(response.body, response.status)  # A handler may share one among requests.
+    echoed.headers = [*response.headers, (wire.KEY, request.headers[wire.KEY].strip())]
+    return echoed
 
 
 def unauthenticated() -> Response:

@@ -69,7 +69,7 @@ class Response:
             raise InvalidInputError(f"A response's status is from 200 to 599; got {status!r}.")
         pairs = headers.items() if hasattr(headers, "items") else headers
         self.status = int(status)
-        self.headers = [(name.lower(), value) for name, value in pairs]
+        self.headers = [(name.lower(), value) for name, value in pairs] if headers else []
         self.body = body if isinstance(body, bytes) else msgspec.json.encode(body)
         if self.body is not body and "content-type" not in dict(self.headers):
             self.headers.append(("content-type", "application/json"))
