@@ -1,4 +1,3 @@
-// The sender loop, Background Sync and the HTTP transport.
 /** @import { Answer, Attempt, ClassifyOptions, HttpOptions, Item, ItemView, Landing, Outcome, Transport } from "./types.js" */
 /** @import { Outbox, Queue } from "./index.js" */
 import {

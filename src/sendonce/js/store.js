@@ -1,4 +1,3 @@
-// IndexedDB, and the updates made in it.
 /** @import { Action, AddOptions, Item, ItemView, Moment, Plan, Position, Store, View } from "./types.js" */
 import * as rules from "./rules.js";
 
