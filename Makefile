@@ -41,9 +41,6 @@ $(VENV)/.test: $(VENV)/.base
 	$(INSTALL) --editable '.[dm,postgres,sqlalchemy,django]' --group test
 	touch $@
 
-$(VENV)/.install-check: $(VENV)/.test
-	$(BIN)/pytest -n auto tests/check_install.py
-
-bench: $(VENV)/.test
+$(VENV)/.bench: $(VENV)/.test
 	$(INSTALL) --group bench
 	touch $@
