@@ -54,7 +54,8 @@ class Run:
     def __init__(self, file, folder, stack):
         with socket.create_server(("127.0.0.1", 0)) as free:
             self._address = host, port = free.getsockname()
-        link = FaultyLink(f"http://{host}:{port}", lose_requests=0.1, lose_answers=0.1)
+        # The seed loses the first request, so that even a short file meets both kinds of loss.
+        link = FaultyLink(f"http://{host}:{port}", lose_requests=1 / 7, lose_answers=1 / 7, seed=1)
         link.round_trip, link.lose_next_answers = 0.1, 1
         self.link = stack.enter_context(link)
         self.kills = Counter()
@@ -130,9 +131,7 @@ def compare(lines, rows):
 
 def main(file):
     lines = read_lines(file)
-    print(
-        f"Sending the {len(lines):,} lines of {file!r} over a link that loses one message in ten."
-    )
+    print(f"Sending the {len(lines):,} lines of {file!r} over a link that loses 1 message in 7.")
     with ExitStack() as stack:
         run = Run(file, Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
         with Progress(*Progress.get_default_columns()[:2], MofNCompleteColumn()) as progress:
