@@ -49,6 +49,8 @@ def test_sending_goes_on_after_the_site_data_is_cleared(tab, site, context):
     tab("window.outbox = openOutbox(); outbox.start(); await outbox.counts();")
     clear = {"origin": site.url, "storageTypes": "indexeddb"}
     context.new_cdp_session(tab.page).send("Storage.clearDataForOrigin", clear)
+    # Until the page hears that its connection is closed, a call on it fails.
+    tab("while (!(await outbox.counts().catch(() => null)));")
 
     tab("await outbox.wait((await outbox.add('/notes', 1)).key);")
 
