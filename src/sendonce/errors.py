@@ -19,6 +19,10 @@ class NotFoundError(SendonceError, LookupError):
     """The outbox holds no such item."""
 
 
+class MisuseError(SendonceError, RuntimeError):
+    """A handler or a `send` function did something that cannot work."""
+
+
 class StoreError(SendonceError):
     """The database could not be read or written."""
 

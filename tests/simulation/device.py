@@ -75,18 +75,19 @@ class Device:
         self.world.spawn(lambda: self._send(process, owner), process)
 
     def _send(self, process, owner):
-        world, is_foreign = self.world, self.setting.foreign_server
+        world, random, is_foreign = self.world, self.world.random, self.setting.foreign_server
         world.pause(0, 2)
         http = Http(
             URL,
-            headers=self._credentials,
+            # With a function, each attempt gets a thread. Without, most go on the event loop.
+            headers=random.choice([self._credentials, {"authorization": account_of(owner)}]),
             sendonce_server=not is_foreign,
             key_lifetime=KEY_LIFETIME if is_foreign else None,
         )
         outbox = Outbox(FaultyStore(self, process), http, self.setting.policy)
         outbox.subscribe(self._judge.heard)
         while True:
-            if world.random.random() < 0.5:
+            if random.random() < 0.5:
                 with outbox.running(owner):
                     world.pause(2, 60)
                 world.note("sender stopped", process.name)

@@ -4,11 +4,13 @@ import logging
 import os
 import tempfile
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from sendonce import MemoryStore
 from sendonce.db import connect, migrate
 from sendonce.outbox import sender
+from sendonce.outbox.carrier import new_event_loop
 from sendonce.outbox.http_client import HttpClient
 from sendonce.server import create_tables
 from sendonce.stores import SqlStore
@@ -18,7 +20,7 @@ from tests.simulation.network import Network
 from tests.simulation.people import People
 from tests.simulation.server import EFFECTS, Server
 from tests.simulation.setting import setting_for
-from tests.simulation.world import World, installed
+from tests.simulation.world import Loop, World, installed
 
 MOST_SECONDS_TO_SETTLE = 600
 # An idle sender looks less often than a real one, or looking would be most of the work.
@@ -62,6 +64,7 @@ def run_history(seed, files):
     judge = Judge(world, setting)
     network = Network(world, Server(world, setting, files.server, judge), judge)
     swaps = {"HttpClient": (HttpClient, lambda *_, **__: network), **_SLOWER}
+    swaps["new_event_loop"] = (new_event_loop, partial(Loop, world))
     with installed(world, swaps), _failing_on_logged_errors(world):
         device = Device(world, setting, MemoryStore() if setting.in_memory else files.device, judge)
         people = People(world, setting, device, files.server, judge)

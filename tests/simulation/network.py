@@ -49,6 +49,12 @@ class Network:
         with self._awaiting(keys):
             return self._send(request, keys, timeout)
 
+    async def exchange_async(self, *request):
+        self._world.note("request made on the event loop")
+        answer = self.exchange(*request)
+        getcurrent().loop.wait_until_running()
+        return answer
+
     @contextmanager
     def _awaiting(self, keys):
         mine = [(key, getcurrent().process) for key in keys]

@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 from collections import Counter, deque
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from types import SimpleNamespace
@@ -26,9 +26,9 @@ TICK = 1e-4  # Every wait takes this much longer, so that time always moves.
 class Process:
     """Its threads die together, and are frozen together."""
 
-    def __init__(self, name):
+    def __init__(self, name, is_dead=False):
         self.name = name
-        self.is_dead = False
+        self.is_dead = is_dead
         self.frozen_until = 0.0
 
 
@@ -164,6 +164,60 @@ class Thread:
     def _run(self):
         self._target()
         self._ended.put(None)
+
+
+class Loop:
+    """An event loop. Its tasks move only while it runs, and a task's wait is its greenlet's."""
+
+    def __init__(self, world):
+        self._world = world
+        self._stops = Mailbox(world)
+        self._is_running = False
+        self._paused = []
+
+    def create_task(self, coroutine):
+        def run():
+            with closing(coroutine), suppress(StopIteration):
+                self.wait_until_running()
+                coroutine.send(None)
+
+        task = self._world.spawn(run, getcurrent().process)
+        task.loop = self
+        cancelled = []
+
+        def cancel():
+            task.process = Process("cancelled", is_dead=True)
+            cancelled.append(True)
+
+        return SimpleNamespace(get_loop=lambda: self, cancel=cancel, done=lambda: bool(cancelled))
+
+    def wait_until_running(self):
+        while not self._is_running:
+            self._paused.append(getcurrent())
+            self._world.sleep(math.inf)
+
+    def call_later(self, seconds, callback):
+        timer = self._world.spawn(callback, getcurrent().process)
+        self._world.wake(timer, seconds)
+        return SimpleNamespace(cancel=lambda: setattr(timer, "ticket", None))
+
+    def call_soon_threadsafe(self, callback):
+        callback()
+
+    def run_forever(self):
+        self._is_running = True
+        while self._paused:
+            self._world.wake(self._paused.pop(0))
+        self._stops.get()
+        self._world.sleep(0)  # The pass that is under way is finished.
+        self._stops = Mailbox(self._world)
+        self._is_running = False
+
+    def stop(self):
+        self._stops.put(None)
+
+    def close(self):
+        pass
 
 
 @contextmanager

@@ -75,8 +75,14 @@ class BatchLimit(NamedTuple):
 class Transport(ABC):
     """A `send` that also knows its server. It is called from many threads at once."""
 
+    can_send_async = False
+
     @abstractmethod
     def __call__(self, attempt: Attempt) -> Outcome: ...
+
+    async def send_async(self, attempt: Attempt) -> Outcome:
+        """The same, for an item with a small body. It must never block: the sender would too."""
+        raise NotImplementedError
 
     def check(self, kind: str) -> None:  # noqa: B027 (optional)
         """Raise `InvalidInputError` for a kind that could never be sent."""

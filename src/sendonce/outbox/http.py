@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from urllib.parse import quote, urlsplit
 
-from sendonce.errors import InvalidInputError
+from sendonce.errors import InvalidInputError, MisuseError
 from sendonce.outbox.attempt import Attempt, BatchLimit, Transport
 from sendonce.outbox.http_batch import Batcher, Prepared
 from sendonce.outbox.http_client import HttpClient, PemFile
 from sendonce.protocol import headers as wire
 from sendonce.protocol.classify import classify_response
-from sendonce.protocol.target import parse_target
+from sendonce.protocol.target import is_under, parse_target
 from sendonce.rules.item import Answer
 from sendonce.rules.outcome import Outcome
 from sendonce.rules.policy import DAY, Duration, seconds
@@ -57,6 +57,8 @@ class Http(Transport):
         can_batch = sendonce_server and batches and classify is None
         origin = parse_target(self.base_url).origin
         self._batcher = Batcher(self._client, origin) if can_batch else None
+        # A user's own code may block.
+        self.can_send_async = type(self) is Http and not callable(headers) and classify is None
 
     def check(self, kind: str) -> None:
         self._locate(kind)
@@ -74,11 +76,15 @@ class Http(Transport):
         body = attempt.chunks() if attempt.is_file else attempt.body
         started = time.monotonic()
         answer = self._client.exchange(method, url, headers, body, attempt.timeout)
-        if isinstance(answer, Outcome):
-            return answer
-        if self._batcher and wire.KEY in answer.headers:
-            self._batcher.note_answer(answer, [attempt], started)
-        return self._outcome(attempt, answer)
+        return self._after_lone_request(attempt, answer, started)
+
+    async def send_async(self, attempt: Attempt) -> Outcome:
+        request = self._request_for(attempt)
+        if isinstance(request, Outcome):
+            return request
+        started = time.monotonic()
+        answer = await self._client.exchange_async(*request, attempt.body, attempt.timeout)
+        return self._after_lone_request(attempt, answer, started)
 
     def batch_limit(self, destination: str) -> BatchLimit | None:
         return self._batcher.limit() if self._batcher else None
@@ -108,7 +114,7 @@ class Http(Transport):
         if not origin:
             return method, self.base_url + path
         url = origin + path
-        if not f"{url}/".startswith((f"{self.base_url}/", f"{self.base_url}?")):
+        if not is_under(url, self.base_url):
             raise InvalidInputError(f"{url.partition('?')[0]} is not under {self.base_url}.")
         return method, url
 
@@ -128,10 +134,19 @@ class Http(Transport):
             headers[wire.OWNER] = quote(attempt.owner, safe=":@")
         return headers
 
+    def _after_lone_request(
+        self, attempt: Attempt, answer: Answer | Outcome, started: float
+    ) -> Outcome:
+        if isinstance(answer, Outcome):
+            return answer
+        if self._batcher and wire.KEY in answer.headers:
+            self._batcher.note_answer(answer, [attempt], started)
+        return self._outcome(attempt, answer)
+
     def _outcome(self, attempt: Attempt, answer: Answer) -> Outcome:
         chosen = self._classify(answer) if self._classify else None
         if not isinstance(chosen, Outcome | None):
-            raise TypeError("classify must return an Outcome or None.")
+            raise MisuseError("classify must return an Outcome or None.")
         return chosen or classify_response(
             answer,
             now=time.time(),

@@ -9,6 +9,7 @@ from datetime import timedelta
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from sendonce.errors import InvalidInputError
 from sendonce.rules.item import MAX_ANSWER_BYTES, Answer
@@ -33,12 +34,14 @@ def _import_on_a_lasting_thread() -> None:
 if threading.current_thread() is not threading.main_thread():
     _import_on_a_lasting_thread()
 
-from pyreqwest.client import SyncClient, SyncClientBuilder  # noqa: E402
+from pyreqwest.client import Client, ClientBuilder, SyncClient, SyncClientBuilder  # noqa: E402
 from pyreqwest.exceptions import BuilderError, DetailedPyreqwestError  # noqa: E402
 from pyreqwest.http import HeaderMap, Url  # noqa: E402
 from pyreqwest.proxy import ProxyBuilder  # noqa: E402
+from pyreqwest.response import BaseResponse  # noqa: E402
 
 PemFile = str | os.PathLike[str]
+_Kind = type[ClientBuilder] | type[SyncClientBuilder]
 
 # Long enough for a TLS handshake over a satellite link.
 MAX_CONNECT_SECONDS = 15.0
@@ -63,9 +66,9 @@ class HttpClient:
         self._roots = _read_pem("ca_bundle", ca_bundle)
         self._identity = _read_pem("client_cert", client_cert)
         self._proxy = proxy
-        self._clients: dict[tuple[int, float], SyncClient] = {}
+        self._clients: dict[tuple[int, _Kind, float], Client | SyncClient] = {}
         try:
-            self._builder()
+            self._builder(SyncClientBuilder)
         except ValueError as error:
             what = "proxy is not a URL, or a certificate file is not valid PEM"
             raise InvalidInputError(f"The {what} ({type(error).__name__}).") from None
@@ -80,44 +83,63 @@ class HttpClient:
         most: int = MAX_ANSWER_BYTES,
     ) -> Answer | Outcome:
         """The answer, cut off after `most` bytes; or else why there is none."""
+        request = self._request(SyncClientBuilder, method, url, headers, body, timeout)
+        if isinstance(request, Outcome):
+            return request
         try:
-            client = self._client(min(MAX_CONNECT_SECONDS, timeout / 2))
+            with request as response:
+                return _answer(response, response.body_reader.read(most + 1), most)
+        except DetailedPyreqwestError as error:
+            return _failure(error)
+
+    async def exchange_async(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes, timeout: float
+    ) -> Answer | Outcome:
+        request = self._request(ClientBuilder, method, url, headers, body, timeout)
+        if isinstance(request, Outcome):
+            return request
+        most = MAX_ANSWER_BYTES
+        try:
+            async with request as response:
+                return _answer(response, await response.body_reader.read(most + 1), most)
+        except DetailedPyreqwestError as error:
+            return _failure(error)
+
+    def _request(
+        self,
+        kind: _Kind,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | Iterator[bytes],
+        timeout: float,
+    ) -> Any:
+        """A request whose answer is streamed, or the `Outcome` if none can be made."""
+        try:
+            client = self._client(kind, min(MAX_CONNECT_SECONDS, timeout / 2))
         except (RuntimeError, BuilderError) as error:
             return Outcome.offline(f"Cannot make an HTTP client: {error}")
         try:
             builder = client.request(method, url).headers(headers)
             builder.timeout(timedelta(seconds=timeout))
             builder.body_bytes(body) if isinstance(body, bytes) else builder.body_stream(body)
-            request = builder.build_streamed()
+            return builder.build_streamed()
         except ValueError:
             return Outcome.refused("The URL or a header is not valid in HTTP.")
-        try:
-            with request as response:
-                content = bytes(response.body_reader.read(most + 1) or b"")
-                kept_headers = _readable(response.headers)
-                return Answer(content[:most], response.status, kept_headers, len(content) > most)
-        except DetailedPyreqwestError as error:
-            # The first cause quotes the URL, whose query may be private.
-            causes = [cause["message"] for cause in error.details["causes"] or ()][1:]
-            words = ": ".join(each for each in causes if not each.startswith("client error"))
-            if _NEVER_OPENED in causes:
-                return Outcome.offline(words)
-            timed_out = isinstance(error, TimeoutError)
-            return Outcome.no_answer(words or error.message, timed_out=timed_out)
 
-    def _client(self, connect_timeout: float) -> SyncClient:
+    def _client(self, kind: _Kind, connect_timeout: float) -> Client | SyncClient:
         pid = os.getpid()
-        client = self._clients.get((pid, connect_timeout))
+        client = self._clients.get((pid, kind, connect_timeout))
         if client is None:
             if not _first_to_send:
                 _first_to_send.append(pid)
-            builder = self._builder().connect_timeout(timedelta(seconds=connect_timeout))
+            builder = self._builder(kind).connect_timeout(timedelta(seconds=connect_timeout))
             built = builder.runtime_multithreaded(pid != _first_to_send[0]).build()
-            client = self._clients.setdefault((pid, connect_timeout), built)
+            client = self._clients.setdefault((pid, kind, connect_timeout), built)
         return client
 
-    def _builder(self) -> SyncClientBuilder:
-        builder = SyncClientBuilder().follow_redirects(False).user_agent("sendonce")
+    def _builder(self, kind: _Kind) -> ClientBuilder | SyncClientBuilder:
+        builder = kind().follow_redirects(False).user_agent("sendonce")
         if self._roots:
             builder.add_root_certificate_pem(self._roots)
         if self._identity:
@@ -144,6 +166,20 @@ def _read_pem(option: str, path: PemFile | None) -> bytes | None:
     if b"-----BEGIN " not in content:
         raise InvalidInputError(f"The {option} {path} is not a PEM file.")
     return content
+
+
+def _answer(response: BaseResponse, read: Any, most: int) -> Answer:
+    content = bytes(read or b"")
+    return Answer(content[:most], response.status, _readable(response.headers), len(content) > most)
+
+
+def _failure(error: DetailedPyreqwestError) -> Outcome:
+    # The first cause quotes the URL, whose query may be private.
+    causes = [cause["message"] for cause in error.details["causes"] or ()][1:]
+    words = ": ".join(each for each in causes if not each.startswith("client error"))
+    if _NEVER_OPENED in causes:
+        return Outcome.offline(words)
+    return Outcome.no_answer(words or error.message, timed_out=isinstance(error, TimeoutError))
 
 
 def _readable(headers: HeaderMap) -> dict[str, str]:

@@ -236,8 +236,8 @@ class Outbox:
         self, owner: str | None, loop: "asyncio.AbstractEventLoop | None" = None
     ) -> "Sender":
         # Loaded here, so that a program which only queues starts sooner.
+        from sendonce.outbox.function_transport import FunctionTransport
         from sendonce.outbox.sender import Sender
-        from sendonce.outbox.workers import FunctionTransport
 
         send = self._send
         if send is None:

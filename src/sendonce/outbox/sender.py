@@ -1,6 +1,5 @@
 """The sender loop: commit a round, start its attempts, wait for something to happen."""
 
-import logging
 import math
 import random
 import threading
@@ -8,24 +7,22 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from sendonce.errors import StoreError
+from sendonce.logs import log_failure
 from sendonce.outbox import claiming, listing, upkeep
 from sendonce.outbox.attempt import Attempt, Transport
+from sendonce.outbox.carrier import Carrier
 from sendonce.outbox.dispatcher import Dispatcher, Round
 from sendonce.outbox.item_view import FlushReport
 from sendonce.outbox.keys import new_key
 from sendonce.outbox.ledger import Ledger
 from sendonce.outbox.queue import Queue
 from sendonce.outbox.settling import Flight, Landing
-from sendonce.outbox.workers import Workers, make_attempts
 from sendonce.rules.outcome import Outcome
 from sendonce.rules.policy import Duration, seconds
 from sendonce.rules.transitions import timeout_for
-
-log = logging.getLogger("sendonce")
 
 # How often an idle sender looks for another process's writes. Each look costs about 0.1 ms.
 POLL_SECONDS = 0.03
@@ -47,11 +44,9 @@ class Sender:
         self._poll_seconds = POLL_SECONDS
         self._queue = queue
         self._dispatcher = Dispatcher(new_key(), owner or "", transport, random.random)
-        self._workers = Workers()
-        self._inbox: SimpleQueue[Landing | None] = SimpleQueue()  # None is a poke.
+        self._carrier = Carrier(transport)
         self._airborne: dict[str, _Airborne] = {}
         self._landings: list[Landing] = []
-        self._running = 0  # Attempts' threads at work, those given up on included.
         self._tend_at = 0.0
         self._stop_by = math.inf
         self._sent = 0
@@ -83,8 +78,7 @@ class Sender:
                     is_failing = False
                 except Exception as error:
                     if not is_failing:
-                        is_ours = isinstance(error, StoreError)
-                        log.error("Sending is paused: %s", error, exc_info=not is_ours)
+                        log_failure("sendonce", "Sending is paused", error)
                     is_failing = True
                     time.sleep(min(UPKEEP_SECONDS, self._queue.policy.retry_delays[0]))
                     self._tend_at = 0.0
@@ -99,7 +93,7 @@ class Sender:
 
     def stop(self, grace: float = STOP_GRACE_SECONDS) -> None:
         self._stop_by = time.monotonic() + grace
-        self._poke()
+        self._carrier.poke()
 
     def _step(self) -> None:
         is_tending = time.monotonic() >= self._tend_at
@@ -115,16 +109,16 @@ class Sender:
     @contextmanager
     def _alive(self) -> Iterator[None]:
         with self._queue.store.presence(self._dispatcher.sender):
-            self._queue.pokes.append(self._poke)
+            self._queue.pokes.append(self._carrier.poke)
             try:
                 yield
             finally:
-                self._queue.pokes.remove(self._poke)
+                self._queue.pokes.remove(self._carrier.poke)
                 self.stop(0)
                 self._collect(0)
                 for airborne in list(self._airborne.values()):
                     self._give_up(airborne, Outcome("abandoned"))
-                self._workers.close()
+                self._carrier.close()
                 if self._landings:
                     with suppress(StoreError):  # Then the claims lapse, and the keys go again.
                         self._round()
@@ -151,9 +145,11 @@ class Sender:
             self._tend_at = 0.0
         elif result.next_check_in and due_by is None:
             self._tend_at = min(self._tend_at, time.monotonic() + result.next_check_in)
-        if has_changed:
-            queue.tell(but_for=self._poke)
         self._has_told = has_changed and bool(queue.listeners)
+        if self._has_told:
+            self._carrier.set_off()  # A listener may be slow.
+        if has_changed:
+            queue.tell(but_for=self._carrier.poke)
         return result
 
     def _start(self, flight: Flight) -> None:
@@ -161,11 +157,7 @@ class Sender:
         timeout = timeout_for(flight.items[0], queue.policy)
         attempts = [Attempt(item, queue.store, timeout) for item in flight.items]
         self._airborne[flight.token] = _Airborne(flight, attempts, time.monotonic() + timeout)
-        self._running += 1
-        self._workers.start(partial(self._fly, flight, attempts), self._running)
-
-    def _fly(self, flight: Flight, attempts: list[Attempt]) -> None:
-        self._inbox.put(Landing(flight, make_attempts(self._dispatcher.transport, attempts)))
+        self._carrier.start(flight, attempts)
 
     def _wait(self, at_most: float = math.inf) -> bool:
         """Until there is reason for a round. False if `at_most` seconds came first."""
@@ -181,18 +173,12 @@ class Sender:
 
     def _collect(self, timeout: float) -> bool:
         """Take in all that has landed. One that was given up on counts too, if it succeeded."""
-        try:
-            messages = [self._inbox.get(timeout=max(0.0, timeout))]
-        except Empty:
-            return False
-        messages += [self._inbox.get_nowait() for _ in range(self._inbox.qsize())]
-        for landing in messages:
-            if landing is not None:
-                self._running -= 1
-                is_awaited = self._airborne.pop(landing.flight.token, None) is not None
-                if is_awaited or any(outcome.name == "sent" for outcome in landing.outcomes):
-                    self._landings.append(landing)
-        return True
+        news = self._carrier.collect(max(0.0, timeout))
+        for landing in filter(None, news):
+            is_awaited = self._airborne.pop(landing.flight.token, None) is not None
+            if is_awaited or any(outcome.name == "sent" for outcome in landing.outcomes):
+                self._landings.append(landing)
+        return bool(news)
 
     def _give_up(self, airborne: _Airborne, outcome: Outcome) -> None:
         del self._airborne[airborne.flight.token]
@@ -200,12 +186,9 @@ class Sender:
         for attempt in airborne.attempts:
             attempt.cancel()
 
-    def _poke(self) -> None:
-        self._inbox.put(None)
-
     def _was_added_to(self) -> bool:
         """A listener of the last round may have made something due."""
-        return self._has_told and not self._inbox.empty()
+        return self._has_told and self._carrier.has_news()
 
     def _must_end(self) -> bool:
         is_stopping = self._stop_by != math.inf

@@ -37,6 +37,11 @@ def parse_target(kind: str) -> Target:
     return Target(method, (match["origin"] or "").lower(), match["path"] or "")
 
 
+def is_under(url: str, prefix: str) -> bool:
+    """By whole segments: /v1 covers /v1/notes and /v1?all, and not /v10."""
+    return f"{url}/".startswith((f"{prefix}/", f"{prefix}?"))
+
+
 def destination_of(kind: str) -> str:
     """Items of one destination go offline together. Kinds that name no server share one."""
     return parse_target(kind).origin if _NAMES_A_SERVER.match(kind) else ""

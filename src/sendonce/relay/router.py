@@ -15,6 +15,8 @@ _NOT_RUN = Outcome("not_run")
 
 
 class Router(Transport):
+    can_send_async = True
+
     def __init__(self, remotes: Remotes) -> None:
         self._remotes = remotes
         # Kept while the remote stays the same: they hold connections and the offer of batches.
@@ -22,11 +24,12 @@ class Router(Transport):
         self._last_used: dict[str, Http] = {}  # By destination.
 
     def __call__(self, attempt: Attempt) -> Outcome:
-        http = self._route(attempt)
-        if isinstance(http, Outcome):
-            return http
-        self._last_used[destination_of(attempt.kind)] = http
-        return http(attempt)
+        http = self._route_alone(attempt)
+        return http if isinstance(http, Outcome) else http(attempt)
+
+    async def send_async(self, attempt: Attempt) -> Outcome:
+        http = self._route_alone(attempt)
+        return http if isinstance(http, Outcome) else await http.send_async(attempt)
 
     def key_lifetime_for(self, kind: str) -> float | None:
         try:
@@ -68,6 +71,12 @@ class Router(Transport):
     def _remote_for(self, kind: str) -> Remote:
         _, origin, path = parse_target(kind)
         return self._remotes.covering(origin + path) or Remote(origin)
+
+    def _route_alone(self, attempt: Attempt) -> "Http | Outcome":
+        http = self._route(attempt)
+        if not isinstance(http, Outcome):
+            self._last_used[destination_of(attempt.kind)] = http
+        return http
 
     def _route(self, attempt: Attempt) -> "Http | Outcome":
         from sendonce import Http  # A command that only queues never loads it.
