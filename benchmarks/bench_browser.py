@@ -36,7 +36,7 @@ def queue_and_drain(url, count):
 
 def rows():
     modules = sendonce.js.folder().glob("*.js")
-    loaded = [file for file in modules if file.name != "key-value-store.js"]
+    loaded = [file for file in modules if file.name not in ("emergency.js", "key-value-store.js")]
     size = sum(len(gzip.compress(file.read_bytes())) for file in loaded)
     work = "The browser outbox as a page loads it, each file gzipped"
     yield Row(work, "KiB", size / 1024, {}, 20, lower_is_better=True)

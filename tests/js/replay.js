@@ -4,9 +4,11 @@ import { readFileSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 
 const load = (name) => import(pathToFileURL(`${process.argv[2]}/${name}.js`));
-const { classifyResponse, EmergencyOutbox, Outbox, Policy, smsLink } = await load("index");
+const { classifyResponse, Outbox, Policy } = await load("index");
+const { EmergencyOutbox, smsLink } = await load("emergency");
 const { KeyValueStore } = await load("key-value-store");
-const { Ledger, nextCheckIn, runRound } = await load("store");
+const { Ledger } = await load("ledger");
+const { nextCheckIn, runRound } = await load("round");
 const { mayBeRunning, timeoutFor } = await load("rules");
 
 const camel = (name) => name.replace(/_(.)/g, (_, letter) => letter.toUpperCase());

@@ -48,9 +48,9 @@ def test_both_agree_at_every_step(node):
     ("module", "right", "wrong"),
     [
         ("rules.js", 'outcome.name !== "busy"', "true"),
-        ("store.js", "second?.id < first?.id", "false"),
-        ("sending.js", "408, 425, 429", "408, 429"),
-        ("index.js", "item.kind === kind", "true"),
+        ("ledger.js", "second?.id < first?.id", "false"),
+        ("http.js", "408, 425, 429", "408, 429"),
+        ("emergency.js", "item.kind === kind", "true"),
     ],
 )
 def test_a_fault_in_the_javascript_is_noticed(node, tmp_path, module, right, wrong):

@@ -1,6 +1,6 @@
 // Apart from index.js, so that a page which has IndexedDB never loads it.
 /** @import { Item, KeyValueStorage, Position, View } from "./types.js" */
-import { demand } from "./rules.js";
+import { demand } from "./checks.js";
 import { positionsOf, storeError } from "./store.js";
 
 /** IndexedDB's order. @param {Position} a @param {Position} b */

@@ -281,7 +281,8 @@ def test_a_send_during_a_save_over_another_draft_keeps_that_draft(tab, ada, bob)
     expect(tab.composer).to_have_value("")
 
 
-def test_a_late_answer_to_a_save_that_another_tab_repeated_is_ignored(tab, ada, bob):
+@pytest.mark.parametrize("is_refusal", [False, True])
+def test_a_late_answer_to_a_save_that_another_tab_repeated_is_ignored(tab, ada, bob, is_refusal):
     other = tab.another("c:bob")
     other.shows(("Hello", ""))
     held = tab.hold_first(DRAFT, "PUT")
@@ -298,7 +299,8 @@ def test_a_late_answer_to_a_save_that_another_tab_repeated_is_ignored(tab, ada, 
     expect(tab.composer).to_have_value("Three")
 
     with tab.page.expect_request_finished(lambda request: request.method == "PUT"):
-        save.fallback()
+        stale = {"code": "draft_conflict", "draft": {"message_content": "Old", "version": 1}}
+        save.fulfill(status=409, json=stale) if is_refusal else save.fallback()
 
     other.saves(ada, bob, "Three")
     other.settles()

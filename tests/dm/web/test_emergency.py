@@ -187,7 +187,7 @@ def test_a_hand_off_after_an_attempt_says_that_it_may_arrive_twice(tab):
 def test_the_text_survives_a_page_that_dies_during_the_hand_off(sos, ada, bob):
     write(sos, "Water rising")
     sos.page.evaluate("""async () => {
-        const { EmergencyOutbox } = await import("/sendonce/index.js");
+        const { EmergencyOutbox } = await import("/sendonce/emergency.js");
         const { handOff } = EmergencyOutbox.prototype;
         EmergencyOutbox.prototype.handOff = async function (...given) {
             await handOff.apply(this, given);

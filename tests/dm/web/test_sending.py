@@ -137,6 +137,8 @@ def test_old_messages_are_let_go_one_at_a_time(tab, ada, bob):
     tab.send("One")
     tab.send("Two")
     tab.context.clock.set_system_time(tab.page.evaluate("Date.now()") / 1000 + 31 * 24 * 3600)
+    tab.rest(10_000)
+    tab.shows(HELLO, ("One", "Held"), ("Two", "Held"))
     tab.go_online()
 
     tab.press("Send now", tab.bubbles.nth(1))

@@ -1,5 +1,6 @@
 // The queues that the test page and its service worker share.
-import { EmergencyOutbox, Http, IndexedDbStore, Outbox, Policy } from "/sendonce/index.js";
+import { EmergencyOutbox } from "/sendonce/emergency.js";
+import { Http, IndexedDbStore, Outbox, Policy } from "/sendonce/index.js";
 
 const send = new Http("/api", { sendonceServer: true });
 

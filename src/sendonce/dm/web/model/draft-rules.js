@@ -57,12 +57,13 @@ export function saving(state) {
   return { ...state, save: { key: newKey(), basedOn, content, messageKey } };
 }
 
+/** Not so if another tab has repeated this save and gone on from it. @param {DraftState} state @param {Save} save */
+export const isAwaited = (state, save) =>
+  state.save?.key === save.key || (!!state.stray && isSame(state.stray, save.content));
+
 /** @param {DraftState} state @param {Save} save @param {number} version @returns {DraftState} */
 export function saved(state, save, version) {
-  // Another tab may have repeated this save and gone on from it.
-  const isAwaited =
-    state.save?.key === save.key || (state.stray && isSame(state.stray, save.content));
-  if (!isAwaited) return state;
+  if (!isAwaited(state, save)) return state;
   const isLatest = save.messageKey === state.messageKey && isSame(save.content, state.content);
   return {
     ...state,

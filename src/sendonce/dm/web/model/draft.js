@@ -131,6 +131,8 @@ export class Draft {
     } catch (error) {
       if (!(error instanceof ApiError) || error.isPassing) throw error;
       const { code, draft } = error.problem;
+      this.reread();
+      if (!rules.isAwaited(this.state, save)) return;
       this.#change((state) => ({ ...state, save: null }));
       if (draft === undefined) throw error;
       if (code === "draft_sent" && save.messageKey === this.state.messageKey) {

@@ -1,4 +1,5 @@
 /** @import { HandOff, Session } from "../types.js" */
+import { holdsBack } from "/sendonce/emergency.js";
 import { requestBackgroundSync } from "/sendonce/index.js";
 import { openEmergency, queueName } from "./queues.js";
 import { namesAfter, recall, remember } from "./storage.js";
@@ -29,13 +30,9 @@ export class Emergency extends Unsent {
     return this.items.filter((item) => addressOf(item) === address).map((i) => this.entryFor(i));
   }
 
-  /** Whether other words, written now, would be held. One that failed or grew old holds nothing. */
+  /** Whether other words, written now, would be held. */
   get wouldHold() {
-    return this.items.some(({ status, reason, askBy }) =>
-      status === "needs_confirmation"
-        ? reason === "held" && !(askBy && askBy <= new Date())
-        : status === "waiting" || status === "sending",
-    );
+    return this.items.some((item) => holdsBack(item, Date.now() / 1000));
   }
 
   /** @returns {HandOff[]} */

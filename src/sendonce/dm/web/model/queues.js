@@ -1,5 +1,6 @@
 // An account's two queues, opened in the same way by the page and by the service worker.
-import { EmergencyOutbox, Http, IndexedDbStore, Outbox, Policy } from "/sendonce/index.js";
+import { EmergencyOutbox } from "/sendonce/emergency.js";
+import { Http, IndexedDbStore, Outbox, Policy } from "/sendonce/index.js";
 import { API } from "./api.js";
 
 /** Names the database and the Background Sync tag. @param {"messages" | "emergency"} queue @param {string} owner */

@@ -74,9 +74,9 @@ export class Unsent {
 
   /** Growing too old changes nothing in the store, so the outbox does not announce it. */
   async #noticeAge() {
-    for (const { key, status, askBy } of this.items) {
-      const item =
-        status === "waiting" && askBy && askBy <= new Date() && (await this.outbox.get(key));
+    for (const { key, status, askBy, writtenAt } of this.items) {
+      const asksAt = askBy ?? +writtenAt + this.outbox.policy.confirmAfter * 1000;
+      const item = status === "waiting" && +asksAt <= Date.now() && (await this.outbox.get(key));
       if (item) this.#hear(item);
     }
   }

@@ -1,5 +1,5 @@
 /** @import { Entry, HandOff, Session } from "../types.js" */
-import { smsLink } from "/sendonce/index.js";
+import { smsLink } from "/sendonce/emergency.js";
 import { PLATFORM } from "../model/emergency.js";
 import { recall, remember } from "../model/storage.js";
 import { addressOf } from "../model/unsent.js";
