@@ -29,9 +29,13 @@ def blocks(page, language):
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
 def test_python_examples_run(page, tmp_path):
-    (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
-    run = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True)
+    routes = {"POST /sales": lambda tx, request: None}
+    with serving(Receiver(tmp_path / "readme.db", routes, owner=no_accounts)) as url:
+        code = "\n".join(blocks(page, "python")).replace("http://127.0.0.1:8000", url)
+        (tmp_path / "example.py").write_text(code)
+        run = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
+    assert page.name != "README.md" or run.stdout == b"sent\n"
 
 
 def test_excerpts_match_their_files():

@@ -256,8 +256,11 @@ def test_a_wrong_url_says_what_to_fix_and_hides_the_password(postgres, url, says
 
 def test_a_missing_driver_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(InvalidInputError, match=r"pip install '\.\[postgres\]'"):
-        Outbox("postgresql://127.0.0.1/shop")
+    for name in [name for name in sys.modules if name.startswith("sendonce.db.postgres")]:
+        monkeypatch.delitem(sys.modules, name)
+    advice = r"pip install '\.\[postgres\]'"
+    with dead_url() as dead, pytest.raises(InvalidInputError, match=advice):
+        Outbox(dead.replace("http", "postgresql") + "/shop")
 
 
 def test_another_schema_is_not_read_through_this_ones_transaction(database, postgres_url):

@@ -20,12 +20,12 @@ from sendonce import Answer, Http, InvalidInputError, Policy, classify_response
 from sendonce.cli.errors import CommandError
 from sendonce.cli.inputs import parse_json
 from sendonce.dm.client.content import checked_address
-from sendonce.dm.service import addresses
+from sendonce.dm.contract import parse_address
 from sendonce.emergency import sms_link
 from sendonce.protocol import batch, headers
 from sendonce.protocol.fingerprint import fingerprint
 from sendonce.protocol.payload import encode_payload
-from sendonce.relay.remotes import checked_url
+from sendonce.relay.urls import checked_url
 from sendonce.rules import transitions
 from sendonce.rules.item import Item
 from sendonce.server import RefusalError, Request, Response
@@ -246,7 +246,7 @@ def command_line_json(random):
 @target
 def dm_address(random):
     typed = mutated(random, "c:ada", " SI:Scout-2 ", "g:" + "k" * 40)
-    parsed = addresses.parse(typed)
+    parsed = parse_address(typed)
     try:
         assert checked_address(typed) == parsed
     except InvalidInputError:

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sendonce import MemoryStore, Outbox, Policy
-from sendonce.stores import SqlStore
+from sendonce.stores import open_store
 from tests.outbox.helpers import Script
 
 
@@ -14,7 +14,7 @@ def path(tmp_path):
 
 @pytest.fixture(params=["memory", "sqlite"])
 def store(request, path):
-    store = MemoryStore() if request.param == "memory" else SqlStore(path)
+    store = MemoryStore() if request.param == "memory" else open_store(path)
     yield store
     store.close()
 

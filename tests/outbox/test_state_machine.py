@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from sendonce import MemoryStore, Outbox, Outcome, Policy, Transport
 from sendonce.outbox.dispatcher import Dispatcher
 from sendonce.outbox.settling import Landing
-from sendonce.stores import SqlStore
+from sendonce.stores import open_store
 from sendonce.testing import FakeClock
 from tests.outbox.helpers import DAY, YEAR
 
@@ -168,7 +168,7 @@ class Machine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.stack = ExitStack()
-        sql = SqlStore(self.stack.enter_context(tempfile.TemporaryDirectory()) + "/outbox.db")
+        sql = open_store(self.stack.enter_context(tempfile.TemporaryDirectory()) + "/outbox.db")
         self.stack.callback(sql.close)
         self.worlds = [World(store, FakeClock(), self.stack) for store in (MemoryStore(), sql)]
         self.numbers = count()

@@ -18,6 +18,7 @@ SITUATIONS = [
     *(f"shown: {why}" for why in ("held", "too_old", "age_unknown", "key_expired")),
     *(f"server says {code}" for code in ("in_progress", "key_conflict", "gone", "wrong_owner")),
     "connection refused",
+    "request made on the event loop",
     "batch sent",
     "request of a batch not run",
     "answer replayed",

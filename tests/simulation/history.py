@@ -13,7 +13,7 @@ from sendonce.outbox import sender
 from sendonce.outbox.carrier import new_event_loop
 from sendonce.outbox.http_client import HttpClient
 from sendonce.server import create_tables
-from sendonce.stores import SqlStore
+from sendonce.stores import open_store
 from tests.simulation.device import Device
 from tests.simulation.judge import Judge
 from tests.simulation.network import Network
@@ -28,7 +28,7 @@ _SLOWER = {"POLL_SECONDS": (sender.POLL_SECONDS, 0.7), "UPKEEP_SECONDS": (sender
 
 
 class Databases(NamedTuple):
-    device: SqlStore
+    device: object
     server: object
 
 
@@ -42,7 +42,7 @@ def databases():
     ):
         create_tables(server)
         migrate(server, "effects", [EFFECTS])
-        yield Databases(SqlStore(device), server)
+        yield Databases(open_store(device), server)
 
 
 def _empty(tx):

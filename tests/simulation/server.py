@@ -7,7 +7,7 @@ from functools import partial
 from sendonce import Answer
 from sendonce.db import Transaction
 from sendonce.server import RefusalError, Response, forget_result, handle_idempotent, problem
-from sendonce.server.batch import BATCH_PATH, Batch, failed
+from sendonce.server.batch import BATCH_PATH, Batch
 from sendonce.server.idempotent import with_echo
 
 EFFECTS = "CREATE TABLE effects (id {serial}, account TEXT, key TEXT, body BYTEA)"
@@ -103,7 +103,7 @@ class Server:
         try:
             response = handle_idempotent(tx, request, self._handler)
         except HandlerError:
-            return with_echo(request, failed())
+            return with_echo(request, problem(500, "internal_error", "The server failed."))
         if not response.is_success:
             code = json.loads(response.body)["code"]
             world.note(f"server says {code}", key)

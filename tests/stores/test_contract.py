@@ -1,6 +1,6 @@
 import pytest
 
-from sendonce.stores import MemoryStore, SqlStore
+from sendonce.stores import MemoryStore, open_store
 from sendonce.testing.contract import StoreContract
 
 
@@ -13,6 +13,6 @@ class TestMemoryStore(StoreContract):
 class TestSqliteStore(StoreContract):
     @pytest.fixture
     def store(self, tmp_path):
-        store = SqlStore(tmp_path / "outbox.db")
+        store = open_store(tmp_path / "outbox.db")
         yield store
         store.close()

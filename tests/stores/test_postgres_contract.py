@@ -2,14 +2,14 @@ import pytest
 
 from sendonce import Outbox
 from sendonce.rules.lanes import Place
-from sendonce.stores import SqlStore
+from sendonce.stores import open_store
 from sendonce.testing.contract import StoreContract
 
 
 class TestPostgresStore(StoreContract):
     @pytest.fixture
     def store(self, postgres_url):
-        store = SqlStore(postgres_url)
+        store = open_store(postgres_url)
         yield store
         store.close()
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from sendonce import Outbox, Result, Status
-from sendonce.cli import inputs, items, output
+from sendonce.cli import items, options, output
 from sendonce.cli.errors import CommandError, bad_input
 from sendonce.cli.group import open_relay
 from sendonce.relay.bell import ring
@@ -38,7 +38,7 @@ def confirm(warning: str, yes: bool) -> None:
 
 
 @click.command(short_help="Remove a request that has not left.")
-@inputs.key_argument()
+@options.key_argument()
 @output.json_option
 def cancel(key: str) -> None:
     """Remove a request, if it is certain never to have left this machine."""
@@ -50,7 +50,7 @@ def cancel(key: str) -> None:
 
 
 @click.command(short_help="Remove a request, though it may have arrived.")
-@inputs.key_argument()
+@options.key_argument()
 @output.yes_option
 @output.json_option
 def discard(key: str, yes: bool) -> None:
@@ -75,23 +75,23 @@ def _go_on(relay: Relay) -> None:
 def _key_or_all(command: Callable[..., None]) -> Callable[..., None]:
     every = click.option("--all", "every", is_flag=True, help="Every one.")
     with_options = every(output.yes_option(output.json_option(command)))
-    return inputs.key_argument(required=False)(with_options)
+    return options.key_argument(required=False)(with_options)
 
 
 @click.command(short_help="Let a request that needs confirmation go.")
 @_key_or_all
-def approve(**options: Any) -> None:
+def approve(**given: Any) -> None:
     """Let a request go that needs confirmation, though it could now arrive twice."""
-    _start_again("needs_confirmation", Outbox.approve_many, **options)
+    _start_again("needs_confirmation", Outbox.approve_many, **given)
 
 
 @click.command(short_help="Try a stuck request again.")
 @_key_or_all
-def retry(**options: Any) -> None:
+def retry(**given: Any) -> None:
     """Try a stuck request again, with the same key. After a conflict it needs a new key, which can
     make a second copy, so this asks first.
     """
-    _start_again("stuck", Outbox.retry_many, **options)
+    _start_again("stuck", Outbox.retry_many, **given)
 
 
 def _start_again(

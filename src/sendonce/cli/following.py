@@ -9,7 +9,7 @@ from itertools import islice
 import click
 
 from sendonce import Outbox
-from sendonce.cli import inputs, items, looking, output
+from sendonce.cli import items, looking, options, output
 from sendonce.cli.errors import CommandError, still_queued
 from sendonce.cli.group import open_relay
 from sendonce.relay.relay import Relay
@@ -21,7 +21,7 @@ _WATCH_LOOK_SECONDS = 0.5
 
 
 @click.command(short_help="Try everything now, and wait until it is sent.")
-@click.option("--timeout", type=inputs.Seconds(), default=math.inf, help="Wait at most this long.")
+@click.option("--timeout", type=options.Seconds(), default=math.inf, help="Wait at most this long.")
 @output.json_option
 def flush(timeout: float) -> None:
     """Try everything now. Exits 0 once nothing is left unsent, 1 if all that is left needs your

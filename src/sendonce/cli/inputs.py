@@ -1,15 +1,12 @@
 """Reading what a user gives: text, JSON and JSON Lines, from an argument, a file or stdin."""
 
 import io
-import math
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import IO, TYPE_CHECKING, Any
-
-import click
 
 from sendonce.cli.errors import bad_input
 from sendonce.protocol.payload import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
@@ -22,34 +19,6 @@ MAX_TEXT_LENGTH = 4 * MAX_PAYLOAD_BYTES
 _MOST_DIGITS_OF_A_FLOAT = 17
 # Bytes that are not UTF-8, and the NULs that UTF-16 is full of.
 _NOT_UTF8 = "[\x00\udc80-\udcff]"
-
-
-_Command = Callable[..., None]
-
-
-class Seconds(click.ParamType[float]):
-    name = "seconds"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: Any) -> float:
-        seconds: float = click.FLOAT.convert(value, param, ctx)
-        if not seconds >= 0:
-            self.fail(f"{value} is not a number of seconds.", param, ctx)
-        return seconds
-
-
-wait_option = click.option(
-    "--wait",
-    type=Seconds(),
-    is_flag=False,
-    flag_value=math.inf,
-    metavar="[SECONDS]",
-    help="Wait for the server's answer, at most this long.",
-)
-
-
-def key_argument(name: str = "key", *, required: bool = True) -> Callable[[_Command], _Command]:
-    """Keys that a command makes are UUIDs, in which letter case means nothing."""
-    return click.argument(name, type=lambda key: key.strip().lower(), required=required)
 
 
 def name_of(path: str) -> str:

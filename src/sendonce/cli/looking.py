@@ -5,7 +5,7 @@ from typing import Any, get_args
 import click
 
 from sendonce import ItemView, Status
-from sendonce.cli import inputs, items, output
+from sendonce.cli import items, options, output
 from sendonce.cli.group import open_relay
 
 HEADINGS = ("KEY", "STATUS", "AGE", "REQUEST")
@@ -39,7 +39,7 @@ def list_items(status: Status | None, lane: str | None) -> None:
 
 
 @click.command(short_help="Show one request, and the server's answer.")
-@inputs.key_argument()
+@options.key_argument()
 @output.json_option
 def show(key: str) -> None:
     """Show a request: its body, why it waits, or what the server answered."""

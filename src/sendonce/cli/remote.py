@@ -8,12 +8,11 @@ from sendonce import InvalidInputError
 from sendonce.cli import actions, inputs, output
 from sendonce.cli.errors import CommandError, bad_input
 from sendonce.cli.group import open_relay
-from sendonce.protocol.headers import checked_headers
+from sendonce.protocol.headers import SET_BY_US, checked_headers
 from sendonce.relay.relay import Relay
-from sendonce.relay.remotes import Remote, checked_prefix
+from sendonce.relay.remotes import Remote
 from sendonce.relay.status import UNSENT
-
-_SET_BY_US = {"host", "content-length", "transfer-encoding", "idempotency-key", "written-at"}
+from sendonce.relay.urls import checked_prefix
 
 
 @click.group(short_help="Keep the credentials for a server.")
@@ -113,7 +112,7 @@ def _parse_headers(options: tuple[str, ...]) -> dict[str, str]:
             header = {}
         if not (header and value):
             raise bad_input(f"{where} is not of the form 'Name: value', in ASCII on one line.")
-        if name.lower() in _SET_BY_US:
+        if name.lower() in SET_BY_US:
             raise bad_input(f"sendonce sets the {name} header itself.")
         if name.lower() in headers:
             raise bad_input(f"The {name} header is given twice.")

@@ -8,11 +8,11 @@ from typing import Any
 import click
 
 from sendonce import InvalidInputError, ItemView
-from sendonce.cli import inputs, output
+from sendonce.cli import inputs, options, output
 from sendonce.cli.errors import CommandError, bad_input
 from sendonce.cli.group import open_relay
 from sendonce.relay.relay import Relay
-from sendonce.relay.remotes import checked_url
+from sendonce.relay.urls import checked_url
 
 _METHODS = ("POST", "PUT", "PATCH", "DELETE")
 _PROGRESS_EVERY = 2000
@@ -33,7 +33,7 @@ _PROGRESS_EVERY = 2000
     help="POST (the default), PUT, PATCH or DELETE.",
 )
 @click.option("--lane", help="Requests of one lane arrive in the order queued.")
-@inputs.wait_option
+@options.wait_option
 @output.json_option
 def send(
     url: str,

@@ -5,8 +5,10 @@ import itertools
 import re
 import time
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
-from sendonce.db.interface import Transaction
+if TYPE_CHECKING:
+    from sendonce.db.interface import Transaction
 
 # Strings, quoted names and comments: a `?` or a keyword inside one is just text.
 _QUOTED = (
@@ -50,7 +52,7 @@ def lock_number(name: str) -> int:
     return int.from_bytes(digest, signed=True)
 
 
-def advisory_lock(tx: Transaction, name: str, wait: float | None) -> bool:
+def advisory_lock(tx: "Transaction", name: str, wait: float | None) -> bool:
     """A limited wait asks again and again, since a lock's timeout would abort the transaction."""
     number = (lock_number(name),)
     if wait is None:

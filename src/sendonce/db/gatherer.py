@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from os import getpid
 from typing import Any
 
 from sendonce.db.interface import Failure
+from sendonce.db.per_process import per_process
 
 _Calls = list[tuple[Any, asyncio.Future[Any]]]
 
@@ -17,7 +17,8 @@ class Gatherer:
     def __init__(self, run_each: Callable[[Sequence[Any]], list[Any]]) -> None:
         self._run_each = run_each
         self._waiting: dict[asyncio.AbstractEventLoop, tuple[_Calls, asyncio.Task[None]]] = {}
-        self._executors: dict[int, ThreadPoolExecutor] = {}
+        # Our own thread, as the loop's pool may be full of slow work.
+        self._executor = per_process(lambda: ThreadPoolExecutor(1, "sendonce-commit"))
 
     def call(self, work: Any) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
@@ -56,9 +57,3 @@ class Gatherer:
                 future.set_exception(RuntimeError("The function raised StopIteration."))
             else:
                 future.set_exception(result.error)
-
-    def _executor(self) -> ThreadPoolExecutor:
-        # Our own thread, as the loop's pool may be full of slow work; and a fork keeps no thread.
-        if getpid() not in self._executors:
-            self._executors[getpid()] = ThreadPoolExecutor(1, "sendonce-commit")
-        return self._executors[getpid()]

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
 
+from sendonce.db import dialect
 from sendonce.errors import StoreError
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def unwrap(result: T | Failure) -> T:
 class Transaction(ABC):
     """Valid only inside the function that it was passed to."""
 
-    database: "Database"
+    database: "Database | None" = None  # None if another library opened it.
     engine: str = "sqlite"
 
     @abstractmethod
@@ -57,12 +58,12 @@ class Transaction(ABC):
     def on_commit(self, callback: Callable[[], object]) -> None:
         """Call this once the writes made so far are durable, and never if they are undone."""
 
-    @abstractmethod
-    def has_table(self, name: str) -> bool: ...
+    def has_table(self, name: str) -> bool:
+        return bool(self.execute(dialect.HAS_TABLE[self.engine], (name,)))
 
-    @abstractmethod
     def now(self) -> float:
         """The database's clock, in seconds since the epoch."""
+        return float(self.execute(dialect.NOW[self.engine])[0][0])
 
 
 class Database(ABC):

@@ -71,12 +71,6 @@ class JoinedTransaction(Transaction):
     def on_commit(self, callback: Callable[[], object]) -> None:
         raise InvalidInputError("Only the owner of a transaction can tell when it commits.")
 
-    def has_table(self, name: str) -> bool:
-        return bool(self.execute(dialect.HAS_TABLE[self.engine], (name,)))
-
-    def now(self) -> float:
-        return float(self.execute(dialect.NOW[self.engine])[0][0])
-
 
 def explaining(fn: Callable[..., T], *args: object) -> T:
     """Call `fn`, and raise a fault of the database as a `StoreError`."""

@@ -27,10 +27,12 @@ def connect(location: Location | Database, *, ours_only: bool = False) -> Databa
             f"Expected a database's path or URL; got {type(location).__name__}."
         )
     path = os.fspath(location)
-    if is_postgres(path):
-        require_postgres()
-        from sendonce.db.postgres import PostgresDatabase
-
+    if _POSTGRES_URL.match(path.strip()):
+        try:
+            from sendonce.db.postgres import PostgresDatabase
+        except ImportError as error:
+            advice = "This needs the postgres extra. In sendonce's clone: pip install '.[postgres]'"
+            raise InvalidInputError(advice) from error
         return PostgresDatabase(path.strip())
     if _MISTAKEN_URL.search(path):  # Not quoted, as it may hold a password.
         raise InvalidInputError(
@@ -40,17 +42,3 @@ def connect(location: Location | Database, *, ours_only: bool = False) -> Databa
     if path in ("", ":memory:"):
         raise InvalidInputError("A database needs a file's path. For tests there is MemoryStore.")
     return SqliteDatabase(path, ours_only=ours_only)
-
-
-def is_postgres(location: object) -> bool:
-    if isinstance(location, Database):
-        return location.engine == "postgresql"
-    return isinstance(location, str) and bool(_POSTGRES_URL.match(location.strip()))
-
-
-def require_postgres() -> None:
-    try:
-        import psycopg  # noqa: F401
-    except ImportError as error:
-        advice = "This needs the postgres extra. In sendonce's clone: pip install '.[postgres]'"
-        raise InvalidInputError(advice) from error

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from sendonce.db.callbacks import run_callbacks
 from sendonce.db.interface import CommitUnknownError, Database, Failure, Transaction
+from sendonce.db.per_process import per_process
 from sendonce.db.postgres_pool import Address, Pool
 from sendonce.db.postgres_transaction import PostgresTransaction
 from sendonce.errors import InvalidInputError, StoreError
@@ -43,7 +44,7 @@ class PostgresDatabase(Database):
         # Apart, so that a read never waits for writers, not even the one that it is called from.
         self._writers = Pool(self._address, WRITERS)
         self._readers = Pool(self._address, READERS)
-        self._executors: dict[int, ThreadPoolExecutor] = {}
+        self._executor = per_process(lambda: ThreadPoolExecutor(WRITERS, "sendonce-commit"))
         self.revision()  # A wrong address shows now.
 
     def transact_each(self, fns: Sequence[Callable[[Transaction], T]]) -> list[T | Failure]:
@@ -76,10 +77,7 @@ class PostgresDatabase(Database):
     async def transact_async(self, fn: Callable[[Transaction], T]) -> T:
         import asyncio  # Slow to import.
 
-        if os.getpid() not in self._executors:  # A fork keeps no thread.
-            self._executors[os.getpid()] = ThreadPoolExecutor(WRITERS, "sendonce-commit")
-        executor = self._executors[os.getpid()]
-        return await asyncio.get_running_loop().run_in_executor(executor, self.transact, fn)
+        return await asyncio.get_running_loop().run_in_executor(self._executor(), self.transact, fn)
 
     def read(self, fn: Callable[[Transaction], T]) -> T:
         outer = _running.get((threading.get_ident(), self._address.identity, False))

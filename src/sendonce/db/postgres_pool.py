@@ -4,7 +4,6 @@ psycopg's own pool connects in background threads. Those do not survive a fork, 
 a connection failed, so a caller would wait out a timeout where this one learns the cause at once.
 """
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
+from sendonce.db.per_process import per_process
 from sendonce.db.postgres_connection import Connection
 from sendonce.errors import DiskFullError, InvalidInputError, StoreError
 
@@ -78,9 +78,7 @@ class Pool:
 
     def __init__(self, address: Address, size: int) -> None:
         self._address = address
-        self._size = size
-        # A child of a fork leaves its parent's connections alone.
-        self._by_process: dict[int, tuple[threading.Semaphore, list[Connection]]] = {}
+        self._ours = per_process(lambda: (threading.Semaphore(size), list[Connection]()))
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
@@ -106,9 +104,3 @@ class Pool:
                 idle.pop().close()
             except IndexError:
                 return
-
-    def _ours(self) -> tuple[threading.Semaphore, list[Connection]]:
-        pools, process = self._by_process, os.getpid()
-        return pools.get(process) or pools.setdefault(
-            process, (threading.Semaphore(self._size), [])
-        )

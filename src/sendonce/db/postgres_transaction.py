@@ -13,7 +13,7 @@ from sendonce.db import dialect
 from sendonce.db.interface import CommitUnknownError, Database, Row, Transaction
 from sendonce.db.postgres_connection import Connection
 from sendonce.db.postgres_pool import STORAGE_FAULTS, Address
-from sendonce.errors import StoreError
+from sendonce.errors import MisuseError, StoreError
 
 # The server ends a transaction that is silent for this long, so a frozen process frees its locks.
 FROZEN_AFTER_SECONDS = 30
@@ -94,12 +94,6 @@ class PostgresTransaction(Transaction):
     def on_commit(self, callback: Callable[[], object]) -> None:
         self.callbacks.append(callback)
 
-    def has_table(self, name: str) -> bool:
-        return bool(self.execute(dialect.HAS_TABLE[self.engine], (name,)))
-
-    def now(self) -> float:
-        return float(self.execute(dialect.NOW[self.engine])[0][0])
-
     def commit(self) -> None:
         self._check_unfailed()
         # Asked beforehand, or the id would be lost along with the commit's answer.
@@ -123,7 +117,7 @@ class PostgresTransaction(Transaction):
     def _check_unfailed(self) -> None:
         """PostgreSQL would answer a COMMIT with a silent ROLLBACK."""
         if self.connection.pgconn.transaction_status == TransactionStatus.INERROR:
-            raise RuntimeError(
+            raise MisuseError(
                 "A statement failed and its error was ignored, so nothing was stored. "
                 "To go on after an error, run the statement in tx.savepoint()."
             )

@@ -107,6 +107,8 @@ def _prepare(connection: apsw.Connection, path: str, ours_only: bool) -> None:
 
 
 class SqliteTransaction(Transaction):
+    database: Database
+
     def __init__(self, database: Database, connection: apsw.Connection) -> None:
         self.database = database
         self.connection = connection
@@ -133,9 +135,6 @@ class SqliteTransaction(Transaction):
 
     def on_commit(self, callback: Callable[[], object]) -> None:
         self.callbacks.append(callback)
-
-    def has_table(self, name: str) -> bool:
-        return bool(self.execute("SELECT 1 FROM sqlite_schema WHERE name = ?", (name,)))
 
     def now(self) -> float:
         return time.time()

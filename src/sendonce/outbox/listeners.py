@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from sendonce.logs import log_failure
 from sendonce.outbox.item_view import ItemView
 
 Listener = Callable[[ItemView], object]
@@ -65,10 +66,8 @@ class Listeners:
         for listener in list(self.functions):
             try:
                 listener(item)
-            except Exception:
-                import logging  # Slow to import.
-
-                logging.getLogger("sendonce").exception("A listener raised on %s.", item.key)
+            except Exception as error:
+                log_failure("sendonce", f"A listener raised on {item.key}", error)
 
 
 def _after_fork() -> None:

@@ -27,7 +27,6 @@ MAX_HEADERS_LENGTH = 8000
 _KEY = re.compile(r"[A-Za-z0-9_.:-]{8,128}")
 _NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _CREDENTIALS = {"authorization", "proxy-authorization", "cookie", "x-api-key", "api-key"}
-_OURS = {wire.KEY, wire.WRITTEN_AT, wire.OWNER, "host", "content-length", "transfer-encoding"}
 _YEAR_9000 = 221_845_392_000
 
 Decide = Callable[[list[ItemView]], ItemView | Literal["hold"] | None]
@@ -137,7 +136,7 @@ def _checked_headers(given: object) -> dict[str, str] | None:
             f"The {min(secret)} header would be stored in the queue. "
             "Give credentials to Http(headers=...), which reads them at each attempt."
         )
-    if ours := headers.keys() & _OURS:
+    if ours := headers.keys() & wire.SET_BY_US:
         raise InvalidInputError(f"sendonce sets the {min(ours)} header itself.")
     if sum(map(len, [*headers, *headers.values()])) > MAX_HEADERS_LENGTH:
         raise InvalidInputError(f"An item's headers may be {MAX_HEADERS_LENGTH} characters in all.")

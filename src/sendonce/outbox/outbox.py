@@ -32,7 +32,7 @@ from sendonce.rules.actions import Action, Result
 from sendonce.rules.item import Item
 from sendonce.rules.policy import Duration, Policy, seconds
 from sendonce.rules.status import Status
-from sendonce.stores import SqlStore, Store
+from sendonce.stores import Store, open_store
 
 if TYPE_CHECKING:
     import asyncio
@@ -64,7 +64,7 @@ class Outbox:
         if send is not None and not callable(send):
             raise InvalidInputError("send must be a function, or a transport such as Http(url).")
         self._owns_store = not isinstance(store, Store | Database)
-        self.store = store if isinstance(store, Store) else SqlStore(store)
+        self.store = store if isinstance(store, Store) else open_store(store)
         self.policy = policy
         self._send = send
         self._check_kind = lru_cache(256)(send.check) if isinstance(send, Transport) else None

@@ -64,7 +64,7 @@ class Home:
             raise HomeError(message, "Repair that file, or delete it.") from error
 
     def write(self, name: str, value: object) -> None:
-        """As JSON, with mode 0600. A reader sees the old content or the new, also after a crash."""
+        """As JSON, with mode 0600. A reader sees the old content or the new. Durable on return."""
         from tempfile import NamedTemporaryFile  # Slow to import.
 
         with NamedTemporaryFile(dir=self.path, prefix=f".{name}.", delete=False) as file:
@@ -72,6 +72,12 @@ class Home:
             file.flush()
             os.fsync(file.fileno())
         os.replace(file.name, self.file(name))
+        if sys.platform != "win32":  # A new name is durable only once its folder is synced.
+            folder = os.open(self.path, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):

@@ -10,6 +10,7 @@ from logging.handlers import RotatingFileHandler
 from typing import Literal
 
 from sendonce import SendonceError
+from sendonce.logs import log_failure
 from sendonce.relay.bell import Bell, ring
 from sendonce.relay.locks import PAUSE_SECONDS
 from sendonce.relay.relay import HOLDER_FILE, LOG_FILE, Holder, Relay, Sender
@@ -42,7 +43,7 @@ def run(relay: Relay, *, background: bool = False) -> int:
     try:
         return _Process(relay, background).run()
     except Exception as error:
-        log.error("The relay failed: %s", error, exc_info=not isinstance(error, SendonceError))
+        log_failure(log.name, "The relay failed", error)
         raise
 
 

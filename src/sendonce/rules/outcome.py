@@ -18,7 +18,7 @@ OutcomeName = Literal[
     "no_answer",
     "offline",
     "postponed",
-    "not_run",  # It went in a batch, and the server did not get to it.
+    "not_run",  # It was left out of its batch, so it never left.
     "abandoned",  # It may have arrived, and the failure is not its own: the sender stopped, say.
 ]
 

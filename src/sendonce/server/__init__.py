@@ -1,6 +1,6 @@
 """The server half: a request's key, its answer and its effect are committed together."""
 
-from sendonce.server.asgi_io import request_from
+from sendonce.server.asgi_io import request_from, send_response
 from sendonce.server.batch import Batch
 from sendonce.server.batch_asgi import AsgiBatches
 from sendonce.server.batch_wsgi import WsgiBatches
@@ -26,4 +26,5 @@ __all__ = [
     "problem",
     "purge",
     "request_from",
+    "send_response",
 ]

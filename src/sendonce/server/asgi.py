@@ -2,8 +2,8 @@
 
 import asyncio
 import inspect
+import logging
 import threading
-import time
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -11,16 +11,25 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from sendonce.protocol.headers import KEY
-from sendonce.server import asgi_io, idempotent
-from sendonce.server.asgi_io import HungUpError, Message, Receive, Scope, Send
-from sendonce.server.batch_asgi import App, AsgiBatches
-from sendonce.server.front import COPY_POLL_SECONDS, Front, HeldAnswer, log, response_to, ticket_for
+from sendonce.server import asgi_io, idempotent, problems
+from sendonce.server.asgi_io import (
+    App,
+    HungUpError,
+    RaisedAfterAnswerError,
+    Receive,
+    Scope,
+    Send,
+)
+from sendonce.server.batch_asgi import AsgiBatches
 from sendonce.server.idempotent import Ticket
-from sendonce.server.messages import RefusalError, Request, Response, no_accounts
+from sendonce.server.messages import RefusalError, Request, Response, checked_owner, no_accounts
+from sendonce.server.routes import KeyedRoutes
+from sendonce.server.running_keys import RunningKeys
 from sendonce.server.sqlalchemy.background import HeldTasks
 from sendonce.server.sqlalchemy.transaction import KeyedEngine, RequestTransaction
 
 T = TypeVar("T")
+_Call = Callable[[], Awaitable[Response]]
 _KEY = KEY.encode()
 
 
@@ -44,13 +53,14 @@ class IdempotencyMiddleware:
         batches: bool = False,
     ) -> None:
         self.app = app
-        self._front = Front(routes, owner, require_key)
+        self._routes = KeyedRoutes(routes, require_key)
+        self._running = RunningKeys()
         self._engine = KeyedEngine(engine)
         self._turns = asyncio.Semaphore(self._engine.turns)
         self._one_at_a_time: asyncio.Lock | None = None
         # Threads of our own: the app's may all be waiting for a lock that our commit would free.
         self._threads = ThreadPoolExecutor(self._engine.turns, "sendonce-commit")
-        self._owner_of = owner
+        self._owner_of = checked_owner(owner)
         self._max_body = max_body
         self._entry: App = AsgiBatches(self._serve) if batches else self._serve
 
@@ -62,25 +72,26 @@ class IdempotencyMiddleware:
             return await self.app(scope, receive, send)
         request = asgi_io.request_from(scope)
         request.scope = scope
-        exchange = _Exchange(request, scope, receive)
+        tasks = HeldTasks()
         try:
             request.owner = await self._identify(request)
             request.body = await asgi_io.read_body(request, receive, self._max_body)
-            response = await self._respond(ticket_for(request), exchange)
+            call = partial(self._call_app, scope, request.body, receive, tasks)
+            response = await self._respond(idempotent.ticket_for(request), call)
         except HungUpError:
             return None
         except Exception as error:
-            response = response_to(error)
+            response = problems.response_to(error)
         try:
             return await asgi_io.send_response(send, idempotent.with_echo(request, response))
         finally:
             if response.is_success:
-                await exchange.tasks.run()
+                await tasks.run()
 
     def _covers(self, scope: Scope) -> bool:
         path = scope["path"].removeprefix(scope.get("root_path", "") + "/").removeprefix("/")
         has_key = any(name == _KEY for name, _ in scope["headers"])
-        return self._front.covers(scope["method"], "/" + path, has_key)
+        return self._routes.covers(scope["method"], "/" + path, has_key)
 
     async def _identify(self, request: Request) -> str:
         owner_of: Callable[[Request], Any] = self._owner_of
@@ -90,20 +101,18 @@ class IdempotencyMiddleware:
             owner = await asyncio.to_thread(owner_of, request)
         owner = await owner if inspect.isawaitable(owner) else owner
         if owner is None:
-            raise RefusalError(idempotent.unauthenticated())
+            raise RefusalError(problems.unauthenticated())
         return cast(str, owner)  # `admit` checks it.
 
-    async def _respond(self, ticket: Ticket, exchange: "_Exchange") -> Response:
-        since = time.monotonic()
-        while not self._front.try_to_enter(ticket, since):
-            await asyncio.sleep(COPY_POLL_SECONDS)
+    async def _respond(self, ticket: Ticket, call: _Call) -> Response:
+        await self._running.enter(ticket)
         try:
             async with self._turns, self._one_at_a_time or nullcontext():
-                return await self._transact(ticket, exchange)
+                return await self._transact(ticket, call)
         finally:
-            self._front.leave(ticket)
+            self._running.leave(ticket)
 
-    async def _transact(self, ticket: Ticket, exchange: "_Exchange") -> Response:
+    async def _transact(self, ticket: Ticket, call: _Call) -> Response:
         loop_thread = threading.get_ident()
 
         def before_use() -> None:
@@ -115,14 +124,28 @@ class IdempotencyMiddleware:
             if known := await self._step(transaction.begin):
                 return known
             with transaction.loan.offered():
-                response = await exchange.answer_of(self.app)
+                response = await call()
             return await self._step(partial(transaction.finish, response))
         except BaseException as error:
             # After a cancellation, a handler's thread may still be using the connection.
             close = partial(transaction.close, discard=not isinstance(error, Exception))
             if await asyncio.shield(self._step(close)) and isinstance(error, Exception):
-                raise RefusalError(idempotent.unavailable()) from error
+                raise RefusalError(problems.unavailable()) from error
             raise
+
+    async def _call_app(
+        self, scope: Scope, body: bytes, receive: Receive, tasks: HeldTasks
+    ) -> Response:
+        # A retry may accept other encodings, and an extension would send the answer another way.
+        scope["headers"] = [each for each in scope["headers"] if each[0] != b"accept-encoding"]
+        scope["extensions"] = {k: v for k, v in scope.get("extensions", {}).items() if k == "tls"}
+        try:
+            with tasks.holding():
+                return await asgi_io.call_app(self.app, scope, body, receive)
+        except RaisedAfterAnswerError as late:
+            if late.response.is_success:  # Its commit may be what failed.
+                raise late.__cause__ or late from None
+            return late.logged_response()  # The app has made its own error page.
 
     def _step(self, step: Callable[[], T]) -> Awaitable[T]:
         if self._engine.engine.dialect.is_async:
@@ -139,51 +162,7 @@ class IdempotencyMiddleware:
         transaction.tx.execute("SET LOCAL idle_in_transaction_session_timeout = '30s'")
         if self._one_at_a_time is None:
             self._one_at_a_time = asyncio.Lock()
-            log.warning(
+            logging.getLogger("sendonce.server").warning(
                 "An async handler uses a blocking engine, so keyed requests now run one at a time. "
                 "Make the handler a plain function, or use an async engine."
             )
-
-
-class _Exchange:
-    """Gives the app the body that was read, and holds back its answer."""
-
-    def __init__(self, request: Request, scope: Scope, receive: Receive) -> None:
-        self.tasks = HeldTasks()
-        self._unread = [request]
-        self._scope = scope
-        self._receive_more = receive
-        self._answer = HeldAnswer()
-        self._is_whole = False
-
-    async def answer_of(self, app: App) -> Response:
-        """Waits for the app to return: it may commit its session after it has answered."""
-        scope = self._scope
-        # A retry may accept other encodings, and an extension would send the answer another way.
-        scope["headers"] = [each for each in scope["headers"] if each[0] != b"accept-encoding"]
-        scope["extensions"] = {k: v for k, v in scope.get("extensions", {}).items() if k == "tls"}
-        try:
-            with self.tasks.holding():
-                await app(scope, self._receive, self._send)
-        except Exception:
-            if self._is_whole and not self._answer.response().is_success:
-                log.exception("A keyed request failed.")  # The app has made its own error page.
-            elif not self._answer.is_full:
-                raise
-        if not self._is_whole and not self._answer.is_full:
-            raise RuntimeError("The application returned before its answer was whole.")
-        return self._answer.response()
-
-    async def _receive(self) -> Message:
-        if self._unread:
-            return {"type": "http.request", "body": self._unread.pop().body, "more_body": False}
-        return await self._receive_more()
-
-    async def _send(self, message: Message) -> None:
-        if message["type"] == "http.response.start":
-            headers = message.get("headers", ())
-            pairs = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
-            self._answer.head = Response(b"", message["status"], pairs)
-        elif message["type"] == "http.response.body":
-            self._answer.write(message.get("body", b""))
-            self._is_whole = not message.get("more_body")

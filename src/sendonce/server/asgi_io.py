@@ -1,19 +1,36 @@
-"""Reading a request from an ASGI server, and writing a response to it."""
+"""Requests and answers in ASGI's terms: from a server, to it, and to and from an app."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from typing import Any
 
-from sendonce.server.idempotent import too_large
+from sendonce.errors import MisuseError
+from sendonce.logs import log_failure
+from sendonce.server.held_answer import HeldAnswer
 from sendonce.server.messages import RefusalError, Request, Response
+from sendonce.server.problems import too_large
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
+App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 
 class HungUpError(Exception):
     """The client left before its body was whole."""
+
+
+class RaisedAfterAnswerError(Exception):
+    """An app raised its `__cause__` when its answer was already whole."""
+
+    def __init__(self, response: Response) -> None:
+        super().__init__(response.status)
+        self.response = response
+
+    def logged_response(self) -> Response:
+        log_failure("sendonce.server", "A request failed", self.__cause__ or self)
+        return self.response
 
 
 def request_from(scope: Mapping[str, Any]) -> Request:
@@ -56,4 +73,43 @@ async def send_response(send: Send, response: Response) -> None:
     if response.status not in (204, 304):
         headers.append((b"content-length", b"%d" % len(body)))
     await send({"type": "http.response.start", "status": response.status, "headers": headers})
-    await send({"type": "http.response.body", "body": body})
+    await send({"type": "http.response.body", "body": body, "more_body": False})
+
+
+async def call_app(app: App, scope: Scope, body: bytes, receive_more: Receive | None) -> Response:
+    """Give an app a body that was read, and hold back its answer.
+
+    It waits for the app to return, as that may commit its session after it has answered. Without
+    `receive_more`, the app hears of a hang-up once its answer is whole.
+    """
+    unread: list[Message] = [{"type": "http.request", "body": body, "more_body": False}]
+    answer, whole = HeldAnswer(), asyncio.Event()
+
+    async def receive() -> Message:
+        if unread:
+            return unread.pop()
+        if receive_more:
+            return await receive_more()
+        await whole.wait()
+        return {"type": "http.disconnect"}
+
+    async def send(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            headers = message.get("headers", ())
+            pairs = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
+            answer.head = Response(b"", message["status"], pairs)
+        elif message["type"] == "http.response.body":
+            answer.write(message.get("body", b""))
+            if not message.get("more_body"):
+                whole.set()
+
+    try:
+        await app(scope, receive, send)
+    except Exception as error:
+        if whole.is_set():
+            raise RaisedAfterAnswerError(answer.response()) from error
+        if not answer.is_full:
+            raise
+    if not whole.is_set() and not answer.is_full:
+        raise MisuseError("The application returned before its answer was whole.")
+    return answer.response()

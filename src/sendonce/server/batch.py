@@ -1,9 +1,13 @@
-"""Running a batch: what may run next, and the answer to the whole. The fronts do the running."""
+"""Running a batch: what may run next, and the answer to the whole."""
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from itertools import groupby, islice
 from urllib.parse import unquote
 
+from sendonce.db import Database, Transaction
 from sendonce.errors import InvalidInputError
 from sendonce.protocol import batch as wire_batch
 from sendonce.protocol import headers as wire
@@ -11,11 +15,16 @@ from sendonce.protocol.batch import BatchTooLargeError, Entry, Reply
 from sendonce.protocol.classify import classify_response
 from sendonce.rules.item import Answer
 from sendonce.server.messages import RefusalError, Request, Response, problem
+from sendonce.server.problems import response_to
 
 BATCH_PATH = "/_sendonce/batch"
 # Past either of these, the rest of a batch is not run, and the client sends it again.
 MAX_SECONDS = 5.0
 MAX_ANSWERS_BYTES = 4 * 1024 * 1024
+
+# Each is a subtransaction, and past 64 of those in one transaction all of PostgreSQL slows.
+_REQUESTS_A_COMMIT = {"sqlite": 128, "postgresql": 60}
+_Respond = Callable[[Transaction, int], Response]
 
 # These describe the batch's own body and answer.
 _NOT_INHERITED = wire_batch.INNER_HEADERS | {
@@ -47,12 +56,23 @@ class Batch:
         self._size = 0
         self._ends_at = time.monotonic() + MAX_SECONDS
 
-    def forget(self, numbers: range) -> None:
-        """These are to run again, since their transaction was undone."""
-        for number in numbers:
-            self._replies[number] = Reply(self.entries[number].key, None)
-        stopped = self._stopped_lanes.items()
-        self._stopped_lanes = {lane: number for lane, number in stopped if number not in numbers}
+    async def run_on(
+        self, database: Database, respond: _Respond, *, apart_by_path: bool = False
+    ) -> None:
+        """Run the requests in order, many to a commit. `respond` answers the one with a number.
+
+        With `apart_by_path`, only neighbours with the same path share a commit.
+        """
+        most = _REQUESTS_A_COMMIT[database.engine]
+        groups = groupby(
+            range(len(self.requests)), lambda n: apart_by_path and self.requests[n].path
+        )
+        try:
+            for _, numbers in groups:
+                while share := list(islice(filter(self.may_run, numbers), most)):
+                    await database.transact_async(partial(self._run_share, share, respond))
+        except Exception as error:  # Some may have been stored, so none may be called not run.
+            raise RefusalError(response_to(error)) from error
 
     def lanes(self) -> list[list[int]]:
         """The requests' numbers, in groups that may run side by side."""
@@ -84,10 +104,14 @@ class Batch:
             return Response(wire_batch.gzipped(body), 200, headers | {"content-encoding": "gzip"})
         return Response(body, 200, headers)
 
-
-def failed() -> Response:
-    """For a request whose application raised without answering."""
-    return problem(500, "internal_error", "The server failed. Try again.")
+    def _run_share(self, numbers: list[int], respond: _Respond, tx: Transaction) -> None:
+        # After a failed commit this runs again, and what it recorded then no longer holds.
+        for number in numbers:
+            self._replies[number] = Reply(self.entries[number].key, None)
+        stopped = self._stopped_lanes.items()
+        self._stopped_lanes = {lane: number for lane, number in stopped if number < numbers[0]}
+        for number in filter(self.may_run, numbers):
+            self.record(number, respond(tx, number))
 
 
 def _entries_of(outer: Request) -> list[Entry]:

@@ -1,22 +1,26 @@
 """Batches for any ASGI app: each request in one passes through the whole app, as if alone."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Iterator
 from functools import lru_cache
 from urllib.parse import quote
 
 from sendonce.protocol.batch import HEADER, MAX_BYTES
 from sendonce.protocol.headers import KEY
-from sendonce.rules.item import MAX_ANSWER_BYTES
 from sendonce.server import asgi_io
-from sendonce.server.asgi_io import HungUpError, Message, Receive, Scope, Send
-from sendonce.server.batch import BATCH_PATH, Batch, failed
+from sendonce.server.asgi_io import (
+    App,
+    HungUpError,
+    Message,
+    RaisedAfterAnswerError,
+    Receive,
+    Scope,
+    Send,
+)
+from sendonce.server.batch import BATCH_PATH, Batch
 from sendonce.server.messages import RefusalError, Response
+from sendonce.server.problems import response_to
 
-log = logging.getLogger("sendonce.server")
-
-App = Callable[[Scope, Receive, Send], Awaitable[None]]
 Run = Callable[[Scope, Batch], Awaitable[None]]
 
 LANES_AT_ONCE = 16
@@ -91,40 +95,14 @@ class AsgiBatches:
             "state": dict(outer.get("state", ())),
             "extensions": {},
         }
-        exchange = _Exchange(request.body)
         try:
-            await self.app(scope, exchange.receive, exchange.send)
-        except Exception:
-            log.exception("The application raised on a request in a batch.")
-        return exchange.response if exchange.ended.is_set() else failed()
+            return await asgi_io.call_app(self.app, scope, request.body, None)
+        except RaisedAfterAnswerError as late:  # Alone, its client would have had the answer.
+            return late.logged_response()
+        except Exception as error:
+            return response_to(error)
 
 
 @lru_cache(maxsize=16)
 def _offer(path: str) -> tuple[bytes, bytes]:
     return HEADER.encode(), quote(path).encode()
-
-
-class _Exchange:
-    """Plays the ASGI server for one request."""
-
-    def __init__(self, body: bytes) -> None:
-        self._unread: list[Message] = [{"type": "http.request", "body": body, "more_body": False}]
-        self.response = Response()
-        self.ended = asyncio.Event()
-
-    async def receive(self) -> Message:
-        if self._unread:
-            return self._unread.pop()
-        await self.ended.wait()
-        return {"type": "http.disconnect"}
-
-    async def send(self, message: Message) -> None:
-        if message["type"] == "http.response.start":
-            headers = message.get("headers", ())
-            pairs = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
-            self.response = Response(b"", message["status"], pairs)
-        elif message["type"] == "http.response.body":
-            if len(self.response.body) <= MAX_ANSWER_BYTES:
-                self.response.body += message.get("body", b"")
-            if not message.get("more_body"):
-                self.ended.set()

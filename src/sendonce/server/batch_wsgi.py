@@ -1,20 +1,17 @@
 """Batches for any WSGI app: each request in one passes through the whole app, as if alone."""
 
 import io
-import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote, unquote
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from sendonce.protocol.batch import HEADER, MAX_BYTES
 from sendonce.protocol.headers import KEY
-from sendonce.rules.item import MAX_ANSWER_BYTES
 from sendonce.server import wsgi_io
-from sendonce.server.batch import BATCH_PATH, Batch, failed
+from sendonce.server.batch import BATCH_PATH, Batch
 from sendonce.server.messages import RefusalError, Response
-
-log = logging.getLogger("sendonce.server")
+from sendonce.server.problems import response_to
 
 _Headers = list[tuple[str, str]]
 
@@ -49,29 +46,10 @@ class WsgiBatches:
         return wsgi_io.send_response(start_with_offer, batch.response())
 
     def _call_app(self, environ: WSGIEnvironment) -> Response:
-        started: list[Response] = []
-        body = bytearray()
-
-        def write(chunk: bytes) -> None:
-            if len(body) <= MAX_ANSWER_BYTES:
-                body.extend(chunk)
-
-        def start(status: str, headers: _Headers, _: Any = None, /) -> Callable[[bytes], None]:
-            started.append(Response(b"", int(status[:3]), headers))
-            return write
-
         try:
-            chunks = self.app(environ, start)
-            try:
-                for chunk in chunks:
-                    write(chunk)
-            finally:
-                if hasattr(chunks, "close"):
-                    chunks.close()
-            return Response(bytes(body), started[-1].status, started[-1].headers)
-        except Exception:
-            log.exception("The application raised on a request in a batch.")
-            return failed()
+            return wsgi_io.call_app(self.app, environ)
+        except Exception as error:
+            return response_to(error)
 
 
 def _environ_for(outer: WSGIEnvironment, batch: Batch, number: int) -> WSGIEnvironment:

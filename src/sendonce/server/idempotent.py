@@ -12,8 +12,8 @@ from sendonce.db import Transaction
 from sendonce.errors import InvalidInputError
 from sendonce.protocol import headers as wire
 from sendonce.protocol.fingerprint import fingerprint
-from sendonce.server import records
-from sendonce.server.messages import RefusalError, Request, Response, not_now, problem
+from sendonce.server import problems, records
+from sendonce.server.messages import RefusalError, Request, Response, problem
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_STORED_ANSWER_BYTES = 1024 * 1024
@@ -70,7 +70,7 @@ def admit(request: Request, require_key: bool = True) -> Ticket | Response | Non
     """A ticket; or the refusal; or None for a request that has no key and needs none."""
     owner = request.owner
     if owner is None:
-        return unauthenticated()
+        return problems.unauthenticated()
     if not isinstance(owner, str):
         raise InvalidInputError(f"An owner is a string, such as str(user.id); got {type(owner)}.")
     named = request.headers.get(wire.OWNER)
@@ -98,13 +98,22 @@ def admit(request: Request, require_key: bool = True) -> Ticket | Response | Non
         return problem(400, "invalid_body", str(error))
 
 
+def ticket_for(request: Request) -> Ticket:
+    """Raises `RefusalError` for a request that has no key, or may not run."""
+    ticket = admit(request)
+    if not isinstance(ticket, Ticket):
+        assert ticket is not None
+        raise RefusalError(ticket)
+    return ticket
+
+
 def before(tx: Transaction, ticket: Ticket) -> Response | None:
     """Take the key for this transaction. Returns the answer if the handler must not run."""
     lock = f"key {ticket.key} {ticket.owner}"
     if tx.engine == "postgresql" and records.reserve(tx, *ticket, lock):
         return None
     if not tx.lock(lock, IN_PROGRESS_WAIT_SECONDS):
-        return in_progress()
+        return problems.in_progress()
     record = records.find(tx, ticket.owner, ticket.key)
     if record is None:
         return None
@@ -139,29 +148,9 @@ def with_echo(request: Request, response: Response) -> Response:
     if request.key is None:
         return response
     echoed = Response(response.body, response.status)  # A handler may share one among requests.
-    echoed.headers = [*response.headers, (wire.KEY, request.headers[wire.KEY].strip())]
+    echoed.headers = [header for header in response.headers if header[0] != wire.KEY]
+    echoed.headers.append((wire.KEY, request.headers[wire.KEY].strip()))
     return echoed
-
-
-def unauthenticated() -> Response:
-    return problem(401, "unauthenticated", "Sign in, and send the request again.")
-
-
-def in_progress() -> Response:
-    return not_now(409, "in_progress", "A request with this key is still running. Try again.")
-
-
-def too_large(limit: int) -> Response:
-    return problem(413, "body_too_large", f"The body may be at most {limit} bytes.")
-
-
-def cut_off() -> Response:
-    """408, since a client sends that again."""
-    return problem(408, "incomplete_body", "The body was cut off. Send it again.")
-
-
-def unavailable() -> Response:
-    return not_now(503, "unavailable", "The database cannot be used just now. Try again.")
 
 
 @lru_cache(maxsize=256)

@@ -4,13 +4,15 @@ import time
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from sendonce.errors import InvalidInputError
 from sendonce.protocol import headers as wire
 from sendonce.protocol.fingerprint import without_bom
+
+_Owner = TypeVar("_Owner")
 
 
 class RefusalError(Exception):
@@ -89,13 +91,12 @@ def problem(status: int, code: str, detail: str, **more: object) -> Response:
     return Response(document, status, {"content-type": "application/problem+json"})
 
 
-def not_now(status: int, code: str, detail: str) -> Response:
-    """A problem that passes by itself."""
-    response = problem(status, code, detail)
-    response.headers.append(("retry-after", "1"))
-    return response
-
-
 def no_accounts(request: object) -> str:
     """The `owner` of a server without accounts: all clients share one set of keys."""
     return ""
+
+
+def checked_owner(owner: _Owner) -> _Owner:
+    if not callable(owner):
+        raise InvalidInputError("owner must be a function of the request, or no_accounts.")
+    return owner

@@ -1,27 +1,22 @@
 """A whole ASGI app for keyed writes, on a `sendonce.db` database."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
 
 from sendonce.db import Database, Transaction, connect
 from sendonce.db.opening import Location
 from sendonce.errors import InvalidInputError, StoreError
-from sendonce.server import asgi_io, idempotent, records
+from sendonce.server import asgi_io, idempotent, problems, records
 from sendonce.server.asgi_io import HungUpError, Receive, Scope, Send
 from sendonce.server.batch import Batch
 from sendonce.server.batch_asgi import AsgiBatches
-from sendonce.server.front import response_to, ticket_for
 from sendonce.server.idempotent import Handler, Ticket
-from sendonce.server.messages import RefusalError, Request, Response, problem
+from sendonce.server.messages import RefusalError, Request, Response, checked_owner, problem
 from sendonce.server.routes import Routes
+from sendonce.server.running_keys import RunningKeys
 
 OwnerOf = Callable[[Request], Awaitable[str | None] | str | None]
 _Work = Callable[[Transaction], Response]
-
-# Of a batch. Each holds a lock until the commit, and PostgreSQL has room for some thousands.
-_REQUESTS_A_COMMIT = 128
 
 
 class Receiver:
@@ -41,17 +36,15 @@ class Receiver:
         max_body: int = idempotent.MAX_BODY_BYTES,
         batches: bool = True,
     ) -> None:
-        if not callable(owner):
-            raise InvalidInputError("owner must be a function of the request, or no_accounts.")
         for route, handler in routes.items():
             if not callable(handler) or inspect.iscoroutinefunction(handler):
                 raise InvalidInputError(
                     f"The handler of {route} must be a plain function, not async."
                 )
         self._routes = Routes(routes)
-        self._owner_of = owner
+        self._owner_of = checked_owner(owner)
         self._max_body = max_body
-        self._running: dict[tuple[str, str], list[asyncio.Future[None]]] = {}
+        self._running = RunningKeys()
         self.database = connect(database)
         records.create_tables(self.database)
         self._app = AsgiBatches(self._serve, run=self._run_batch) if batches else self._serve
@@ -74,7 +67,7 @@ class Receiver:
         except HungUpError:
             return
         except Exception as error:
-            response = response_to(error)
+            response = problems.response_to(error)
         await asgi_io.send_response(send, idempotent.with_echo(request, response))
 
     async def _identify(self, request: Request, mounted_at: str) -> Handler:
@@ -89,23 +82,16 @@ class Receiver:
             owner = await owner
         request.owner = owner
         if request.owner is None:
-            raise RefusalError(idempotent.unauthenticated())
+            raise RefusalError(problems.unauthenticated())
         return handler
 
     async def _respond(self, request: Request, handler: Handler) -> Response:
         ticket, work = _admitted(request, handler)
-        name = ticket.owner, ticket.key
-        if name in self._running and not await self._outwait(name):
-            return idempotent.in_progress()
-        is_first = name not in self._running
-        waiters = self._running.setdefault(name, [])
+        await self._running.enter(ticket)
         try:
             return await self.database.transact_async(work)
         finally:
-            if is_first:
-                del self._running[name]
-                for waiter in waiters:
-                    waiter.set_result(None)
+            self._running.leave(ticket)
 
     async def _run_batch(self, scope: Scope, batch: Batch) -> None:
         """The same steps as for lone requests, with one hop off the loop for many."""
@@ -114,39 +100,22 @@ class Receiver:
             try:
                 handler = await self._identify(request, scope.get("root_path", ""))
                 if len(request.body) > self._max_body:
-                    raise RefusalError(idempotent.too_large(self._max_body))
+                    raise RefusalError(problems.too_large(self._max_body))
                 works.append(_admitted(request, handler)[1])
             except Exception as error:
-                works.append(response_to(error))
-        try:
-            for first in range(0, len(works), _REQUESTS_A_COMMIT):
-                numbers = range(len(works))[first : first + _REQUESTS_A_COMMIT]
-                await self.database.transact_async(partial(_run_in_order, batch, works, numbers))
-        except Exception as error:
-            raise RefusalError(response_to(error)) from error
+                works.append(problems.response_to(error))
 
-    async def _outwait(self, name: tuple[str, str]) -> bool:
-        """Wait briefly for the copy that is running, so that retries do not pile up behind it."""
-        ended = asyncio.get_running_loop().create_future()
-        self._running[name].append(ended)
-        await asyncio.wait([ended], timeout=idempotent.IN_PROGRESS_WAIT_SECONDS)
-        return ended.done()
+        def respond(tx: Transaction, number: int) -> Response:
+            work = works[number]
+            response = work if isinstance(work, Response) else _run_apart(tx, work)
+            return idempotent.with_echo(batch.requests[number], response)
+
+        await batch.run_on(self.database, respond)
 
 
 def _admitted(request: Request, handler: Handler) -> tuple[Ticket, _Work]:
-    ticket = ticket_for(request)
+    ticket = idempotent.ticket_for(request)
     return ticket, lambda tx: idempotent.run(tx, ticket, request, handler)
-
-
-def _run_in_order(
-    batch: Batch, works: list[_Work | Response], numbers: range, tx: Transaction
-) -> None:
-    batch.forget(numbers)
-    for number in numbers:
-        if batch.may_run(number):
-            work = works[number]
-            response = work if isinstance(work, Response) else _run_apart(tx, work)
-            batch.record(number, idempotent.with_echo(batch.requests[number], response))
 
 
 def _run_apart(tx: Transaction, work: _Work) -> Response:
@@ -156,7 +125,7 @@ def _run_apart(tx: Transaction, work: _Work) -> Response:
     except StoreError:
         raise  # The whole transaction may be lost.
     except Exception as error:
-        return response_to(error)
+        return problems.response_to(error)
 
 
 def _no_route(allowed: list[str]) -> Response:

@@ -1,7 +1,7 @@
 """Matching a request to a route such as "PUT /notes/{id}"."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Generic, TypeVar
 
 from sendonce.errors import InvalidInputError
@@ -41,3 +41,20 @@ class Routes(Generic[T]):
     def methods_for(self, path: str) -> list[str]:
         methods = {method for method, _ in self._plain} | {each[0] for each in self._patterns}
         return sorted(method for method in methods if self.match(method, path))
+
+
+class KeyedRoutes:
+    """The requests that a middleware takes."""
+
+    def __init__(self, routes: Iterable[str], require_key: bool) -> None:
+        if isinstance(routes, str) or not (listed := dict.fromkeys(routes)):
+            raise InvalidInputError('routes is a list such as ["POST /sales", "PUT /notes/{id}"].')
+        self._routes = Routes(listed)
+        self._require_key = require_key
+
+    def covers(self, method: str, path: str, has_key: bool) -> bool:
+        """Also with or without a last slash, since some apps give both to one handler."""
+        twin = path.removesuffix("/") if path.endswith("/") else path + "/"
+        method = method.upper()
+        is_listed = self._routes.match(method, path) or self._routes.match(method, twin)
+        return bool(is_listed) and (has_key or self._require_key)

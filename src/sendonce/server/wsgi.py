@@ -3,16 +3,18 @@
 import io
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
-from typing import Any
+from contextlib import closing
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from sendonce.protocol.headers import KEY
-from sendonce.server import idempotent, wsgi_io
+from sendonce.server import idempotent, problems, wsgi_io
 from sendonce.server.batch_wsgi import WsgiBatches
-from sendonce.server.front import AnswerFullError, Front, HeldAnswer, response_to, ticket_for
-from sendonce.server.messages import RefusalError, Request, Response
+from sendonce.server.messages import RefusalError, Request, Response, checked_owner
+from sendonce.server.routes import KeyedRoutes
+from sendonce.server.running_keys import RunningKeys
 from sendonce.server.sqlalchemy.transaction import KeyedEngine, RequestTransaction
+
+_KEY = "HTTP_" + KEY.upper().replace("-", "_")
 
 
 class IdempotencyMiddleware:
@@ -34,10 +36,11 @@ class IdempotencyMiddleware:
         batches: bool = False,
     ) -> None:
         self.app = app
-        self._front = Front(routes, owner, require_key)
+        self._routes = KeyedRoutes(routes, require_key)
+        self._running = RunningKeys()
         self._engine = KeyedEngine(engine)
         self._turns = threading.Semaphore(self._engine.turns)
-        self._owner_of = owner
+        self._owner_of = checked_owner(owner)
         self._max_body = max_body
         self._entry: WSGIApplication = WsgiBatches(self._serve) if batches else self._serve
 
@@ -46,49 +49,29 @@ class IdempotencyMiddleware:
 
     def _serve(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         path, has_key = wsgi_io.decoded(environ.get("PATH_INFO", "")), _KEY in environ
-        if not self._front.covers(environ["REQUEST_METHOD"], path, has_key):
+        if not self._routes.covers(environ["REQUEST_METHOD"], path, has_key):
             return self.app(environ, start_response)
         request = wsgi_io.request_from(environ)
         try:
             response = self._respond(request, environ)
         except Exception as error:
-            response = response_to(error)
+            response = problems.response_to(error)
         return wsgi_io.send_response(start_response, idempotent.with_echo(request, response))
 
     def _respond(self, request: Request, environ: WSGIEnvironment) -> Response:
         request.scope = environ | {"wsgi.input": io.BytesIO()}
         request.owner = self._owner_of(request)
         if request.owner is None:
-            raise RefusalError(idempotent.unauthenticated())
+            raise RefusalError(problems.unauthenticated())
         request.body = wsgi_io.read_body(environ, self._max_body)
-        ticket = ticket_for(request)
+        ticket = idempotent.ticket_for(request)
         environ["wsgi.input"] = io.BytesIO(request.body)
         environ["CONTENT_LENGTH"] = str(len(request.body))
         environ.pop("HTTP_ACCEPT_ENCODING", None)  # A retry may accept other encodings.
         transaction = RequestTransaction(self._engine, ticket)
-        with self._front.alone(ticket), self._turns, closing(transaction):
+        with self._running.alone(ticket), self._turns, closing(transaction):
             if known := transaction.begin():
                 return known
             with transaction.loan.offered():
-                response = self._call_app(environ)
+                response = wsgi_io.call_app(self.app, environ)
             return transaction.finish(response)
-
-    def _call_app(self, environ: WSGIEnvironment) -> Response:
-        answer = HeldAnswer()
-
-        def start(status: str, headers: list[tuple[str, str]], _: Any = None, /) -> Any:
-            answer.head = Response(b"", int(status[:3]), headers)
-            return answer.write
-
-        with suppress(AnswerFullError):
-            chunks = self.app(environ, start)
-            try:
-                for chunk in chunks:
-                    answer.write(chunk)
-            finally:
-                if hasattr(chunks, "close"):
-                    chunks.close()
-        return answer.response()
-
-
-_KEY = "HTTP_" + KEY.upper().replace("-", "_")

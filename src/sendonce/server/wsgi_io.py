@@ -1,10 +1,13 @@
-"""Reading a request from a WSGI server, and writing a response to it."""
+"""Requests and answers in WSGI's terms: from a server, to it, and from an app."""
 
+from contextlib import suppress
 from http.client import responses
-from wsgiref.types import StartResponse, WSGIEnvironment
+from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from sendonce.server.idempotent import cut_off, too_large
+from sendonce.server.held_answer import AnswerFullError, HeldAnswer
 from sendonce.server.messages import RefusalError, Request, Response
+from sendonce.server.problems import cut_off, too_large
 
 
 def headers_in(environ: WSGIEnvironment) -> dict[str, str]:
@@ -53,3 +56,22 @@ def send_response(start_response: StartResponse, response: Response) -> list[byt
     headers.append(("content-length", str(len(response.body))))
     start_response(f"{response.status} {responses.get(response.status, 'Unknown')}", headers)
     return [response.body]
+
+
+def call_app(app: WSGIApplication, environ: WSGIEnvironment) -> Response:
+    """Holds back its answer."""
+    answer = HeldAnswer()
+
+    def start(status: str, headers: list[tuple[str, str]], _: Any = None, /) -> Any:
+        answer.head = Response(b"", int(status[:3]), headers)
+        return answer.write
+
+    with suppress(AnswerFullError):
+        chunks = app(environ, start)
+        try:
+            for chunk in chunks:
+                answer.write(chunk)
+        finally:
+            if hasattr(chunks, "close"):
+                chunks.close()
+    return answer.response()

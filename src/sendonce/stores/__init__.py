@@ -2,6 +2,6 @@
 
 from sendonce.stores.interface import Store, View
 from sendonce.stores.memory import MemoryStore
-from sendonce.stores.sql import SqlStore
+from sendonce.stores.opening import open_store
 
-__all__ = ["MemoryStore", "SqlStore", "Store", "View"]
+__all__ = ["MemoryStore", "Store", "View", "open_store"]

@@ -5,21 +5,19 @@ and no request is made under it. Adding needs no lock, since it only writes arri
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, cast
 
 from sendonce.db import CommitUnknownError, Database, Transaction, dialect, migrate
 from sendonce.db.joined import join
-from sendonce.db.opening import Location, connect
 from sendonce.db.postgres import PostgresDatabase
 from sendonce.db.postgres_transaction import PostgresTransaction
 from sendonce.errors import InvalidInputError, StoreError
 from sendonce.rules.item import Item
-from sendonce.stores.interface import View
+from sendonce.stores.interface import Store, View
 from sendonce.stores.postgres_view import CallersView, GuardTakenError, PostgresView
 from sendonce.stores.schema import POSTGRES_MIGRATIONS
-from sendonce.stores.sql import SqlStore
 
 T = TypeVar("T")
 
@@ -40,11 +38,11 @@ class _UndoError(Exception):
     """Leaves a savepoint with its writes undone."""
 
 
-class PostgresStore(SqlStore):
-    database: PostgresDatabase
+class PostgresStore(Store):
+    """No sender is ever known to be gone: one that has lost its connection may still be sending."""
 
-    def __init__(self, database: Location | Database) -> None:
-        self.database = cast(PostgresDatabase, connect(database))
+    def __init__(self, database: Database) -> None:
+        self.database = cast(PostgresDatabase, database)
         migrate(self.database, "outbox", POSTGRES_MIGRATIONS)
         self._identity = self.database.read(lambda tx: tx.execute(f"SELECT {_IDENTITY}"))[0][0]
         self._lock = f"SELECT pg_advisory_xact_lock({dialect.lock_number(self._identity)})"
@@ -101,11 +99,8 @@ class PostgresStore(SqlStore):
             f"SELECT updates * 1e19 + coalesce({_LAST_ARRIVAL}, 0) FROM sendonce_revision"
         )
 
-    def presence(self, sender: str) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def is_gone(self, sender: str) -> bool:
-        return False  # One that has lost its connection may still be sending.
+    def close(self) -> None:
+        self.database.close()
 
     def _locked(self, fn: Callable[[View], T], guards: set[str], tx: Transaction) -> T:
         assert isinstance(tx, PostgresTransaction)

@@ -122,7 +122,7 @@ class SqlView(View):
             try:
                 item = _decode_item(record)
             except msgspec.DecodeError as error:
-                where = self._tx.database.name if hasattr(self._tx, "database") else "The outbox"
+                where = self._tx.database.name if self._tx.database else "The outbox"
                 raise StoreFormatError(f"{where} is damaged (item {item_id}: {error}).") from error
             msgspec.structs.force_setattr(item, "id", item_id)  # Unknown when it was first stored.
             items.append(item)

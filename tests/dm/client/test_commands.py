@@ -25,6 +25,17 @@ def test_signing_in_with_a_password_offers_to_install_and_signing_out_revokes(dm
     assert dm("messages", "send", "c:ada", "--text", "x").error(1)["code"] == "signed_out"
 
 
+def test_signing_in_again_revokes_only_a_token_made_for_the_last_sign_in(dm, link, service, ada):
+    def sign_in():
+        with Client(dm.relay.home.path) as client:
+            client.login(link.url, account="bob", password=PASSWORD)
+        return dm.relay.login().headers
+
+    made = [sign_in(), sign_in()]
+    assert [service.caller().get("/me", headers=each).status_code for each in made] == [401, 200]
+    assert ada.get("/me").status_code == 200
+
+
 def test_signing_out_leaves_a_given_token_valid(dm, ada):
     assert not dm("logout").ok["revoked"]
     assert ada.get("/me").status_code == 200

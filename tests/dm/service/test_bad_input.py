@@ -9,9 +9,9 @@ from hypothesis import Phase, given, settings
 from schemathesis import GenerationMode
 from schemathesis.specs.openapi.checks import response_schema_conformance
 
+from sendonce.dm.contract import MAX_FILE_BYTES
 from sendonce.dm.service.app import MAX_JSON_BYTES
 from sendonce.dm.service.records import drafts
-from sendonce.dm.service.records.files import MAX_BYTES
 from tests.support.dm import refusal
 
 FUZZ_EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "4"))  # For each operation and mode.
@@ -106,7 +106,7 @@ def test_the_longest_content_passes_however_it_is_escaped(ada, bob, character):
 def test_an_oversized_body_is_refused_before_it_is_sent(dm, ada):
     for start, limit in [
         (f"POST /api/v1/conversations/{ada}/messages", MAX_JSON_BYTES),
-        (f"PUT /api/v1/files/{'0' * 64}", MAX_BYTES),
+        (f"PUT /api/v1/files/{'0' * 64}", MAX_FILE_BYTES),
     ]:
         head = f"Host: dm\r\nAuthorization: Bearer {ada.token}\r\nContent-Length: {limit + 1}"
         with socket.create_connection(("127.0.0.1", urlsplit(dm.url).port), 60) as connection:

@@ -113,7 +113,7 @@ def test_a_send_that_may_have_been_stored_is_never_called_not_run(dm, ada, bob, 
 
     entries = [entry(text, bob, {"message_content": text}) for text in "123"]
     with monkeypatch.context() as patch:
-        patch.setattr(dm.node, "write", commit_and_lose_the_answer)
+        patch.setattr(dm.node.database, "transact_async", commit_and_lose_the_answer)
         assert refusal(ada.post("/batch", json={"requests": entries})) == (503, "unavailable")
     assert statuses(ada, entries) == [201] * 3
     assert bob.texts(ada) == list("123")

@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from sendonce.dm.service.records.files import CHUNK_BYTES, MAX_BYTES
+from sendonce.dm.contract import MAX_FILE_BYTES
+from sendonce.dm.service.records.files import CHUNK_BYTES
 from tests.support.dm import refusal
 
 DATA = random.Random(0).randbytes(CHUNK_BYTES * 2 + 10)
@@ -91,5 +92,5 @@ def test_a_player_can_ask_for_a_range(ada):
 
 
 def test_the_largest_file_is_taken(ada):
-    sha256 = ada.upload(bytes(MAX_BYTES))
+    sha256 = ada.upload(bytes(MAX_FILE_BYTES))
     assert hashlib.sha256(ada.get(f"/files/{sha256}").content).hexdigest() == sha256

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from sendonce.cli import inputs, output
+from sendonce.cli import inputs, options, output
 from sendonce.cli.group import open_relay
 from sendonce.dm import Client
 from sendonce.dm.client.client import ANSWER_WAIT_SECONDS
@@ -18,7 +18,7 @@ for_option = click.option("--for", "for_", metavar="ID", help="An agent in your 
 timeout_option = click.option(
     "--wait",
     "timeout",
-    type=inputs.Seconds(),
+    type=options.Seconds(),
     default=ANSWER_WAIT_SECONDS,
     help=f"Wait this long for the answer; {ANSWER_WAIT_SECONDS:g} by default.",
 )

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import click
 
-from sendonce.cli import inputs, output
+from sendonce.cli import options, output
 from sendonce.cli.errors import bad_input
 from sendonce.dm import DmError
 from sendonce.dm.cli.common import for_option, in_words, open_client, report_queued, timeout_option
@@ -84,7 +84,7 @@ def _receipt_command(status: Literal["delivered", "read"]) -> None:
     @receipts.command(status, help=f"Mark a conversation's messages as {status}.")
     @click.argument("address")
     @click.option("--up-to", metavar="ID", help="A message's id or seq; by default the latest.")
-    @inputs.wait_option
+    @options.wait_option
     @output.json_option
     def command(address: str, up_to: str | None, wait: float | None) -> None:
         client = open_client()

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from sendonce.cli import actions, inputs, output
+from sendonce.cli import actions, options, output
 from sendonce.cli.errors import CommandError, bad_input, explaining
 from sendonce.dm.cli.common import open_client
 from sendonce.dm.client.emergencies import Emergency
@@ -93,7 +93,7 @@ def _cells(message: Emergency) -> tuple[Any, ...]:
 
 
 @emergency.command(short_help="Release a held message.", epilog=NOTICE)
-@inputs.key_argument(required=False)
+@options.key_argument(required=False)
 @click.option("--all", "every", is_flag=True, help="All held messages, oldest first.")
 @output.json_option
 def send(key: str | None, every: bool) -> None:
@@ -107,7 +107,7 @@ def send(key: str | None, every: bool) -> None:
 
 
 @emergency.command(short_help="Hand a message over to SMS.", epilog=NOTICE)
-@inputs.key_argument()
+@options.key_argument()
 @click.option("--to", multiple=True, required=True, metavar="NUMBER...", help="Phone numbers.")
 @click.argument("more", nargs=-1, metavar="")
 @click.option("--platform", type=click.Choice(get_args(Platform), False), default="other")
@@ -139,7 +139,7 @@ def sms(key: str, to: tuple[str, ...], more: tuple[str, ...], platform: Platform
 
 
 @emergency.command(short_help="Delete the copy of one handed to SMS.", epilog=NOTICE)
-@inputs.key_argument()
+@options.key_argument()
 @output.json_option
 def forget(key: str) -> None:
     """Delete the copy of a message that was handed to SMS."""

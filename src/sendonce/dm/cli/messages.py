@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from sendonce.cli import inputs, output
+from sendonce.cli import options, output
 from sendonce.cli.errors import CommandError, bad_input
 from sendonce.dm.cli.common import in_words, open_client, read_content, report_queued, when
 from sendonce.dm.client.content import checked_address
@@ -24,7 +24,7 @@ def messages() -> None:
 @click.option("--data", metavar="FILE|-", help="The message's content, as JSON.")
 @click.option("--attach", multiple=True, type=click.Path(readable=False), help="A file to attach.")
 @click.option("--reply-to", metavar="ID", help="The message that this answers.")
-@inputs.wait_option
+@options.wait_option
 @output.json_option
 def send(
     address: str,

@@ -30,8 +30,8 @@ program = Program(
         "drafts": "sendonce.dm.cli.drafts:drafts",
         "emergency": "sendonce.dm.cli.emergency:emergency",
         "relay": "sendonce.dm.cli.relay:relay",
-        "serve": "sendonce.dm.cli.operator:serve",
-        "admin": "sendonce.dm.cli.operator:admin",
+        "serve": "sendonce.dm.cli.serve:serve",
+        "admin": "sendonce.dm.cli.admin:admin",
     },
     help=_HELP,
 )

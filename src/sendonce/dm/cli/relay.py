@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import click
 
-from sendonce.cli import actions, inputs, output
+from sendonce.cli import actions, options, output
 from sendonce.cli.relay import relay_group
 from sendonce.dm import Request
 from sendonce.dm.cli.common import in_words, open_client
@@ -13,8 +13,8 @@ from sendonce.dm.client.requests import State, completed
 
 
 @click.command(short_help="Show how one write stands.")
-@inputs.key_argument("request_id")
-@inputs.wait_option
+@options.key_argument("request_id")
+@options.wait_option
 @output.json_option
 def result(request_id: str, wait: float | None) -> None:
     """Show whether a write is pending, completed or failed, with the service's answer.

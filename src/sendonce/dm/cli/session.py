@@ -9,8 +9,8 @@ from sendonce.cli.errors import bad_input
 from sendonce.cli.relay import install_and_report
 from sendonce.dm import Client
 from sendonce.dm.cli.common import open_client
-from sendonce.dm.client.relay import API_PATH
 from sendonce.dm.client.session import api_url
+from sendonce.dm.contract import API_PATH
 from sendonce.relay.relay import RelayError
 from sendonce.relay.status import UNSENT
 

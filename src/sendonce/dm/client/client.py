@@ -14,6 +14,7 @@ from sendonce.dm.client.content import Content, Path, checked_address
 from sendonce.dm.client.errors import DmError, DraftConflictError
 from sendonce.dm.client.relay import DmRelay
 from sendonce.dm.client.requests import Request, State, completed
+from sendonce.dm.contract import MAX_FILE_BYTES
 from sendonce.relay.waiting import wait_for
 
 if TYPE_CHECKING:
@@ -119,7 +120,7 @@ class Client:
     def download(self, sha256: str, *, for_: str | None = None) -> bytes:
         if not re.fullmatch("[0-9a-f]{64}", sha256 := sha256.lower()):
             raise InvalidInputError("A file is named by its SHA-256: 64 hexadecimal digits.")
-        data = self._api().download(f"/files/{sha256}", checks.MAX_FILE_BYTES, for_=for_)
+        data = self._api().download(f"/files/{sha256}", MAX_FILE_BYTES, for_=for_)
         if hashlib.sha256(data).hexdigest() != sha256:
             raise DmError("bad_answer", "The file arrived damaged or cut off.", "Try again.")
         return data

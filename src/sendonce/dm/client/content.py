@@ -2,29 +2,24 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from sendonce import InvalidInputError
-
-MAX_TEXT_LENGTH = 100_000
-MAX_FILE_BYTES = 25 * 1024 * 1024
-MAX_ATTACHMENTS = 20
+from sendonce.dm.contract import MAX_ATTACHMENTS, MAX_FILE_BYTES, MAX_TEXT_LENGTH, parse_address
 
 Content = str | Mapping[str, Any]  # The text alone, or the content's fields.
 Path = str | os.PathLike[str]
 
-_ADDRESS = re.compile(r"(c|si|g):[a-z0-9][a-z0-9_.-]{0,39}", re.ASCII | re.IGNORECASE)
-
 
 def checked_address(address: object) -> str:
-    if not isinstance(address, str) or not _ADDRESS.fullmatch(address.strip()):
+    parsed = parse_address(address) if isinstance(address, str) else None
+    if parsed is None:
         raise InvalidInputError(
             f"{address!r:.60} is not an address. "
             "Write c:ada for a person, si:scout for an agent or g:crew for a group."
         )
-    return address.strip().lower()
+    return parsed
 
 
 def checked_version(version: object) -> str:

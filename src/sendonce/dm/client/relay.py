@@ -14,7 +14,6 @@ from sendonce.relay.remotes import Remote
 if TYPE_CHECKING:
     from sendonce.emergency import EmergencyOutbox
 
-API_PATH = "/api/v1"
 _EMERGENCY_FILE = "emergency.sqlite3"
 
 

@@ -8,8 +8,10 @@ from urllib.parse import urlsplit
 from sendonce import InvalidInputError
 from sendonce.dm.client.api import Api
 from sendonce.dm.client.errors import DmError
-from sendonce.dm.client.relay import API_PATH, DmRelay
-from sendonce.relay.remotes import PasswordInUrlError, Remote, checked_prefix
+from sendonce.dm.client.relay import DmRelay
+from sendonce.dm.contract import API_PATH
+from sendonce.relay.remotes import Remote
+from sendonce.relay.urls import PasswordInUrlError, checked_prefix
 
 # Present if the token was made for this sign-in. One that was given may be in use elsewhere.
 _OWN_TOKEN_FILE = "own-token.json"
@@ -51,7 +53,7 @@ def sign_in(
     me = Api(url, headers).get("/me")
     if not isinstance(me.get("id"), str):
         raise DmError("bad_answer", f"{url} is not a DM service.")
-    relay.home.remove(_OWN_TOKEN_FILE)
+    replaced = _forget_own_token(relay)
     relay.remotes.replace_all([Remote(url, headers, sendonce_server=True, account=me["id"])])
     if password is not None:
         relay.home.write(_OWN_TOKEN_FILE, True)
@@ -59,15 +61,26 @@ def sign_in(
         for outbox in relay.outboxes():
             outbox.wake()
         relay.start_or_warn()
+    if replaced and replaced.headers != headers:
+        _revoke(replaced)
     return me
 
 
 def sign_out(relay: DmRelay) -> bool:
-    logins, is_own_token = relay.remotes.all(), relay.home.read(_OWN_TOKEN_FILE, bool)
+    login = _forget_own_token(relay)
     relay.remotes.replace_all([])
+    return login is not None and _revoke(login)
+
+
+def _forget_own_token(relay: DmRelay) -> Remote | None:
+    """The sign-in, if its token was made for it."""
+    is_own_token = relay.home.read(_OWN_TOKEN_FILE, bool)
     relay.home.remove(_OWN_TOKEN_FILE)
+    return next(iter(relay.remotes.all()), None) if is_own_token else None
+
+
+def _revoke(login: Remote) -> bool:
     with suppress(DmError):  # Offline, it is still forgotten here.
-        if logins and is_own_token:
-            Api(logins[0].url, logins[0].headers).call("DELETE", "/session")
-            return True
+        Api(login.url, login.headers).call("DELETE", "/session")
+        return True
     return False

@@ -4,28 +4,23 @@ import hashlib
 import re
 from functools import lru_cache
 
+from sendonce.dm.contract import parse_address
 from sendonce.dm.service.problems import bad_field, not_found
 
 PERSON, AGENT, GROUP = "c:", "si:", "g:"
 
-_ADDRESS = re.compile(r"(c|si|g):[a-z0-9][a-z0-9_.-]{0,39}", re.ASCII | re.IGNORECASE)
 _MESSAGE_ID = re.compile(r"([0-9a-f]{20})-([1-9][0-9]{0,14})")
 
 
-def parse(typed: str) -> str | None:
-    typed = typed.strip()
-    return typed.lower() if _ADDRESS.fullmatch(typed) else None
-
-
 def of_conversation(typed: str) -> str:
-    if address := parse(typed):
+    if address := parse_address(typed):
         return address
     raise not_found("conversation. An address is like c:ada, si:scout or g:crew")
 
 
 def of_kind(prefix: str, typed: str, field: str) -> str:
     """The prefix may be left out."""
-    address = parse(typed if ":" in typed else prefix + typed.strip())
+    address = parse_address(typed if ":" in typed else prefix + typed.strip())
     if address and address.startswith(prefix):
         return address
     why = f"after {prefix} come 1 to 40 of a-z, 0-9, '_', '.' and '-', the first a letter or digit."

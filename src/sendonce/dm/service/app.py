@@ -11,6 +11,7 @@ from typing import Any
 from litestar import Litestar, Router
 from litestar.datastructures import State
 
+from sendonce.dm.contract import API_PATH
 from sendonce.dm.service.express import Express
 from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.http.errors import answer_to
@@ -30,7 +31,6 @@ from sendonce.dm.service.routes import (
 )
 from sendonce.server import AsgiBatches, Batch
 
-API = "/api/v1"
 # The longest text fits even with every character escaped as a surrogate pair.
 MAX_JSON_BYTES = 2 * 1024 * 1024
 
@@ -44,7 +44,7 @@ def create_app(node: Node) -> AsgiBatches:
         route_handlers=[each for part in parts for each in part.ROUTES],
         security=[{"token": []}],
     )
-    api = Router(API, route_handlers=[*sessions.WITHOUT_SIGN_IN, signed_in])
+    api = Router(API_PATH, route_handlers=[*sessions.WITHOUT_SIGN_IN, signed_in])
     app = Litestar(
         [api, *operations.ROUTES, *website.routes()],
         state=State({"node": node}),
@@ -62,7 +62,7 @@ def create_app(node: Node) -> AsgiBatches:
         if not await express.run_batch(batch):
             await batches.replay(scope, batch)
 
-    batches = AsgiBatches(express, f"{API}/batch", run=run_batch)
+    batches = AsgiBatches(express, f"{API_PATH}/batch", run=run_batch)
     return batches
 
 

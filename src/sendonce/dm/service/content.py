@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from sendonce.dm.contract import MAX_ATTACHMENTS, MAX_TEXT_LENGTH
 from sendonce.dm.service.problems import bad_field
 
 MAX_METADATA_BYTES = 64 * 1024
@@ -18,7 +19,7 @@ encode_json = msgspec.json.Encoder(decimal_format="number").encode
 _encode_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
 Count = Annotated[int, Meta(ge=0, le=2**53)]
-Text = Annotated[str, Meta(max_length=100_000)]
+Text = Annotated[str, Meta(max_length=MAX_TEXT_LENGTH)]
 Sha256 = Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$", max_length=64)]
 Link = Annotated[str, Meta(pattern=r"^[hH][tT][tT][pP][sS]://[^\s/?#\\]", max_length=2048)]
 
@@ -43,7 +44,7 @@ class Attachment(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 class Content(Struct, forbid_unknown_fields=True, kw_only=True):
     message_content: Text = ""
-    attachments: Annotated[list[Attachment], Meta(max_length=20)] = []
+    attachments: Annotated[list[Attachment], Meta(max_length=MAX_ATTACHMENTS)] = []
     voice: Attachment | None = None
     voice_transcript: Annotated[str, Meta(max_length=20_000)] | None = None
     gif: Attachment | None = None

@@ -4,29 +4,26 @@ They do the same work as on their route, without the framework, which costs more
 In a batch they also share commits. Anything else, and so every malformed body, takes its route.
 """
 
-import asyncio
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from decimal import Decimal
-from itertools import takewhile
 from typing import Any
 
 import msgspec
 
 from sendonce import StoreError
-from sendonce.db import CommitUnknownError, Transaction
+from sendonce.db import Transaction
+from sendonce.dm.contract import API_PATH
 from sendonce.dm.service.http import caller, metrics
-from sendonce.dm.service.http.answer import headers_of, respond
+from sendonce.dm.service.http.answer import finished
 from sendonce.dm.service.http.errors import response_to
 from sendonce.dm.service.http.node import Node
 from sendonce.dm.service.problems import ProblemError
 from sendonce.dm.service.routes.conversations import NewMessage, sending
-from sendonce.server import Batch, RefusalError, Request, Response, request_from
+from sendonce.server import Batch, Request, Response, request_from, send_response
 
-ROUTE = "/api/v1/conversations/{address}/messages"
-# Each is a subtransaction, and past 64 of those in one transaction all of PostgreSQL slows.
-SENDS_A_COMMIT = {"sqlite": 100, "postgresql": 60}
+ROUTE = API_PATH + "/conversations/{address}/messages"
 
 _PATH = re.compile(ROUTE.format(address="([^/]+)"))
 _SMALL = re.compile("[0-9]{1,4}")  # A Content-Length that needs no check against the limit.
@@ -49,9 +46,12 @@ class Express:
         unread = [await receive()]
         request.body = b"" if unread[0].get("more_body") else unread[0].get("body", b"")
         if job := self._job(request):
-            (response,) = await self._run_in_order([job])
+            try:
+                response = await self._node.write(job)
+            except Exception as error:
+                response = response_to(error)
             metrics.observe("POST", ROUTE, response.status, started)
-            return await respond(request, response, send)
+            return await send_response(send, finished(request, response))
 
         async def receive_again() -> Any:
             return unread.pop() if unread else await receive()
@@ -63,29 +63,22 @@ class Express:
         started, jobs = time.perf_counter(), list(filter(None, map(self._job, batch.requests)))
         if len(jobs) < len(batch.requests):
             return False
+        statuses: dict[int, int] = {}
 
-        async def run_lane(lane: list[int]) -> None:
-            while lane and batch.may_run(lane[0]):
-                responses = await self._run_in_order([jobs[n] for n in self._together(batch, lane)])
-                for number, response in zip(lane, responses, strict=False):
-                    headers = headers_of(batch.requests[number], response)
-                    batch.record(number, Response(response.body, response.status, headers))
-                    metrics.observe("POST", ROUTE, response.status, started)
-                lane = lane[len(responses) :]
+        def respond(tx: Transaction, number: int) -> Response:
+            response = finished(batch.requests[number], _run(jobs[number], tx))
+            statuses[number] = response.status
+            return response
 
-        for error in await asyncio.gather(*map(run_lane, batch.lanes()), return_exceptions=True):
-            if error:
-                raise error
+        # On PostgreSQL a second conversation would lock its accounts out of order.
+        database = self._node.database
+        try:
+            await batch.run_on(database, respond, apart_by_path=database.engine == "postgresql")
+        finally:
+            self._node.watcher.nudge()
+        for status in statuses.values():
+            metrics.observe("POST", ROUTE, status, started)
         return True
-
-    def _together(self, batch: Batch, lane: list[int]) -> Iterable[int]:
-        """The sends at the head of a lane that may share a commit."""
-        engine = self._node.database.engine
-        head = lane[: SENDS_A_COMMIT[engine]]
-        if engine == "sqlite":
-            return head
-        # A second conversation would lock its accounts out of order, and could deadlock.
-        return takewhile(lambda n: batch.requests[n].path == batch.requests[head[0]].path, head)
 
     def _job(self, request: Request) -> Job | None:
         path = _PATH.fullmatch(request.path)
@@ -97,26 +90,11 @@ class Express:
         except (ValueError, ArithmeticError, RecursionError, ProblemError):
             return None
 
-    async def _run_in_order(self, jobs: list[Job]) -> list[Response]:
-        """In one transaction, up to the first that is refused."""
 
-        def run(tx: Transaction) -> list[Response]:
-            responses = []
-            for job in jobs:
-                try:
-                    responses.append(job(tx))
-                except StoreError:
-                    raise  # The whole transaction may be lost.
-                except Exception as error:  # `handle_idempotent` has undone this one's writes.
-                    responses.append(response_to(error))
-                if not responses[-1].is_success:
-                    break
-            return responses
-
-        try:
-            return await self._node.write(run)
-        except Exception as error:
-            if len(jobs) > 1 and isinstance(error, CommitUnknownError):
-                # The batch fails as a whole, since none of these may be called "not run".
-                raise RefusalError(response_to(error)) from error
-            return [response_to(error)]
+def _run(job: Job, tx: Transaction) -> Response:
+    try:
+        return job(tx)
+    except StoreError:
+        raise  # The whole transaction may be lost.
+    except Exception as error:  # `handle_idempotent` has undone this one's writes.
+        return response_to(error)

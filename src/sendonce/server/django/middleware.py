@@ -13,11 +13,13 @@ from django.urls import Resolver404
 from django.utils.module_loading import import_string
 
 from sendonce.db.joined import JoinedTransaction, explaining, join, join_driver
-from sendonce.errors import InvalidInputError
-from sendonce.server import idempotent, wsgi_io
-from sendonce.server.front import AnswerFullError, Front, HeldAnswer, response_to, ticket_for
+from sendonce.errors import InvalidInputError, MisuseError
+from sendonce.server import idempotent, problems, wsgi_io
+from sendonce.server.held_answer import AnswerFullError, HeldAnswer
 from sendonce.server.idempotent import Ticket
-from sendonce.server.messages import RefusalError, Request, Response, problem
+from sendonce.server.messages import RefusalError, Request, Response, checked_owner, problem
+from sendonce.server.routes import KeyedRoutes
+from sendonce.server.running_keys import RunningKeys
 
 
 class _Settings(msgspec.Struct, forbid_unknown_fields=True):
@@ -33,15 +35,16 @@ class IdempotencyMiddleware:
         try:
             chosen = msgspec.convert(getattr(settings, "SENDONCE", {}), _Settings)
             owner = import_string(chosen.owner) if isinstance(chosen.owner, str) else chosen.owner
-            self._front = Front(chosen.routes, owner, chosen.require_key)
+            self._owner_of = checked_owner(owner)
+            self._routes = KeyedRoutes(chosen.routes, chosen.require_key)
         except (msgspec.ValidationError, InvalidInputError, ImportError) as error:
             raise ImproperlyConfigured(f"settings.SENDONCE: {error}") from error
-        self._owner_of = owner
+        self._running = RunningKeys()
         self._alias = chosen.database
 
     def __call__(self, native: HttpRequest) -> HttpResponseBase:
         has_key = "HTTP_IDEMPOTENCY_KEY" in native.META
-        if not self._front.covers(native.method or "", native.path_info, has_key):
+        if not self._routes.covers(native.method or "", native.path_info, has_key):
             return self._get_response(native)
         headers = wsgi_io.headers_in(native.META)
         query = native.META.get("QUERY_STRING", "")
@@ -49,13 +52,13 @@ class IdempotencyMiddleware:
         try:
             request.body = _body_of(native)
             request.owner = explaining(self._owner_of, native)
-            ticket = ticket_for(request)
-            with self._front.alone(ticket):
+            ticket = idempotent.ticket_for(request)
+            with self._running.alone(ticket):
                 answer = explaining(self._transact, ticket, native)
         except Resolver404:  # From `api_user`: there is no such view.
             answer = self._get_response(native)
         except Exception as error:
-            answer = _native(response_to(error))
+            answer = _native(problems.response_to(error))
         for name, value in idempotent.with_echo(request, Response()).headers:
             answer[name] = value
         return answer
@@ -71,13 +74,13 @@ class IdempotencyMiddleware:
             answer = self._get_response(native)
             held = _held(answer)
             if held.is_success and connection.needs_rollback:
-                raise RuntimeError("The view answered 2xx, but its transaction must roll back.")
+                raise MisuseError("The view answered 2xx, but its transaction must roll back.")
             with tx.last_writes() if is_outermost else nullcontext():
                 response = idempotent.after(tx, ticket, held)
             if not response.is_success:
                 transaction.set_rollback(True, using=self._alias)
         if response.status == 500 and connection.connection is None:
-            return _native(idempotent.unavailable())  # Django closed it, as it was found dead.
+            return _native(problems.unavailable())  # Django closed it, as it was found dead.
         if response is not held:
             return _native(response)
         if answer.streaming:
@@ -89,12 +92,12 @@ def _body_of(native: HttpRequest) -> bytes:
     try:
         body = native.body
     except RequestDataTooBig:
-        raise RefusalError(idempotent.too_large(settings.DATA_UPLOAD_MAX_MEMORY_SIZE)) from None
+        raise RefusalError(problems.too_large(settings.DATA_UPLOAD_MAX_MEMORY_SIZE)) from None
     except UnreadablePostError:
-        raise RefusalError(idempotent.cut_off()) from None
+        raise RefusalError(problems.cut_off()) from None
     declared = str(native.META.get("CONTENT_LENGTH", ""))
     if declared.isdecimal() and len(body) < float(declared):
-        raise RefusalError(idempotent.cut_off())
+        raise RefusalError(problems.cut_off())
     if not body and "HTTP_TRANSFER_ENCODING" in native.META:  # Django on WSGI reads it as empty.
         raise RefusalError(problem(411, "length_required", "Send a Content-Length header."))
     return body

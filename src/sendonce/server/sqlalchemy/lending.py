@@ -17,6 +17,7 @@ from sqlalchemy.orm import Session
 from sqlalchemy.pool import Pool, PoolProxiedConnection
 
 from sendonce.db import Transaction, dialect
+from sendonce.errors import MisuseError
 
 MARK = "SAVEPOINT sendonce_mark"
 _READ = re.compile(
@@ -64,13 +65,13 @@ class Loan:
 
     def check_open(self) -> None:
         if not self.is_open:
-            raise RuntimeError("This session outlived its keyed request. Close it in the request.")
+            raise MisuseError("This session outlived its keyed request. Close it in the request.")
 
     def use(self, borrower: "Borrower", sql: str) -> str:
         """Called for each of a borrower's statements. Returns the one to run."""
         self.check_open()
         if dialect.ends_transaction(sql):
-            raise RuntimeError("In a keyed request, call commit() or rollback(); do not send them.")
+            raise MisuseError("In a keyed request, call commit() or rollback(); do not send them.")
         if not self._is_marked:
             self._tx.execute(f"RELEASE {MARK}")
             self._tx.execute(MARK)
@@ -108,13 +109,13 @@ class Loan:
     def end(self) -> None:
         """Raises unless the transaction holds just what the app meant to commit."""
         if self._writers or self._unsaved_sessions():
-            raise RuntimeError(
+            raise MisuseError(
                 "A session was neither committed nor closed when the keyed request ended, so "
                 "nothing was stored. If a middleware commits it, put that one inside sendonce's."
             )
         self.is_open = False
         if self._is_entangled:
-            raise RuntimeError(
+            raise MisuseError(
                 "Two sessions wrote at once and one rolled back, which a single transaction "
                 "cannot do. Nothing was stored. Let one session finish before the next writes."
             )
@@ -217,7 +218,7 @@ def _set_isolation_level(set_level: Callable[..., None], connection: Any, level:
     """To change it, sqlite3 would commit the request's transaction, and asyncpg roll it back."""
     for loan in _loans.get():
         if loan.is_open and loan.connection.dbapi_connection is connection:
-            raise RuntimeError(
+            raise MisuseError(
                 "A keyed request is one transaction, so its isolation level cannot change. "
                 "Give isolation_level to create_engine."
             )
@@ -234,7 +235,7 @@ def _refuse_commit_apart(connection: Connection) -> None:
     pooled: Any = connection.connection
     if not isinstance(pooled, Borrower) and _open_loan(connection.engine.pool):
         pooled.rollback()
-        raise RuntimeError(
+        raise MisuseError(
             "This session took its connection before the keyed request began, so it would commit "
             "apart from the key. Close each session at the end of its request, and in `owner`."
         )

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import litestar
 
 from sendonce.dm.service.content import encode_json
-from sendonce.server import Request, Response
+from sendonce.server import Request, Response, send_response
 
 T = TypeVar("T")
 
@@ -20,21 +20,13 @@ def as_json(value: object, status: int = 200, headers: Mapping[str, str] = {}) -
     return Response(encode_json(value), status, {"content-type": "application/json", **headers})
 
 
-def headers_of(request: Request, response: Response) -> dict[str, str]:
+def finished(request: Request, response: Response) -> Response:
+    """With the headers that every answer has."""
     headers = _ALWAYS | dict(response.headers)
-    if response.status not in (204, 304):
-        headers["content-length"] = str(len(response.body))
     # Refusals too: the echo is how an outbox tells our answer from a captive portal's.
     if KEY not in headers and request.key:
         headers[KEY] = request.headers[KEY].strip()
-    return headers
-
-
-async def respond(request: Request, response: Response, send: Any) -> None:
-    pairs = headers_of(request, response).items()
-    headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in pairs]
-    await send({"type": "http.response.start", "status": response.status, "headers": headers})
-    await send({"type": "http.response.body", "body": response.body, "more_body": False})
+    return Response(response.body, response.status, headers)
 
 
 class Answer(litestar.Response[T]):
@@ -45,4 +37,5 @@ class Answer(litestar.Response[T]):
         self._response = response
 
     def to_asgi_response(self, app: object, request: Any, **_: Any) -> Any:
-        return lambda scope, receive, send: respond(request.plain, self._response, send)
+        response = finished(request.plain, self._response)
+        return lambda scope, receive, send: send_response(send, response)

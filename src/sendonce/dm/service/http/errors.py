@@ -1,8 +1,6 @@
 """Whatever is raised becomes a problem document."""
 
-import logging
 import re
-import traceback
 from typing import Any
 
 import msgspec
@@ -13,9 +11,8 @@ from sendonce.dm.service.content import encode_json
 from sendonce.dm.service.http.answer import Answer
 from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.problems import ProblemError, bad_field, not_found
+from sendonce.logs import log_failure
 from sendonce.server import Response, problem
-
-log = logging.getLogger("sendonce.dm")
 
 _NAMES_A_FIELD = re.compile(r"(?:unknown|required) field `(.*)`", re.DOTALL)
 _PATTERN_MEANS = {
@@ -46,13 +43,10 @@ def response_to(error: Exception) -> Response:
 
 
 def _our_fault(error: Exception) -> ProblemError:
+    log_failure("sendonce.dm", "A request failed", error)
     if isinstance(error, StoreError):
-        log.error("%s", error)
         detail = "The database cannot be used just now. Try again."
         return ProblemError(503, "unavailable", detail, retry_after=1)
-    # Without the error's own words, which may quote a message.
-    frames = "".join(traceback.format_tb(error.__traceback__))
-    log.error("A request failed with %s.\n%s", type(error).__name__, frames)
     return ProblemError(500, "internal_error", "The service failed. Try again.")
 
 

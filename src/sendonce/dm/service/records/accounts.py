@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from sendonce.db import Transaction
+from sendonce.dm.contract import parse_address
 from sendonce.dm.service import addresses
 from sendonce.dm.service.problems import bad_field, forbidden, not_found
 from sendonce.dm.service.records.columns import Row, page, slots
@@ -33,7 +34,7 @@ def find_all(tx: Transaction, ids: Collection[str]) -> dict[str, Account]:
 
 
 def get(tx: Transaction, typed: str) -> Account:
-    account = addresses.parse(typed)
+    account = parse_address(typed)
     if account and (found := find_all(tx, [account])):
         return found[account]
     raise not_found(f"account as {account}" if account else "account. An id is like c:ada")
@@ -53,7 +54,7 @@ def self_or_agent(tx: Transaction, me: str, typed: str | None) -> str:
     """Whom `?for=` names, if `me` may act for them."""
     if typed is None:
         return me
-    account = addresses.parse(typed) or ""
+    account = parse_address(typed) or ""
     sql = "SELECT 1 FROM dm_accounts WHERE id = ? AND custodian = ?"
     if account != me and not tx.execute(sql, (account, me)):
         raise not_found("agent in your custody")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sendonce.db import Transaction
+from sendonce.dm.contract import parse_address
 from sendonce.dm.service import addresses
 from sendonce.dm.service.problems import bad_field, not_found
 from sendonce.dm.service.records import accounts, events
@@ -114,7 +115,7 @@ def leave_if_unused(tx: Transaction, conversation: Conversation) -> None:
 
 def create_group(tx: Transaction, me: str, slug: str, name: str | None, typed: list[str]) -> str:
     address = addresses.of_kind(addresses.GROUP, slug, "slug")
-    parsed = [addresses.parse(each) or "" for each in typed]
+    parsed = [parse_address(each) or "" for each in typed]
     members = accounts.find_all(tx, {me, *parsed})
     for number, account in enumerate(parsed):
         if account not in members:

@@ -4,7 +4,6 @@ from sendonce.db import Transaction
 from sendonce.dm.service.problems import bad_field
 from sendonce.dm.service.shapes import File
 
-MAX_BYTES = 25 * 1024 * 1024
 CHUNK_BYTES = 256 * 1024  # What a download holds in memory at a time.
 
 

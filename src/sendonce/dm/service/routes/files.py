@@ -13,6 +13,7 @@ from litestar.params import PathParameter, QueryParameter
 from litestar.response import Stream
 
 from sendonce.db import Transaction
+from sendonce.dm.contract import MAX_FILE_BYTES
 from sendonce.dm.service.http.answer import Answer
 from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.problems import ProblemError, bad_field, not_found
@@ -38,7 +39,7 @@ _RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
 @put(
     PATH,
     status_code=201,
-    request_max_body_size=files.MAX_BYTES,
+    request_max_body_size=MAX_FILE_BYTES,
     operation_class=also_takes(OPTIONAL_KEY),
 )
 async def upload_file(request: Call, sha256: Hash) -> Answer[File]:

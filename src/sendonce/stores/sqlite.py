@@ -1,4 +1,4 @@
-"""The store on a `sendonce.db` database.
+"""The store on SQLite.
 
 Each index that a commit touches is another page to sync. So a plain add writes one bare row, an
 arrival, and whatever next looks at the store first files all the arrivals in the indexes at once.
@@ -9,8 +9,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import TypeVar
 
-from sendonce.db import Database, Transaction, connect, migrate
-from sendonce.db.opening import Location, is_postgres, require_postgres
+from sendonce.db import Database, Transaction, migrate
 from sendonce.errors import InvalidInputError, StoreError
 from sendonce.rules.item import Item
 from sendonce.stores import presence
@@ -24,19 +23,9 @@ T = TypeVar("T")
 _MOST_UNFILED = 256
 
 
-class SqlStore(Store):
-    """On SQLite. Given PostgreSQL, it makes the subclass for that."""
-
-    def __new__(cls, database: Location | Database) -> "SqlStore":
-        if cls is not SqlStore or not is_postgres(database):
-            return super().__new__(cls)
-        require_postgres()
-        from sendonce.stores.postgres import PostgresStore
-
-        return super().__new__(PostgresStore)
-
-    def __init__(self, database: Location | Database) -> None:
-        self.database = connect(database, ours_only=True)
+class SqliteStore(Store):
+    def __init__(self, database: Database) -> None:
+        self.database = database
         self._senders_folder = f"{self.database.name}-senders"
         self._unfiled = 0
         migrate(self.database, "outbox", MIGRATIONS)
@@ -56,7 +45,7 @@ class SqlStore(Store):
         self, transaction: object, fn: Callable[[View], T], committed: Callable[[T], object]
     ) -> T:
         name = self.database.name
-        if not isinstance(transaction, Transaction) or transaction.database.name != name:
+        if not isinstance(transaction, Transaction) or not _is_on(transaction, name):
             raise InvalidInputError(
                 f"using= takes a sendonce.db transaction on {name}. "
                 "To join psycopg, SQLAlchemy or Django, keep the outbox in PostgreSQL."
@@ -101,3 +90,7 @@ def _after_filing(fn: Callable[[View], T], tx: Transaction) -> T:
     view = SqlView(tx)
     view.file_arrivals()
     return fn(view)
+
+
+def _is_on(tx: Transaction, path: str) -> bool:
+    return tx.database is not None and tx.database.name == path

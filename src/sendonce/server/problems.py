@@ -1,0 +1,41 @@
+"""The refusals that every front gives, and the answer for whatever is raised."""
+
+from sendonce.errors import StoreError
+from sendonce.logs import log_failure
+from sendonce.server.messages import RefusalError, Response, problem
+
+
+def response_to(error: Exception) -> Response:
+    if isinstance(error, RefusalError):
+        return error.response
+    log_failure("sendonce.server", "A request failed", error)
+    if isinstance(error, StoreError):
+        return unavailable()
+    return problem(500, "internal_error", "The server failed. Send it again, with the same key.")
+
+
+def unauthenticated() -> Response:
+    return problem(401, "unauthenticated", "Sign in, and send the request again.")
+
+
+def in_progress() -> Response:
+    return _passing(409, "in_progress", "A request with this key is still running. Try again.")
+
+
+def too_large(limit: int) -> Response:
+    return problem(413, "body_too_large", f"The body may be at most {limit} bytes.")
+
+
+def cut_off() -> Response:
+    """408, since a client sends that again."""
+    return problem(408, "incomplete_body", "The body was cut off. Send it again.")
+
+
+def unavailable() -> Response:
+    return _passing(503, "unavailable", "The database cannot be used just now. Try again.")
+
+
+def _passing(status: int, code: str, detail: str) -> Response:
+    response = problem(status, code, detail)
+    response.headers.append(("retry-after", "1"))
+    return response
