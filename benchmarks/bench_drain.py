@@ -52,7 +52,7 @@ def add_to_arrival():
     return statistics.median(delays) * 1000
 
 
-def drain_row(count):
+def drain_row(count, work="Drain 50 lanes to any server", **options):
     with running_sink() as url:
 
         def checked(measure, count):
@@ -64,10 +64,12 @@ def drain_row(count):
             name: partial(checked, partial(peer_drain_rate, make, url), count // 4)
             for name, make in {"huey": Huey, "persist-queue": PersistQueue}.items()
         }
-        ours = partial(checked, partial(drain_rate, Http(url), lanes=50), count)
-        return compare("Drain 50 lanes to any server", "/s", 3, ours, peers)
+        ours = partial(checked, partial(drain_rate, Http(url, **options), lanes=50), count)
+        return compare(work, "/s", 3, ours, peers)
 
 
 def rows():
     yield drain_row(16_000)
+    work = "Drain 50 lanes, with a function for `headers`"
+    yield drain_row(16_000, work, headers=lambda item: {"Authorization": "Bearer token"})
     yield Row("`add` to arrival, idle sender", "ms", add_to_arrival(), {}, 5, lower_is_better=True)
