@@ -1,6 +1,6 @@
 """Stores each line that it is sent, exactly once.
 
-Usage: python server.py DATABASE PORT
+Usage, with uvicorn installed: python server.py DATABASE PORT
 """
 
 import sys

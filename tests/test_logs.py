@@ -36,6 +36,20 @@ def test_a_failure_is_logged_with_its_type_and_place_alone(caplog, tmp_path):
     assert PRIVATE not in caplog.text + answer.text
 
 
+def test_our_own_words_are_logged_without_the_exception_before_them(caplog):
+    def send(attempt):
+        try:
+            refuse(attempt.payload)
+        except ValueError:
+            outbox.add("/notes", 1, using=object())
+
+    outbox = Outbox(MemoryStore(), send)
+    outbox.add("/notes", PRIVATE)
+    outbox.flush()
+    assert "cannot join a transaction" in caplog.text
+    assert PRIVATE not in caplog.text
+
+
 def test_pythons_development_mode_shows_the_message():
     code = "import sendonce as s; o = s.Outbox(s.MemoryStore(), lambda a: int(a.payload))"
     command = [sys.executable, "-X", "dev", "-c", f"{code}; o.add('x', 'ten'); o.flush()"]

@@ -15,12 +15,12 @@ class KeyInUseError(InvalidInputError):
     """The outbox already holds this key, with other content."""
 
 
+class MisuseError(InvalidInputError, RuntimeError):
+    """The program asks for what cannot work. These words quote no data, so they may be logged."""
+
+
 class NotFoundError(SendonceError, LookupError):
     """The outbox holds no such item."""
-
-
-class MisuseError(SendonceError, RuntimeError):
-    """A handler or a `send` function did something that cannot work."""
 
 
 class StoreError(SendonceError):

@@ -27,6 +27,11 @@ def test_wait_prints_the_servers_answer(sendonce, server):
     assert request.key == item["key"]
 
 
+def test_a_delete_needs_no_body(sendonce, server):
+    assert sendonce("send", f"{server.url}/x/1", "-X", "delete", "--wait").ok["status"] == "sent"
+    assert [(request.method, request.body) for request in server.requests] == [("DELETE", b"")]
+
+
 def test_a_refusal_exits_1_and_what_is_behind_it_does_not_wait_for_ever(sendonce, server):
     server.answer = lambda request: (422, {"detail": "No such till"})
     send = ("send", server.url, "--data", "{}", "--lane", "a", "--wait")

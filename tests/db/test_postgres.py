@@ -12,7 +12,8 @@ import psycopg
 import pytest
 
 from sendonce import Outbox
-from sendonce.db import CommitUnknownError, Failure, connect, migrate, postgres_transaction
+from sendonce.db import CommitUnknownError, connect, migrate, postgres_transaction
+from sendonce.db.interface import Failure
 from sendonce.errors import InvalidInputError, StoreError
 from tests.support.postgres import reset
 from tests.support.servers import dead_url, listening_socket

@@ -9,7 +9,8 @@ import apsw
 import pytest
 
 from sendonce import InvalidInputError, StoreError
-from sendonce.db import Failure, connect, migrate
+from sendonce.db import connect, migrate
+from sendonce.db.interface import Failure
 from tests.support.servers import eventually
 
 

@@ -115,6 +115,23 @@ def test_flushing_leaks_no_descriptor_and_keeps_the_programs_signal_setup(outbox
     assert signal.getsignal(signal.SIGINT) is handler
 
 
+def test_what_a_signals_handler_raises_ends_a_flush(outbox, server):
+    def time_is_up(*_):
+        raise TimeoutError
+
+    gate = Gate(reply())
+    server.default = lambda request: os.kill(os.getpid(), signal.SIGUSR1) or gate()
+    key = outbox.add("/notes", 1).key
+    before = signal.signal(signal.SIGUSR1, time_is_up)
+    try:
+        with pytest.raises(TimeoutError):
+            outbox.flush()
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+        gate.open()
+    assert (outbox.get(key).status, outbox.get(key).touched) == ("waiting", True)
+
+
 FLUSH = """
 import sys
 from sendonce import Http, Outbox

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 from wsgiref.simple_server import WSGIRequestHandler, make_server
 
+import httpx
 import pytest
 
 from sendonce.protocol.batch import MAX_BYTES, MAX_REQUESTS
@@ -224,3 +225,28 @@ def test_a_bomb_is_not_unpacked(post):
         assert tracemalloc.get_traced_memory()[1] < 10 * MAX_BYTES
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("kind", ["asgi", "wsgi"])
+def test_an_app_with_a_huge_answer_still_runs_to_its_end(kind):
+    chunks, ended = [bytes(1024 * 1024)] * 3, []
+
+    async def asgi(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200})
+        for chunk in [*chunks, b""]:
+            await send({"type": "http.response.body", "body": chunk, "more_body": bool(chunk)})
+        ended.append(True)
+
+    def wsgi(environ, start_response):
+        start_response("200 OK", [])
+        yield from chunks
+        ended.append(True)
+
+    served = (
+        serving(AsgiBatches(asgi), lifespan="off")
+        if kind == "asgi"
+        else serving_wsgi(WsgiBatches(wsgi))
+    )
+    with served as url:
+        [reply] = httpx.post(url + BATCH_PATH, json={"requests": [entry(1)]}).json()["responses"]
+    assert (reply["status"], reply["truncated"], ended) == (200, True, [True])

@@ -11,11 +11,12 @@ from urllib.parse import urlsplit
 import psycopg
 import pytest
 
-from sendonce import Http, Outbox
+from sendonce import Http, MemoryStore, Outbox
 from tests.server.wire import gunicorn_process, new_name, reply_on, start_request
 from tests.support.servers import eventually, uvicorn_process
 
 FRONTS = ["receiver", "fastapi", "fastapi-async", "flask", "django"]
+ANN = {"authorization": "ann.1"}
 
 
 class Api:
@@ -92,6 +93,16 @@ class EveryFront:
         for reply in (first, again):
             assert reply.headers.get_all("idempotency-key") == [write.key]
         assert write.effects == 1
+
+    def test_a_route_that_is_not_listed_never_runs_for_a_client_that_needs_the_echo(self, api):
+        lane = new_name()
+        with Outbox(
+            MemoryStore(), Http(api.nodes[0].url, headers=ANN, sendonce_server=True)
+        ) as box:
+            key = box.add("POST /unlisted", {"lane": lane, "n": 1}).key
+            box.flush()
+            assert (box.get(key).reason, api.rows(lane)) == ("refused", [])
+            assert "/unlisted" in box.get(key).last_error
 
     def test_sixty_copies_on_two_nodes_have_one_effect(self, write):
         with ThreadPoolExecutor(60) as pool:

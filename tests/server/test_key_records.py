@@ -2,6 +2,7 @@
 
 import pytest
 
+from sendonce import MisuseError
 from sendonce.server import (
     RefusalError,
     Request,
@@ -33,6 +34,16 @@ def job(key, n=1, owner="ann", handler=write_entry, **options):
 
 def status(database, *args, **options):
     return database.transact(job(*args, **options)).status
+
+
+def test_a_handler_that_returns_a_body_and_a_status_as_a_tuple_commits_nothing(database):
+    def as_in_flask(tx, request):
+        write_entry(tx, request)
+        return {"error": "No"}, 422
+
+    with pytest.raises(MisuseError, match=r"Response\(body, status\)"):
+        database.transact(job("a", handler=as_in_flask))
+    assert entries(database) == {}
 
 
 def test_one_request_of_a_shared_commit_fails_and_the_others_commit(database):

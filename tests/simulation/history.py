@@ -102,9 +102,9 @@ def _failing_on_logged_errors(world):
 
     def judge_record(record):
         words = record.getMessage()
-        is_bug = record.exc_info or ("raised" in words and "NotFoundError" not in words)
+        is_bug = '\n  File "' in words and "NotFoundError" not in words  # It has a traceback.
         if not world.is_over:
-            world.require(not is_bug, "nothing raises by surprise", words, record.exc_info)
+            world.require(not is_bug, "nothing raises by surprise", words)
         return False
 
     log = logging.getLogger("sendonce")

@@ -216,8 +216,11 @@ class Loop:
     def stop(self):
         self._stops.put(None)
 
+    def set_exception_handler(self, handler):
+        """Here an error ends the whole history."""
+
     def close(self):
-        pass
+        """It holds nothing."""
 
 
 @contextmanager

@@ -53,7 +53,8 @@ def send(
       sendonce send https://api.example.com/sales --jsonl day.jsonl --lane till
       sendonce send https://api.example.com/pics/1 -X PUT --file 1.jpg --wait 30
     """
-    if [data, jsonl, file].count(None) != 2:
+    has_no_body = method == "DELETE" and data is jsonl is file is None
+    if [data, jsonl, file].count(None) != 2 and not has_no_body:
         raise bad_input("Give exactly one of --data, --jsonl and --file.")
     if content_type is not None and file is None:
         raise bad_input("--content-type goes with --file. The other bodies are JSON.")
@@ -64,6 +65,8 @@ def send(
         return
     if file is not None:
         item = _add_file(relay, kind, file, content_type, lane)
+    elif has_no_body:
+        item = relay.outbox.add_file(kind, b"", lane=lane)
     else:
         item = relay.outbox.add(kind, _payload(data or ""), lane=lane)
     if wait is None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from sendonce.db import dialect
 from sendonce.db.interface import Row, Transaction
-from sendonce.errors import InvalidInputError, StoreError
+from sendonce.errors import MisuseError, StoreError
 
 if TYPE_CHECKING:
     import asyncio
@@ -26,7 +26,7 @@ class JoinedTransaction(Transaction):
 
     def __init__(self, engine: str, paramstyle: str, run: Run) -> None:
         if engine not in ("sqlite", "postgresql"):
-            raise InvalidInputError(f"sendonce works on PostgreSQL and SQLite, not on {engine}.")
+            raise MisuseError(f"sendonce works on PostgreSQL and SQLite, not on {engine}.")
         self.engine = engine
         self._paramstyle = paramstyle
         self._run = run
@@ -69,7 +69,7 @@ class JoinedTransaction(Transaction):
         yield
 
     def on_commit(self, callback: Callable[[], object]) -> None:
-        raise InvalidInputError("Only the owner of a transaction can tell when it commits.")
+        raise MisuseError("Only the owner of a transaction can tell when it commits.")
 
 
 def explaining(fn: Callable[..., T], *args: object) -> T:
@@ -122,7 +122,7 @@ def join(caller: Any) -> Transaction:
     if hasattr(caller, "in_atomic_block"):  # Django's `connection` is a proxy.
         _require(caller.in_atomic_block or not caller.get_autocommit())
         return JoinedTransaction(caller.vendor, "format", partial(run_dbapi, caller))
-    raise InvalidInputError(
+    raise MisuseError(
         "Expected a sendonce.db transaction, a psycopg connection, an SQLAlchemy session or "
         f"connection, or django.db.connection; got {type(caller).__name__}."
     )
@@ -146,7 +146,7 @@ def _is(value: object, module: str, name: str) -> bool:
 
 def _require(is_in_transaction: bool) -> None:
     if not is_in_transaction:
-        raise InvalidInputError(
+        raise MisuseError(
             "That connection commits each statement by itself. Start a transaction first."
         )
 
@@ -185,7 +185,7 @@ def _await(fn: Callable[..., Coroutine[Any, Any, Any]], *args: object) -> Any:
 
     loop = _callers_loop.get(None)
     if loop is None:
-        raise InvalidInputError(
+        raise MisuseError(
             "That session or connection is async. Use an AsyncOutbox, or its run_sync method."
         )
     return asyncio.run_coroutine_threadsafe(fn(*args), loop).result()

@@ -12,7 +12,7 @@ from sendonce.db.interface import CommitUnknownError, Database, Failure, Transac
 from sendonce.db.per_process import per_process
 from sendonce.db.postgres_pool import Address, Pool
 from sendonce.db.postgres_transaction import PostgresTransaction
-from sendonce.errors import InvalidInputError, StoreError
+from sendonce.errors import MisuseError, StoreError
 
 T = TypeVar("T")
 _Job = Callable[[Transaction], Any]
@@ -53,7 +53,7 @@ class PostgresDatabase(Database):
         At a later job that would have to wait, those before it commit, and it starts the next.
         """
         if self.enclosing_transaction():
-            raise InvalidInputError(
+            raise MisuseError(
                 f"This code already runs in a transaction on {self.name}, and a second one "
                 "would commit apart from it. Use that one: for an outbox, add(..., using=tx)."
             )

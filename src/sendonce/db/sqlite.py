@@ -13,7 +13,7 @@ from sendonce.db import sqlite_fork
 from sendonce.db.callbacks import run_callbacks
 from sendonce.db.interface import Database, Failure, Transaction
 from sendonce.db.sqlite_connection import SqliteTransaction, open_connection, sync_log
-from sendonce.errors import InvalidInputError, StoreError
+from sendonce.errors import InvalidInputError, MisuseError, StoreError
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ class SqliteDatabase(Database):
         Waking them one by one costs far fewer thread switches than waking them all at once.
         """
         if self.enclosing_transaction():
-            raise InvalidInputError(
+            raise MisuseError(
                 f"This code already runs in a transaction on {self.name}, and a second one "
                 "would wait for it for ever. Use that one: for an outbox, add(..., using=tx)."
             )

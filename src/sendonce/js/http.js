@@ -86,6 +86,7 @@ export class Http {
       ...(attempt.file && type),
       "idempotency-key": quoteKey ? `"${key}"` : key,
       ...(writtenAt && { "written-at": attempt.writtenAt.toISOString() }),
+      ...(sendonceServer && { "sendonce-expect": "echo" }),
       ...(sendonceServer && named && { "sendonce-owner": named }),
     };
   }
@@ -118,7 +119,10 @@ export function classifyResponse(answer, { now = 0, mustEcho, plainHttp, mayBeRu
   const isOurs = mustEcho ? [mustEcho, `"${mustEcho}"`].includes(echo) : echo;
   if (status >= 200 && status < 300) {
     if (mustEcho && !isOurs) {
-      return { name: "no_answer", error: `${said} without our Idempotency-Key. ${PORTAL}` };
+      return {
+        name: "no_answer",
+        error: `${said} without our Idempotency-Key: is sendonce on that route? ${PORTAL}`,
+      };
     }
     if (!mustEcho && plainHttp && isPage) {
       return { name: "refused", error: `${said} with a web page, over plain http. ${PORTAL}` };

@@ -13,7 +13,7 @@ import { NO_TRIES } from "./rules.js";
 const MIB = 1024 * 1024;
 const TOO_LARGE = "The payload is larger than 8 MiB as JSON.";
 const CREDENTIALS = /^((proxy-)?authorization|cookie|(x-)?api-key)$/;
-const OURS = /^(idempotency-key|written-at|sendonce-owner)$/;
+const OURS = /^(idempotency-key|written-at|sendonce-(owner|expect))$/;
 
 /** A version 7 UUID. `crypto.randomUUID` is missing over plain http. */
 export function newKey() {

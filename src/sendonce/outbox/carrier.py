@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from queue import Empty, SimpleQueue
+from typing import Any
 
 from sendonce.errors import MisuseError
 from sendonce.logs import log_failure
@@ -34,6 +35,7 @@ class Carrier:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._waiting_on: asyncio.AbstractEventLoop | None = None
         self._timers: list[asyncio.TimerHandle] = []
+        self._interruptions: list[BaseException] = []
 
     def start(self, flight: Flight, attempts: list[Attempt]) -> None:
         attempt = attempts[0]
@@ -80,8 +82,19 @@ class Carrier:
         try:
             asyncio.get_running_loop()
         except RuntimeError:
-            return new_event_loop()
+            loop = new_event_loop()
+            loop.set_exception_handler(self._note_error)
+            return loop
         return None
+
+    def _note_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """On the main thread a signal's handler can raise anywhere, and its caller must hear."""
+        error = context.get("exception")
+        if error and threading.current_thread() is threading.main_thread():
+            self._interruptions.append(error)
+            loop.stop()
+        elif error:
+            log_failure("sendonce", "An attempt failed", error)
 
     def _run_loop(self, timeout: float) -> None:
         """One pass at least, and then until something comes or the time is up."""
@@ -94,6 +107,8 @@ class Carrier:
             self._waiting_on = None
             for timer in self._timers:
                 timer.cancel()
+        if self._interruptions:
+            raise self._interruptions.pop()
 
     def _put(self, message: Landing | None) -> None:
         self._inbox.put(message)
@@ -110,26 +125,29 @@ class Carrier:
             if list(map(type, outcomes)) != [Outcome] * len(attempts):
                 raise MisuseError("A transport must return an Outcome for each attempt.")
         except BaseException as error:
-            outcomes = [_unanswered(attempts[0], error)] * len(attempts)
+            if not attempts[0].cancelled.is_set():
+                log_failure("sendonce", "An attempt failed", error)
+            outcomes = [_unanswered(error)] * len(attempts)
         return Landing(flight, outcomes)
 
     async def _fly_async(self, flight: Flight, attempt: Attempt) -> None:
+        loop = self._tasks[flight.token].get_loop()
         try:
             outcome = await self._transport.send_async(attempt)
-        except Exception as error:
-            outcome = _unanswered(attempt, error)
+        except (Exception, KeyboardInterrupt, SystemExit) as error:
+            self._note_error(loop, {"exception": error})
+            outcome = _unanswered(error)
         self._inbox.put(Landing(flight, [outcome]))
-        loop, landed = self._tasks.pop(flight.token).get_loop(), self._inbox.qsize()
+        del self._tasks[flight.token]
+        landed = self._inbox.qsize()
         if landed >= len(self._tasks):
             loop.stop()
         elif landed == 1:
             self._timers.append(loop.call_later(_GATHER_SECONDS, loop.stop))
 
 
-def _unanswered(attempt: Attempt, error: BaseException) -> Outcome:
+def _unanswered(error: BaseException) -> Outcome:
     """Whatever went wrong, the request may have left."""
-    if not attempt.cancelled.is_set():
-        log_failure("sendonce", "send raised", error)
     return Outcome.no_answer(f"{type(error).__name__}: {error}")
 
 

@@ -130,8 +130,10 @@ class Http(Transport):
             headers["content-type"] = attempt.content_type
         if self._written_at:
             headers[wire.WRITTEN_AT] = wire.format_written_at(attempt.written_at)
-        if self._sendonce_server and attempt.owner is not None:
-            headers[wire.OWNER] = quote(attempt.owner, safe=":@")
+        if self._sendonce_server:
+            headers[wire.EXPECT] = "echo"
+            if attempt.owner is not None:
+                headers[wire.OWNER] = quote(attempt.owner, safe=":@")
         return headers
 
     def _after_lone_request(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self, Unpack
 
 from sendonce.db import Database
 from sendonce.db.opening import Location
-from sendonce.errors import InvalidInputError, NotFoundError
+from sendonce.errors import InvalidInputError, MisuseError, NotFoundError
 from sendonce.outbox import adding, listing, upkeep
 from sendonce.outbox.adding import FileSource, LaneOf
 from sendonce.outbox.attempt import Send, Transport
@@ -179,7 +179,7 @@ class Outbox:
     ) -> ItemView:
         """The item once it is sent or needs a person, or as it stands when the time is up."""
         if self._queue.listeners.telling_thread == threading.get_ident():
-            raise InvalidInputError("A listener cannot wait: it would hold up the sender.")
+            raise MisuseError("A listener cannot wait: it would hold up the sender.")
         deadline = self._deadline(timeout)
         changed = threading.Event()
         self._queue.pokes.append(changed.set)

@@ -10,6 +10,7 @@ from sendonce.rules.outcome import Outcome, OutcomeName
 
 _BUSY_CODES = ("in_progress", "idempotency_key_in_use")
 _CONFLICT_CODES = ("key_conflict", "idempotency_error")
+_NO_ECHO = "without our Idempotency-Key: is sendonce on that route?"
 _PORTAL = "It may come from a captive portal, such as a Wi-Fi sign-in page, or from a proxy"
 
 
@@ -31,7 +32,7 @@ def classify_response(
     if 200 <= status < 300:
         if must_echo is not None:
             if parse_key(echo) != must_echo:
-                return Outcome.no_answer(f"HTTP {status} without our Idempotency-Key. {_PORTAL}.")
+                return Outcome.no_answer(f"HTTP {status} {_NO_ECHO} {_PORTAL}.")
         elif plain_http and media_type(headers) == "text/html":
             return Outcome.refused(f"HTTP {status} with a web page, over plain http. {_PORTAL}.")
         return Outcome("sent", answer=answer)

@@ -11,7 +11,10 @@ KEY = "idempotency-key"
 REPLAYED = "idempotent-replayed"
 WRITTEN_AT = "written-at"
 OWNER = "sendonce-owner"
-SET_BY_US = frozenset((KEY, WRITTEN_AT, OWNER, "host", "content-length", "transfer-encoding"))
+EXPECT = "sendonce-expect"
+SET_BY_US = frozenset(
+    (KEY, WRITTEN_AT, OWNER, EXPECT, "host", "content-length", "transfer-encoding")
+)
 
 MAX_KEY_LENGTH = 255
 MAX_CLAMPED_SECONDS = 120

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from sendonce.protocol.headers import KEY
+from sendonce.protocol.headers import EXPECT, KEY
 from sendonce.server import asgi_io, idempotent, problems
 from sendonce.server.asgi_io import (
     App,
@@ -21,6 +21,7 @@ from sendonce.server.asgi_io import (
     Send,
 )
 from sendonce.server.batch_asgi import AsgiBatches
+from sendonce.server.held_answer import HeldAnswer
 from sendonce.server.idempotent import Ticket
 from sendonce.server.messages import RefusalError, Request, Response, checked_owner, no_accounts
 from sendonce.server.routes import KeyedRoutes
@@ -30,7 +31,7 @@ from sendonce.server.sqlalchemy.transaction import KeyedEngine, RequestTransacti
 
 T = TypeVar("T")
 _Call = Callable[[], Awaitable[Response]]
-_KEY = KEY.encode()
+_KEY, _EXPECT = KEY.encode(), EXPECT.encode()
 
 
 class IdempotencyMiddleware:
@@ -74,6 +75,7 @@ class IdempotencyMiddleware:
         request.scope = scope
         tasks = HeldTasks()
         try:
+            self._routes.check(request.method, _path_in_app(scope))
             request.owner = await self._identify(request)
             request.body = await asgi_io.read_body(request, receive, self._max_body)
             call = partial(self._call_app, scope, request.body, receive, tasks)
@@ -89,9 +91,9 @@ class IdempotencyMiddleware:
                 await tasks.run()
 
     def _covers(self, scope: Scope) -> bool:
-        path = scope["path"].removeprefix(scope.get("root_path", "") + "/").removeprefix("/")
-        has_key = any(name == _KEY for name, _ in scope["headers"])
-        return self._routes.covers(scope["method"], "/" + path, has_key)
+        names = {name for name, _ in scope["headers"]}
+        path = _path_in_app(scope)
+        return self._routes.covers(scope["method"], path, _KEY in names, _EXPECT in names)
 
     async def _identify(self, request: Request) -> str:
         owner_of: Callable[[Request], Any] = self._owner_of
@@ -141,7 +143,8 @@ class IdempotencyMiddleware:
         scope["extensions"] = {k: v for k, v in scope.get("extensions", {}).items() if k == "tls"}
         try:
             with tasks.holding():
-                return await asgi_io.call_app(self.app, scope, body, receive)
+                answer = HeldAnswer(cuts_off=True)
+                return await asgi_io.call_app(self.app, scope, body, answer, receive)
         except RaisedAfterAnswerError as late:
             if late.response.is_success:  # Its commit may be what failed.
                 raise late.__cause__ or late from None
@@ -166,3 +169,8 @@ class IdempotencyMiddleware:
                 "An async handler uses a blocking engine, so keyed requests now run one at a time. "
                 "Make the handler a plain function, or use an async engine."
             )
+
+
+def _path_in_app(scope: Scope) -> str:
+    path: str = scope["path"].removeprefix(scope.get("root_path", "") + "/")
+    return "/" + path.removeprefix("/")

@@ -76,14 +76,16 @@ async def send_response(send: Send, response: Response) -> None:
     await send({"type": "http.response.body", "body": body, "more_body": False})
 
 
-async def call_app(app: App, scope: Scope, body: bytes, receive_more: Receive | None) -> Response:
-    """Give an app a body that was read, and hold back its answer.
+async def call_app(
+    app: App, scope: Scope, body: bytes, answer: HeldAnswer, receive_more: Receive | None = None
+) -> Response:
+    """Give an app a body that was read, and gather its answer in `answer`.
 
     It waits for the app to return, as that may commit its session after it has answered. Without
     `receive_more`, the app hears of a hang-up once its answer is whole.
     """
     unread: list[Message] = [{"type": "http.request", "body": body, "more_body": False}]
-    answer, whole = HeldAnswer(), asyncio.Event()
+    whole = asyncio.Event()
 
     async def receive() -> Message:
         if unread:
@@ -108,8 +110,8 @@ async def call_app(app: App, scope: Scope, body: bytes, receive_more: Receive | 
     except Exception as error:
         if whole.is_set():
             raise RaisedAfterAnswerError(answer.response()) from error
-        if not answer.is_full:
+        if not answer.was_cut_off:
             raise
-    if not whole.is_set() and not answer.is_full:
+    if not whole.is_set() and not answer.was_cut_off:
         raise MisuseError("The application returned before its answer was whole.")
     return answer.response()

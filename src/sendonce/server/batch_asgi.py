@@ -18,6 +18,7 @@ from sendonce.server.asgi_io import (
     Send,
 )
 from sendonce.server.batch import BATCH_PATH, Batch
+from sendonce.server.held_answer import HeldAnswer
 from sendonce.server.messages import RefusalError, Response
 from sendonce.server.problems import response_to
 
@@ -96,7 +97,7 @@ class AsgiBatches:
             "extensions": {},
         }
         try:
-            return await asgi_io.call_app(self.app, scope, request.body, None)
+            return await asgi_io.call_app(self.app, scope, request.body, HeldAnswer(cuts_off=False))
         except RaisedAfterAnswerError as late:  # Alone, its client would have had the answer.
             return late.logged_response()
         except Exception as error:

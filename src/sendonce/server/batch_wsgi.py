@@ -10,6 +10,7 @@ from sendonce.protocol.batch import HEADER, MAX_BYTES
 from sendonce.protocol.headers import KEY
 from sendonce.server import wsgi_io
 from sendonce.server.batch import BATCH_PATH, Batch
+from sendonce.server.held_answer import HeldAnswer
 from sendonce.server.messages import RefusalError, Response
 from sendonce.server.problems import response_to
 
@@ -47,7 +48,7 @@ class WsgiBatches:
 
     def _call_app(self, environ: WSGIEnvironment) -> Response:
         try:
-            return wsgi_io.call_app(self.app, environ)
+            return wsgi_io.call_app(self.app, environ, HeldAnswer(cuts_off=False))
         except Exception as error:
             return response_to(error)
 

@@ -10,19 +10,23 @@ class AnswerFullError(OSError):
 
 
 class HeldAnswer:
-    def __init__(self) -> None:
+    """`cuts_off` is for an app whose work is undone if its answer is too large."""
+
+    def __init__(self, *, cuts_off: bool) -> None:
+        self._cuts_off = cuts_off
         self.head: Response | None = None
         self._body = bytearray()
 
     def write(self, chunk: bytes) -> None:
-        """Raises once there is too much, which also ends an endless stream."""
-        self._body += chunk
-        if self.is_full:
+        """Once there is too much it raises, which ends an endless stream, or drops the rest."""
+        if len(self._body) <= MAX_STORED_ANSWER_BYTES:
+            self._body += chunk
+        if self.was_cut_off:
             raise AnswerFullError
 
     @property
-    def is_full(self) -> bool:
-        return len(self._body) > MAX_STORED_ANSWER_BYTES
+    def was_cut_off(self) -> bool:
+        return self._cuts_off and len(self._body) > MAX_STORED_ANSWER_BYTES
 
     def response(self) -> Response:
         if self.head is None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from sendonce.db import Transaction
-from sendonce.errors import InvalidInputError
+from sendonce.errors import InvalidInputError, MisuseError
 from sendonce.protocol import headers as wire
 from sendonce.protocol.fingerprint import fingerprint
 from sendonce.server import problems, records
@@ -72,7 +72,7 @@ def admit(request: Request, require_key: bool = True) -> Ticket | Response | Non
     if owner is None:
         return problems.unauthenticated()
     if not isinstance(owner, str):
-        raise InvalidInputError(f"An owner is a string, such as str(user.id); got {type(owner)}.")
+        raise MisuseError(f"An owner is a string, such as str(user.id); got {type(owner)}.")
     named = request.headers.get(wire.OWNER)
     # A server without accounts has no account that could be the wrong one.
     if named is not None and owner != "" and unquote(named) != owner:
@@ -168,4 +168,6 @@ def _as_refusal(response: Response) -> Response:
 
 
 def _as_response(returned: object) -> Response:
+    if type(returned) is tuple:  # As JSON, Flask's `body, 422` would pass for a success.
+        raise MisuseError("A handler returned a tuple. Return Response(body, status), or a list.")
     return Response(b"", 204) if returned is None else Response(returned)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from sendonce.errors import InvalidInputError
+from sendonce.errors import InvalidInputError, MisuseError
 from sendonce.protocol import headers as wire
 from sendonce.protocol.fingerprint import without_bom
 
@@ -68,7 +68,7 @@ class Response:
         headers: Mapping[str, str] | Iterable[tuple[str, str]] = (),
     ) -> None:
         if not isinstance(status, int) or not 200 <= status <= 599:
-            raise InvalidInputError(f"A response's status is from 200 to 599; got {status!r}.")
+            raise MisuseError("Write Response(body, status), with a status from 200 to 599.")
         pairs = headers.items() if hasattr(headers, "items") else headers
         self.status = int(status)
         self.headers = [(name.lower(), value) for name, value in pairs] if headers else []

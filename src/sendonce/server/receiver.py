@@ -75,7 +75,7 @@ class Receiver:
         path = request.path.removeprefix(mounted_at)
         found = self._routes.match(request.method, path)
         if found is None:
-            raise RefusalError(_no_route(self._routes.methods_for(path)))
+            raise RefusalError(_no_route(path, self._routes.methods_for(path)))
         handler, request.params = found
         owner = self._owner_of(request)
         if not isinstance(owner, str) and isinstance(owner, Awaitable):
@@ -128,9 +128,9 @@ def _run_apart(tx: Transaction, work: _Work) -> Response:
         return problems.response_to(error)
 
 
-def _no_route(allowed: list[str]) -> Response:
+def _no_route(path: str, allowed: list[str]) -> Response:
     if not allowed:
-        return problem(404, "not_found", "There is no such path here.")
+        return problem(404, "not_found", f"This server has no route for {path:.200}.")
     response = problem(405, "method_not_allowed", f"This path takes {', '.join(allowed)}.")
     response.headers.append(("allow", ", ".join(allowed)))
     return response

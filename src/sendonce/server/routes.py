@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from sendonce.errors import InvalidInputError
 from sendonce.protocol.target import parse_target
+from sendonce.server.messages import RefusalError, problem
 
 T = TypeVar("T")
 
@@ -52,9 +53,19 @@ class KeyedRoutes:
         self._routes = Routes(listed)
         self._require_key = require_key
 
-    def covers(self, method: str, path: str, has_key: bool) -> bool:
+    def covers(self, method: str, path: str, has_key: bool, expects_echo: bool) -> bool:
+        if has_key and expects_echo:
+            return True
+        return (has_key or self._require_key) and self._lists(method, path)
+
+    def check(self, method: str, path: str) -> None:
+        """A client that needs the echo would repeat a request that ran without it, for ever."""
+        if not self._lists(method, path):
+            detail = f"{method} {path:.200} is not in the middleware's routes, so it was not run."
+            raise RefusalError(problem(400, "route_not_keyed", detail))
+
+    def _lists(self, method: str, path: str) -> bool:
         """Also with or without a last slash, since some apps give both to one handler."""
         twin = path.removesuffix("/") if path.endswith("/") else path + "/"
         method = method.upper()
-        is_listed = self._routes.match(method, path) or self._routes.match(method, twin)
-        return bool(is_listed) and (has_key or self._require_key)
+        return bool(self._routes.match(method, path) or self._routes.match(method, twin))

@@ -6,15 +6,13 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from sendonce.protocol.headers import KEY
 from sendonce.server import idempotent, problems, wsgi_io
 from sendonce.server.batch_wsgi import WsgiBatches
+from sendonce.server.held_answer import HeldAnswer
 from sendonce.server.messages import RefusalError, Request, Response, checked_owner
 from sendonce.server.routes import KeyedRoutes
 from sendonce.server.running_keys import RunningKeys
 from sendonce.server.sqlalchemy.transaction import KeyedEngine, RequestTransaction
-
-_KEY = "HTTP_" + KEY.upper().replace("-", "_")
 
 
 class IdempotencyMiddleware:
@@ -48,11 +46,14 @@ class IdempotencyMiddleware:
         return self._entry(environ, start_response)
 
     def _serve(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        path, has_key = wsgi_io.decoded(environ.get("PATH_INFO", "")), _KEY in environ
-        if not self._routes.covers(environ["REQUEST_METHOD"], path, has_key):
+        path = wsgi_io.decoded(environ.get("PATH_INFO", ""))
+        if not self._routes.covers(
+            environ["REQUEST_METHOD"], path, *wsgi_io.key_and_expect_in(environ)
+        ):
             return self.app(environ, start_response)
         request = wsgi_io.request_from(environ)
         try:
+            self._routes.check(request.method, path)
             response = self._respond(request, environ)
         except Exception as error:
             response = problems.response_to(error)
@@ -73,5 +74,5 @@ class IdempotencyMiddleware:
             if known := transaction.begin():
                 return known
             with transaction.loan.offered():
-                response = wsgi_io.call_app(self.app, environ)
+                response = wsgi_io.call_app(self.app, environ, HeldAnswer(cuts_off=True))
             return transaction.finish(response)

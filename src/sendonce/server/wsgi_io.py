@@ -18,6 +18,10 @@ def headers_in(environ: WSGIEnvironment) -> dict[str, str]:
     }
 
 
+def key_and_expect_in(environ: WSGIEnvironment) -> tuple[bool, bool]:
+    return "HTTP_IDEMPOTENCY_KEY" in environ, "HTTP_SENDONCE_EXPECT" in environ
+
+
 def request_from(environ: WSGIEnvironment) -> Request:
     """Without its body."""
     headers = headers_in(environ)
@@ -58,9 +62,8 @@ def send_response(start_response: StartResponse, response: Response) -> list[byt
     return [response.body]
 
 
-def call_app(app: WSGIApplication, environ: WSGIEnvironment) -> Response:
-    """Holds back its answer."""
-    answer = HeldAnswer()
+def call_app(app: WSGIApplication, environ: WSGIEnvironment, answer: HeldAnswer) -> Response:
+    """Gathers its answer in `answer`."""
 
     def start(status: str, headers: list[tuple[str, str]], _: Any = None, /) -> Any:
         answer.head = Response(b"", int(status[:3]), headers)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
-from sendonce.errors import InvalidInputError
+from sendonce.errors import MisuseError
 from sendonce.rules.item import Item, Outage
 from sendonce.rules.lanes import Place, lane_of, lined_up
 from sendonce.stores.indexes import Index
@@ -103,7 +103,7 @@ class Store(ABC):
         self, transaction: object, fn: Callable[[View], T], committed: Callable[[T], object]
     ) -> T:
         """An update inside the caller's own transaction. `committed` gets its result, if it is."""
-        raise InvalidInputError(f"A {type(self).__name__} cannot join a transaction.")
+        raise MisuseError(f"A {type(self).__name__} cannot join a transaction.")
 
     @abstractmethod
     def read(self, fn: Callable[[View], T]) -> T:

@@ -13,7 +13,7 @@ from sendonce.db import CommitUnknownError, Database, Transaction, dialect, migr
 from sendonce.db.joined import join
 from sendonce.db.postgres import PostgresDatabase
 from sendonce.db.postgres_transaction import PostgresTransaction
-from sendonce.errors import InvalidInputError, StoreError
+from sendonce.errors import MisuseError, StoreError
 from sendonce.rules.item import Item
 from sendonce.stores.interface import Store, View
 from sendonce.stores.postgres_view import CallersView, GuardTakenError, PostgresView
@@ -77,7 +77,7 @@ class PostgresStore(Store):
             about = f"{_NOW}, {_IDENTITY}, current_setting('transaction_isolation')"
             [(now, identity, isolation)] = tx.execute(about)
         if identity != self._identity:
-            raise InvalidInputError(f"using= takes a transaction on {self.database.name}.")
+            raise MisuseError(f"using= takes a transaction on {self.database.name}.")
         with tx.savepoint():
             result = fn(CallersView(tx, now, isolation))
         if tx is transaction:

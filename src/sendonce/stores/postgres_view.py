@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from sendonce.db import Transaction
-from sendonce.errors import InvalidInputError, StoreError
+from sendonce.errors import MisuseError, StoreError
 from sendonce.rules.item import Item, Outage
 from sendonce.stores.indexes import INDEXES, Columns, Index
 from sendonce.stores.interface import Change, Position, tally_changes
@@ -188,11 +188,11 @@ class CallersView(PostgresView):
         self.append(items)
 
     def put(self, changes: Sequence[Change]) -> None:
-        raise InvalidInputError("In a caller's transaction, items can only be added.")
+        raise MisuseError("In a caller's transaction, items can only be added.")
 
     def _hold(self, name: str) -> None:
         if self._isolation != "read committed":
-            raise InvalidInputError(
+            raise MisuseError(
                 f"key= and decide= must see the queue as it is now, and a {self._isolation} "
                 "transaction cannot. Leave them out, or use READ COMMITTED."
             )

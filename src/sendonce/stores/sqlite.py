@@ -10,7 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 from sendonce.db import Database, Transaction, migrate
-from sendonce.errors import InvalidInputError, StoreError
+from sendonce.errors import MisuseError, StoreError
 from sendonce.rules.item import Item
 from sendonce.stores import presence
 from sendonce.stores.interface import Store, View
@@ -46,7 +46,7 @@ class SqliteStore(Store):
     ) -> T:
         name = self.database.name
         if not isinstance(transaction, Transaction) or not _is_on(transaction, name):
-            raise InvalidInputError(
+            raise MisuseError(
                 f"using= takes a sendonce.db transaction on {name}. "
                 "To join psycopg, SQLAlchemy or Django, keep the outbox in PostgreSQL."
             )

@@ -53,7 +53,7 @@ def test_a_file_over_the_limit_is_refused_at_once(tab, tmp_path):
     with (tmp_path / "film.mp4").open("wb") as film:
         film.truncate(25 * 2**20 + 1)
     tab.attach(tmp_path / "film.mp4")
-    tab.sees("A file can be 25 MB at most.")
+    tab.sees("A file can be 25 MiB at most.")
 
 
 def test_a_voice_note_goes_with_its_transcript(tab, ada, bob):

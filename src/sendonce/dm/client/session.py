@@ -45,12 +45,12 @@ def sign_in(
         raise InvalidInputError("Give either a token, or an account and its password.")
     if token is None:
         credentials = {"id": account, "password": password, "name": "dm command"}
-        token = str(Api(url, {}).call("POST", "/session/token", credentials).get("token"))
+        token = str(_ask(url, {}, "POST", "/session/token", credentials).get("token"))
     token = token.strip()
     if not (token and token.isascii() and token.isprintable() and " " not in token):
         raise InvalidInputError("That is not a token. Give the token alone, on one line.")
     headers = {"authorization": f"Bearer {token}"}
-    me = Api(url, headers).get("/me")
+    me = _ask(url, headers, "GET", "/me")
     if not isinstance(me.get("id"), str):
         raise DmError("bad_answer", f"{url} is not a DM service.")
     replaced = _forget_own_token(relay)
@@ -64,6 +64,17 @@ def sign_in(
     if replaced and replaced.headers != headers:
         _revoke(replaced)
     return me
+
+
+def _ask(
+    url: str, headers: dict[str, str], method: str, path: str, body: object = None
+) -> dict[str, Any]:
+    try:
+        return Api(url, headers).call(method, path, body)
+    except DmError as error:
+        if error.code == "not_found":
+            error.hint = f"Is {url.removesuffix(API_PATH)} the address of a DM service?"
+        raise
 
 
 def sign_out(relay: DmRelay) -> bool:

@@ -43,13 +43,14 @@ class IdempotencyMiddleware:
         self._alias = chosen.database
 
     def __call__(self, native: HttpRequest) -> HttpResponseBase:
-        has_key = "HTTP_IDEMPOTENCY_KEY" in native.META
-        if not self._routes.covers(native.method or "", native.path_info, has_key):
+        route = native.method or "", native.path_info
+        if not self._routes.covers(*route, *wsgi_io.key_and_expect_in(native.META)):
             return self._get_response(native)
         headers = wsgi_io.headers_in(native.META)
         query = native.META.get("QUERY_STRING", "")
         request = Request(native.method or "", native.path, headers, b"", query)
         try:
+            self._routes.check(*route)
             request.body = _body_of(native)
             request.owner = explaining(self._owner_of, native)
             ticket = idempotent.ticket_for(request)
@@ -104,7 +105,7 @@ def _body_of(native: HttpRequest) -> bytes:
 
 
 def _held(answer: Any) -> Response:
-    held = HeldAnswer()
+    held = HeldAnswer(cuts_off=True)
     held.head = Response(b"", answer.status_code, answer.items())
     with suppress(AnswerFullError):
         for chunk in answer:

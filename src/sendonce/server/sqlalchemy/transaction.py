@@ -14,7 +14,7 @@ from sqlalchemy.util import await_only
 
 from sendonce.db.joined import JoinedTransaction, explain, explaining, join_driver, run_dbapi
 from sendonce.db.migrations import FORMATS_TABLE
-from sendonce.errors import InvalidInputError, StoreError
+from sendonce.errors import InvalidInputError, MisuseError, StoreError
 from sendonce.server import idempotent
 from sendonce.server.idempotent import Ticket
 from sendonce.server.messages import Response
@@ -125,7 +125,7 @@ class RequestTransaction:
         self.tx = join_driver(connection.driver_connection, plain, resolve)
         self.loan = Loan(engine.pool, connection, self.tx, self._before_use)
         if getattr(connection.dbapi_connection, "autocommit", False) is True:
-            raise InvalidInputError("Keyed requests need transactions. Turn AUTOCOMMIT off.")
+            raise MisuseError("Keyed requests need transactions. Turn AUTOCOMMIT off.")
         if not self._keyed.has_table:
             self._keyed.create_table(self.tx)
             connection.commit()

@@ -62,7 +62,7 @@ export class Sending extends Unsent {
   /** Queues the upload at once, so that the draft is whole on other devices. @param {string} address @param {File & {duration_ms?: number}} file @returns {Promise<Attachment>} */
   async attach(address, file) {
     const { name, size, type, duration_ms } = file;
-    if (size > MAX_FILE_BYTES) throw new Error("A file can be 25 MB at most.");
+    if (size > MAX_FILE_BYTES) throw new Error("A file can be 25 MiB at most.");
     if (!isSecureContext) throw new Error("Attaching files needs this site to use https.");
     const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", await file.arrayBuffer()));
     const sha256 = [...digest].map((byte) => byte.toString(16).padStart(2, "0")).join("");
