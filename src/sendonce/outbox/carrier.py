@@ -28,8 +28,9 @@ _GATHER_SECONDS = 0.003
 class Carrier:
     """Only `poke` may be called from another thread than the sender's."""
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, *, use_loop: bool) -> None:
         self._transport = transport
+        self._use_loop = use_loop and transport.can_send_async
         self._inbox: SimpleQueue[Landing | None] = SimpleQueue()  # None is a poke.
         self._threads = _Threads()
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -40,7 +41,7 @@ class Carrier:
     def start(self, flight: Flight, attempts: list[Attempt]) -> None:
         attempt = attempts[0]
         is_light = len(attempts) == 1 and not attempt.is_file and attempt.size <= INLINE_BYTES
-        if is_light and self._transport.can_send_async and self._loop:
+        if is_light and self._use_loop and self._loop:
             self._tasks[flight.token] = self._loop.create_task(self._fly_async(flight, attempt))
         else:
             self._threads.start(partial(self._fly, flight, attempts), self._put)

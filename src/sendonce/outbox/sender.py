@@ -44,7 +44,8 @@ class Sender:
         self._poll_seconds = POLL_SECONDS
         self._queue = queue
         self._dispatcher = Dispatcher(new_key(), owner or "", transport, random.random)
-        self._carrier = Carrier(transport)
+        # The loop stands still during a round, while threads work on through a round's waits.
+        self._carrier = Carrier(transport, use_loop=not queue.store.is_remote)
         self._airborne: dict[str, _Airborne] = {}
         self._landings: list[Landing] = []
         self._tend_at = 0.0

@@ -91,6 +91,8 @@ class View(ABC):
 class Store(ABC):
     """No other writer, in any thread or process, comes between an update's reads and writes."""
 
+    is_remote = False  # An update is mostly spent waiting for a server.
+
     @abstractmethod
     def update(self, fn: Callable[[View], T]) -> T:
         """Run `fn`, and return its result once its writes are durable. All happen, or none."""

@@ -41,6 +41,8 @@ class _UndoError(Exception):
 class PostgresStore(Store):
     """No sender is ever known to be gone: one that has lost its connection may still be sending."""
 
+    is_remote = True
+
     def __init__(self, database: Database) -> None:
         self.database = cast(PostgresDatabase, database)
         migrate(self.database, "outbox", POSTGRES_MIGRATIONS)
