@@ -1,7 +1,7 @@
 """Makes a sender's attempts, and hands back what has landed.
 
-An attempt that cannot block may be a task on an event loop, which the sender's own thread runs while
-it waits. That spares about ten thread switches an item. Any other attempt gets a thread.
+An attempt that cannot block may be a task on an event loop, which the sender's own thread runs
+while it waits. That spares about ten thread switches an item. Any other attempt gets a thread.
 """
 
 import asyncio
