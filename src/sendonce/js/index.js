@@ -3,7 +3,6 @@ import { checkedName, demand, NotFoundError, noOthers, seconds } from "./checks.
 import { Queue } from "./ledger.js";
 import { blankItem, withFile, withPayload } from "./new-items.js";
 import * as rules from "./rules.js";
-import { Policy } from "./rules.js";
 import { Sender, sleep } from "./sender.js";
 
 export {
@@ -31,14 +30,14 @@ export class Outbox {
   constructor(store, options = {}) {
     const {
       send,
-      policy = new Policy(),
+      policy = new rules.Policy(),
       owner,
       clock = () => Date.now() / 1000,
       ...rest
     } = options;
     noOthers(rest);
     demand(store?.update, "store must be a store, such as new IndexedDbStore(name).");
-    demand(policy instanceof Policy, "policy must be a Policy.");
+    demand(policy instanceof rules.Policy, "policy must be a Policy.");
     this.#transport = typeof send === "function" ? { send } : send;
     demand(!send || this.#transport?.send, "send must be a function, or new Http(url).");
     this.owner = owner == null ? null : checkedName("owner", owner);

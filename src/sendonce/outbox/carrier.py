@@ -32,7 +32,7 @@ class Carrier:
         self._transport = transport
         self._use_loop = use_loop and transport.can_send_async
         self._inbox: SimpleQueue[Landing | None] = SimpleQueue()  # None is a poke.
-        self._threads = _Threads()
+        self._threads = _Threads(self._put)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._waiting_on: asyncio.AbstractEventLoop | None = None
         self._timers: list[asyncio.TimerHandle] = []
@@ -44,7 +44,7 @@ class Carrier:
         if is_light and self._use_loop and self._loop:
             self._tasks[flight.token] = self._loop.create_task(self._fly_async(flight, attempt))
         else:
-            self._threads.start(partial(self._fly, flight, attempts), self._put)
+            self._threads.start(partial(self._fly, flight, attempts))
 
     def set_off(self) -> None:
         """Have the requests leave now, and not at the next `collect`."""
@@ -163,28 +163,26 @@ def new_event_loop() -> asyncio.AbstractEventLoop:
 class _Threads:
     """One for each job under way. One that hangs is left behind, and holds up no exit."""
 
-    def __init__(self) -> None:
-        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+    def __init__(self, land: Callable[[Landing], None]) -> None:
+        self._land = land
+        self._jobs: SimpleQueue[Callable[[], Landing] | None] = SimpleQueue()
         self._idle: SimpleQueue[None] = SimpleQueue()
         self._count = 0
 
-    def start(self, work: Callable[[], Landing], then: Callable[[Landing], None]) -> None:
+    def start(self, job: Callable[[], Landing]) -> None:
         if self._idle.empty():
             threading.Thread(target=self._work, name="sendonce-attempt", daemon=True).start()
             self._count += 1
         else:
             self._idle.get_nowait()
-        self._jobs.put((work, then))
+        self._jobs.put(job)
 
     def close(self) -> None:
         for _ in range(self._count):
             self._jobs.put(None)
 
     def _work(self) -> None:
-        for work, then in iter(self._jobs.get, None):
-            landing = work()
+        for job in iter(self._jobs.get, None):
+            landing = job()
             self._idle.put(None)  # Before the sender hears, so that it starts no needless thread.
-            then(landing)
-
-
-_Job = tuple[Callable[[], Landing], Callable[[Landing], None]]
+            self._land(landing)
