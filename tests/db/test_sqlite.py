@@ -38,11 +38,11 @@ def test_commits_are_synced_to_a_log_that_only_the_user_can_read(database):
 
 
 def test_updates_that_wait_together_share_one_commit_and_fail_alone(database):
-    transactions = set()
+    committed_meanwhile = []
 
     def job(n):
         def run(tx):
-            transactions.add(tx)
+            committed_meanwhile.extend(numbers(database))
             return insert(n)(tx) / (n % 4)
 
         with suppress(ZeroDivisionError):
@@ -52,11 +52,11 @@ def test_updates_that_wait_together_share_one_commit_and_fail_alone(database):
 
         def hold(tx):
             futures = [threads.submit(job, n) for n in range(8)]
-            eventually(lambda: len(database._line) == 9)
+            eventually(lambda: len(database._writes._waiting) == 8)
             return futures
 
         results = [future.result() for future in database.transact(hold)]
-    assert len(transactions) == 1
+    assert committed_meanwhile == []
     assert [n for n in range(8) if results[n]] == numbers(database) == [1, 2, 3, 5, 6, 7]
 
 
@@ -119,7 +119,7 @@ def test_a_writer_waits_for_another_connection_while_readers_go_on(database):
     revision = database.revision()
     with ThreadPoolExecutor(1) as threads:
         writing = threads.submit(database.transact, insert(2))
-        eventually(lambda: database._line)
+        eventually(lambda: database._writes._group)
         assert (numbers(database), database.revision(), writing.done()) == ([], revision, False)
         other.execute("COMMIT")
         assert database.revision() != revision
@@ -150,7 +150,7 @@ def test_tasks_share_a_commit_off_the_loop_and_fail_alone(database):
 
     def job(n):
         def run(tx):
-            seen.add((tx, threading.current_thread()))
+            seen.add((len(numbers(database)), threading.current_thread()))
             return insert(n)(tx) if n else next(iter(()))
 
         return database.transact_async(run)
@@ -161,7 +161,8 @@ def test_tasks_share_a_commit_off_the_loop_and_fail_alone(database):
     failure, *results = asyncio.run(main())
     assert isinstance(failure, RuntimeError)
     assert results == numbers(database) == [1, 2, 3, 4]
-    [(_, thread)] = seen
+    [(committed_meanwhile, thread)] = seen
+    assert committed_meanwhile == 0
     assert thread is not threading.current_thread()
 
 

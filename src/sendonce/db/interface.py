@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
+from contextvars import copy_context
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
 
 from sendonce.db import dialect
@@ -75,8 +76,8 @@ class Database(ABC):
     def transact(self, fn: Callable[[Transaction], T]) -> T:
         """Run `fn` in a transaction, and return its result once that is durable.
 
-        If `fn` raises, its writes are undone. It may run on another thread, and again after a
-        failed commit, so it should act through the transaction alone.
+        If `fn` raises, its writes are undone. It may run again after a failed commit,
+        so it should act through the transaction alone.
         """
         return unwrap(self.transact_each([fn])[0])
 
@@ -86,7 +87,7 @@ class Database(ABC):
 
     async def transact_async(self, fn: Callable[[Transaction], T]) -> T:
         """`transact`, off the event loop."""
-        result: T = await self._gatherer.call(fn)
+        result: T = await self._gatherer.call(partial(copy_context().run, fn))
         return result
 
     @abstractmethod

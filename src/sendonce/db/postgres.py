@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
@@ -77,7 +78,8 @@ class PostgresDatabase(Database):
     async def transact_async(self, fn: Callable[[Transaction], T]) -> T:
         import asyncio  # Slow to import.
 
-        return await asyncio.get_running_loop().run_in_executor(self._executor(), self.transact, fn)
+        work = partial(copy_context().run, self.transact, fn)
+        return await asyncio.get_running_loop().run_in_executor(self._executor(), work)
 
     def read(self, fn: Callable[[Transaction], T]) -> T:
         outer = _running.get((threading.get_ident(), self._address.identity, False))

@@ -27,6 +27,7 @@ _NEW_FILE = "PRAGMA page_size = 2048; PRAGMA auto_vacuum = INCREMENTAL"
 _BUSY_PAUSE = 0.001
 _DAMAGE = (apsw.NotADBError, apsw.CorruptError)
 STORAGE_FAULTS = (*_DAMAGE, apsw.FullError, apsw.IOError, apsw.ReadOnlyError, apsw.CantOpenError)
+_EXPLAINED = (*STORAGE_FAULTS, apsw.CursorClosedError, apsw.ConnectionClosedError)
 
 
 def explain(error: Exception, path: str, errno: int = 0) -> StoreError:
@@ -109,23 +110,24 @@ def _prepare(connection: apsw.Connection, path: str, ours_only: bool) -> None:
 class SqliteTransaction(Transaction):
     database: Database
 
-    def __init__(self, database: Database, connection: apsw.Connection) -> None:
+    def __init__(self, database: Database, cursor: apsw.Cursor) -> None:
+        """The transaction refuses further use once its owner has closed `cursor`."""
         self.database = database
-        self.connection = connection
+        self.connection = cursor.connection
         self.callbacks: list[Callable[[], object]] = []
-        self._cursor: apsw.Cursor | None = connection.cursor()
+        self._cursor = cursor
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         try:
-            return (self._cursor or _ended()).execute(sql, parameters).fetchall()
-        except STORAGE_FAULTS as error:
-            raise explain(error, self.database.name, self.connection.system_errno) from error
+            return self._cursor.execute(sql, parameters).fetchall()
+        except _EXPLAINED as error:
+            raise self._explain(error) from error
 
     def execute_many(self, sql: str, parameters: Iterable[Sequence[Any]]) -> list[Row]:
         try:
-            return (self._cursor or _ended()).executemany(sql, parameters).fetchall()
-        except STORAGE_FAULTS as error:
-            raise explain(error, self.database.name, self.connection.system_errno) from error
+            return self._cursor.executemany(sql, parameters).fetchall()
+        except _EXPLAINED as error:
+            raise self._explain(error) from error
 
     def lock(self, name: str, wait: float | None = None) -> bool:
         return True  # A writer holds the whole file.
@@ -139,17 +141,12 @@ class SqliteTransaction(Transaction):
     def now(self) -> float:
         return time.time()
 
-    def end(self) -> None:
-        """Undo whatever is not committed, and refuse further use."""
-        if self._cursor:
-            self._cursor.close(force=True)
-        self._cursor = None
-        if self.connection.in_transaction:
-            self.connection.execute("ROLLBACK")
-
-
-def _ended() -> apsw.Cursor:
-    raise StoreError("This transaction has ended. Use it only inside the function that got it.")
+    def _explain(self, error: Exception) -> StoreError:
+        if isinstance(error, STORAGE_FAULTS):
+            return explain(error, self.database.name, self.connection.system_errno)
+        return StoreError(
+            "This transaction has ended. Use it only inside the function that got it."
+        )
 
 
 class _Savepoint:
