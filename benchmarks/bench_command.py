@@ -114,7 +114,7 @@ def at_rest(url):
 def watched(relay):
     """Percent of a core, and bytes written a second."""
     relay.start()
-    process = Path(f"/proc/{relay.holder().pid}")
+    process = Path(f"/proc/{relay.leader().pid}")
 
     def used():
         threads = process.glob("task/*/schedstat")

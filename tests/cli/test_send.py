@@ -184,7 +184,7 @@ def test_a_100_mib_file_adds_under_30_mb_to_the_command_and_the_relay(sendonce, 
         assert sendonce.relay.outbox.wait(key, 90).status == "sent"
         assert server.requests[-1].headers["content-type"] == "image/png"
         assert hashlib.md5(server.requests.pop().body).digest() == hashlib.md5(content).digest()
-        return in_command, peak_megabytes(sendonce.relay.holder().pid)
+        return in_command, peak_megabytes(sendonce.relay.leader().pid)
 
     small, large = send_file("a.png", b"x"), send_file("b.png", os.urandom(1 << 20) * 100)
     assert large[0] - small[0] < 30 and large[1] - small[1] < 30

@@ -3,11 +3,19 @@
 import importlib.metadata
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from itertools import pairwise
 
+import pytest
+
+from sendonce import StoreError
+from sendonce.relay import locks
+from sendonce.relay.home import Home
+from sendonce.relay.leader import version_key
 from sendonce.version import VERSION
 from tests.support.commands import recording_server
 from tests.support.servers import dead_url, eventually
@@ -36,9 +44,9 @@ def altered_relay(sendonce, change, *flags):
             process.kill()
 
 
-def holder_pid(sendonce):
-    holder = sendonce.relay.holder()
-    return holder and holder.pid
+def leader_pid(sendonce):
+    leader = sendonce.relay.leader()
+    return leader and leader.pid
 
 
 def test_killed_in_mid_send_it_resumes_with_the_same_key_at_the_next_command(sendonce, server):
@@ -60,25 +68,29 @@ def test_twenty_commands_at_once_leave_one_relay(sendonce, server):
     assert sorted(request.key for request in server.requests) == sorted(keys)
     assert (sendonce.home / "relay.log").read_text().count("is running") == 1
     sendonce.kill_relay()
-    eventually(sendonce.relay.lock("alive").try_take)
+    alive = sendonce.relay.lock(locks.ALIVE)
+    eventually(alive.try_acquire)
+    alive.release()
 
 
 def test_an_item_added_as_it_exits_is_sent(sendonce, server):
-    # It has decided to leave, and still holds the post.
+    # It has decided to leave, and still holds the leader lock.
     pause = """
 process.IDLE_SECONDS = 0.02
 remove = relay.Home.remove
-def pause_then_remove(*args):
-    os.write(talk, b"leaving\\n"), sys.stdin.read(), remove(*args)
+def pause_then_remove(home, name):
+    if name == relay.LEADER_FILE:
+        os.write(talk, b"leaving\\n"), sys.stdin.read()
+    remove(home, name)
 relay.Home.remove = pause_then_remove"""
     with altered_relay(sendonce, pause, "--background") as relay:
         assert relay.stderr.readline() == b"leaving\n"
         key = send(sendonce, server.url)
-        assert holder_pid(sendonce) == relay.pid
+        assert leader_pid(sendonce) == relay.pid
         relay.stdin.close()
         assert is_sent(sendonce, key)
         assert relay.wait() == 0
-    assert sendonce.relay.holder() is None
+    assert sendonce.relay.leader() is None
 
 
 def test_it_stays_while_it_has_work_or_is_installed(sendonce):
@@ -128,23 +140,52 @@ def test_a_dead_server_does_not_delay_a_live_one(sendonce, server):
         sendonce.relay.stop()
 
 
-def test_it_gives_way_to_a_newer_version_and_not_to_an_older(sendonce, server):
+def test_a_newer_version_replaces_it_and_an_older_does_not(sendonce, server):
     with altered_relay(sendonce, "process.VERSION = '0.0.9'") as old:
-        eventually(lambda: holder_pid(sendonce) == old.pid)
+        eventually(lambda: leader_pid(sendonce) == old.pid)
         assert is_sent(sendonce, send(sendonce, server.url))
         assert old.wait() == 75
-    ours = sendonce.relay.holder()
+    ours = sendonce.relay.leader()
     with altered_relay(sendonce, "process.VERSION = '0.0.9'", "--background") as old:
         assert old.wait() == 0
-    assert sendonce.relay.holder() == ours
+    assert sendonce.relay.leader() == ours
     assert ours.version == VERSION == importlib.metadata.version("sendonce")
+
+
+def test_a_command_that_only_reads_replaces_an_idle_older_relay(sendonce):
+    with altered_relay(sendonce, "process.VERSION = '0.0.9'") as old:
+        eventually(lambda: leader_pid(sendonce) == old.pid)
+        assert sendonce("list").ok == []
+        assert old.wait() == 75
+    assert sendonce.relay.leader().version == VERSION
+
+
+def test_a_release_is_newer_than_its_pre_releases():
+    versions = ["0.1.0", "0.2.0.dev0", "0.2.0", "0.2.1rc1", "0.2.1", "0.10.0"]
+    assert all(version_key(a) < version_key(b) for a, b in pairwise(versions))
+
+
+def test_a_regular_file_in_place_of_the_pipe_is_not_a_running_relay(sendonce, server):
+    sendonce("relay", "start")
+    sendonce.kill_relay()
+    (sendonce.home / "relay.bell").unlink()
+    (sendonce.home / "relay.bell").touch()
+    assert is_sent(sendonce, send(sendonce, server.url))
+
+
+def test_a_lock_does_not_recreate_a_deleted_home(tmp_path):
+    lock = locks.Lock(Home("sendonce", tmp_path / "home"), locks.STOP)
+    shutil.rmtree(tmp_path / "home")
+    with pytest.raises(StoreError):
+        lock.is_held()
+    assert not (tmp_path / "home").exists()
 
 
 def test_run_takes_over_from_a_background_relay_and_ends_on_a_signal(sendonce):
     assert sendonce("relay", "start").ok["running"]
     with sendonce.popen("relay", "run") as foreground:
         try:
-            eventually(lambda: holder_pid(sendonce) == foreground.pid)
+            eventually(lambda: leader_pid(sendonce) == foreground.pid)
         finally:
             foreground.terminate()
     assert foreground.returncode == 0
@@ -179,9 +220,9 @@ def test_a_relay_that_cannot_start_is_no_failure_of_send(sendonce, server):
 def test_a_command_wakes_a_sleeping_relay(sendonce, server):
     asleep = """
 process.TICK_SECONDS = 3600
-refresh, wait = relay.Outbox.refresh, process.Bell.wait
+refresh, wait = relay.Outbox.refresh, process.WakeupPipe.wait
 relay.Outbox.refresh = lambda self: (os.write(talk, b"woken\\n"), refresh(self))
-process.Bell.wait = lambda *args: os.write(talk, b"asleep\\n") and wait(*args)"""
+process.WakeupPipe.wait = lambda *args: os.write(talk, b"asleep\\n") and wait(*args)"""
     with altered_relay(sendonce, asleep, "--background") as relay:
         assert relay.stderr.readline() == b"asleep\n"
         key = send(sendonce, server.url)
@@ -189,7 +230,7 @@ process.Bell.wait = lambda *args: os.write(talk, b"asleep\\n") and wait(*args)""
         assert sendonce.relay.stop() and relay.wait() == 0
 
 
-def test_it_works_where_there_can_be_no_bell(sendonce, server):
+def test_it_works_where_there_can_be_no_wakeup_pipe(sendonce, server):
     (sendonce.home / "relay.bell").mkdir()
     sendonce("relay", "start")
     assert is_sent(sendonce, send(sendonce, server.url))
@@ -199,8 +240,8 @@ def test_stop_tells_of_a_relay_that_ended_at_once(sendonce, monkeypatch):
     sendonce("relay", "start")
 
     def until_it_has_ended(_):
-        with sendonce.relay.lock("alive").taken():
+        with sendonce.relay.lock(locks.ALIVE).exclusive():
             pass
 
-    monkeypatch.setattr("sendonce.relay.relay.ring", until_it_has_ended)
+    monkeypatch.setattr("sendonce.relay.relay.wake_relay", until_it_has_ended)
     assert sendonce.relay.stop()

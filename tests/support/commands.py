@@ -97,8 +97,8 @@ class Command:
         return Outcome(process.wait(), screen.decode().replace("\r\n", "\n"), "")
 
     def kill_relay(self):
-        os.kill(self.relay.holder().pid, signal.SIGKILL)
-        eventually(lambda: self.relay.holder() is None)
+        os.kill(self.relay.leader().pid, signal.SIGKILL)
+        eventually(lambda: self.relay.leader() is None)
 
     def __enter__(self):
         return self

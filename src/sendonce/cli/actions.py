@@ -9,8 +9,8 @@ from sendonce import Outbox, Result, Status
 from sendonce.cli import items, options, output
 from sendonce.cli.errors import CommandError, bad_input
 from sendonce.cli.group import open_relay
-from sendonce.relay.bell import ring
 from sendonce.relay.relay import Relay
+from sendonce.relay.wakeup import wake_relay
 
 _REFUSALS = {
     "not_found": "It is no longer in the queue.",
@@ -42,8 +42,8 @@ def confirm(warning: str, yes: bool) -> None:
 @output.json_option
 def cancel(key: str) -> None:
     """Remove a request, if it is certain never to have left this machine."""
-    relay = open_relay(revive=False)  # Not yet, or it could send this very request.
-    result = relay.holding(key).cancel(key)
+    relay = open_relay(restart=False)  # Not yet, or it could send this very request.
+    result = relay.outbox_of(key).cancel(key)
     _go_on(relay)
     hint = "`discard` removes it all the same." if result.reason == "in_flight" else None
     output.emit(checked(result, hint), "Cancelled. It never left this machine.")
@@ -55,8 +55,8 @@ def cancel(key: str) -> None:
 @output.json_option
 def discard(key: str, yes: bool) -> None:
     """Remove an unsent request for good. If it may have arrived, this asks first."""
-    relay = open_relay(revive=False)
-    outbox = relay.holding(key)
+    relay = open_relay(restart=False)
+    outbox = relay.outbox_of(key)
     result = outbox.cancel(key)  # In one step, so that it cannot leave unnoticed.
     if result.reason == "in_flight":
         confirm("It may have arrived, and discarding it will not undo that.", yes)
@@ -68,8 +68,8 @@ def discard(key: str, yes: bool) -> None:
 
 
 def _go_on(relay: Relay) -> None:
-    relay.revive()
-    ring(relay.home)
+    relay.restart_if_needed()
+    wake_relay(relay.home)
 
 
 def _key_or_all(command: Callable[..., None]) -> Callable[..., None]:

@@ -13,11 +13,11 @@ from sendonce.cli import items, looking, options, output
 from sendonce.cli.errors import CommandError, still_queued
 from sendonce.cli.group import open_relay
 from sendonce.relay.relay import Relay
-from sendonce.relay.status import UNSENT, first_error, first_unsent, status_of
-from sendonce.relay.waiting import can_move
+from sendonce.relay.status import UNSENT, first_error, first_unsent, status_of, store_error
+from sendonce.relay.waiting import can_progress
 
-_FLUSH_LOOK_SECONDS = 0.1
-_WATCH_LOOK_SECONDS = 0.5
+_FLUSH_POLL_SECONDS = 0.1
+_WATCH_POLL_SECONDS = 0.5
 
 
 @click.command(short_help="Try everything now, and wait until it is sent.")
@@ -41,31 +41,36 @@ def flush(timeout: float) -> None:
         relay.start()
     with output.progress("Sending", total) as show:
         while True:
-            is_moving, counts = _is_moving(outbox), outbox.counts()
+            is_progressing, counts = _can_progress(outbox), outbox.counts()
             left = {status: counts[status] for status in UNSENT}
             sent = max(0, counts["sent"] - before["sent"])
-            if not is_moving or time.monotonic() >= deadline:
+            if not is_progressing or time.monotonic() >= deadline:
                 break
-            show(sent, f"{sent:,} of {total:,}  {first_error(first_unsent(outbox, 1)) or ''}")
-            time.sleep(_FLUSH_LOOK_SECONDS)
-            relay.revive()
+            show(sent, f"{sent:,} of {total:,}  {_cause(relay) or ''}")
+            time.sleep(_FLUSH_POLL_SECONDS)
+            relay.restart_if_needed()
     done = "" if any(left.values()) else " Nothing is left unsent."
     output.emit({"sent": sent, **left}, f"Sent {output.count(sent, 'request')}.{done}")
     if not done:
         message = f"Left: {items.counts_in_words(left)}."
-        error, hint = first_error(first_unsent(outbox, 1)), "See `sendonce list`."
-        if is_moving:
+        error, hint = _cause(relay), "See `sendonce list`."
+        if is_progressing:
             raise still_queued(f"{message} {error or ''}", hint)
         raise CommandError("needs_decision", f"{message} {error or ''}", hint)
 
 
-def _is_moving(outbox: Outbox) -> bool:
+def _cause(relay: Relay) -> str | None:
+    """Why the queue is not empty yet."""
+    return store_error(relay) or first_error(first_unsent(relay.outbox, 1))
+
+
+def _can_progress(outbox: Outbox) -> bool:
     """Some item can still be sent without a person."""
     counts = outbox.counts()
     if counts["sending"] or not (counts["stuck"] or counts["needs_confirmation"]):
         return bool(counts["waiting"] or counts["sending"])
     # Items move while they are read, so a change in the counts is movement too.
-    can_go = any(can_move(outbox, item) for item in outbox.items("waiting"))
+    can_go = any(can_progress(outbox, item) for item in outbox.items("waiting"))
     return can_go or outbox.counts() != counts
 
 
@@ -87,8 +92,8 @@ def watch() -> None:
 def _ticks(relay: Relay) -> Iterator[None]:
     while True:
         yield
-        time.sleep(_WATCH_LOOK_SECONDS)
-        relay.revive()
+        time.sleep(_WATCH_POLL_SECONDS)
+        relay.restart_if_needed()
 
 
 def _watch_as_json(relay: Relay) -> None:
@@ -111,6 +116,6 @@ def _watch_as_table(relay: Relay) -> None:
             height = max(1, live.console.height - 3)
             rows = map(looking.cells, first_unsent(relay.outbox, height))
             lines = islice(table_lines(looking.HEADINGS, rows, "Nothing is left unsent."), height)
-            state = "running" if relay.holder() else "not running"
+            state = "running" if relay.leader() else "not running"
             title = f"Relay {state}. {items.counts_in_words(relay.outbox.counts())}. Ctrl-C ends."
             live.update(Text.from_ansi("\n".join([title, "", *lines])), refresh=True)

@@ -43,15 +43,15 @@ class Program(click.Group):
             return super().invoke(ctx)
 
 
-def open_relay(*, revive: bool = True) -> Relay:
+def open_relay(*, restart: bool = True) -> Relay:
     """The running program's relay, closed when the command ends."""
     context = click.get_current_context()
     relay: Relay = context.obj()
     context.call_on_close(relay.close)
     context.with_resource(_telling_what_is_queued(relay))
     relay.warn = lambda message: CommandError("relay_failed", message).show()
-    if revive:
-        relay.revive()
+    if restart:
+        relay.restart_if_needed()
     return relay
 
 

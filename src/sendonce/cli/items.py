@@ -7,6 +7,7 @@ from sendonce import Answer, ItemView, Outbox
 from sendonce.cli.errors import CommandError, still_queued
 from sendonce.cli.output import count, span
 from sendonce.relay.relay import Relay
+from sendonce.relay.status import store_error
 
 _REASONS = {
     "refused": "The server refused it",
@@ -21,7 +22,7 @@ _REASONS = {
 
 
 def find(relay: Relay, key: str) -> tuple[Outbox, ItemView]:
-    outbox = relay.holding(key)
+    outbox = relay.outbox_of(key)
     return outbox, outbox.wait(key, 0)
 
 
@@ -86,10 +87,11 @@ def counts_in_words(counts: dict[Any, int]) -> str:
     return ", ".join(words) or count(0, "item")
 
 
-def not_sent(item: ItemView) -> CommandError:
+def not_sent(relay: Relay, item: ItemView) -> CommandError:
     """How a wait for this item ends."""
     why = why_unsent(item)
     if item.status in ("waiting", "sending"):
+        why = store_error(relay) or why
         return still_queued(f"It is not sent yet, and stays queued. {why or ''}")
     action = "retry" if item.status == "stuck" else "approve"
     hint = f"It is kept. Discard it, or:\n  sendonce {action} {item.key}"

@@ -17,7 +17,7 @@ def relay_group() -> None:
 @output.json_option
 def start() -> None:
     """Start the relay, unless it is running."""
-    relay = open_relay(revive=False)
+    relay = open_relay(restart=False)
     state = "Started the relay" if relay.start() else "The relay is already running"
     status = status_of(relay)
     output.emit(status, f"{state}, as process {status.pid}.")
@@ -27,7 +27,7 @@ def start() -> None:
 @output.json_option
 def stop() -> None:
     """Stop the relay. What is queued stays queued."""
-    relay = open_relay(revive=False)
+    relay = open_relay(restart=False)
     state = "Stopped the relay." if relay.stop() else "The relay was not running."
     left = "What is queued goes when it is started again." if relay.has_work() else None
     output.emit(status_of(relay), state, left)
@@ -37,7 +37,7 @@ def stop() -> None:
 @output.json_option
 def status() -> None:
     """Say whether the relay runs, and how the queue stands."""
-    relay = open_relay(revive=False)
+    relay = open_relay(restart=False)
     found = status_of(relay)
     not_installed = f"no: after a reboot it waits for the next `{relay.name}` command"
     fields = {
@@ -56,7 +56,7 @@ def run() -> None:
     """Run the relay in the foreground, until Ctrl-C."""
     from sendonce.relay import process
 
-    raise click.exceptions.Exit(process.run(open_relay(revive=False)))
+    raise click.exceptions.Exit(process.run(open_relay(restart=False)))
 
 
 @relay_group.command(short_help="Have the system restart the relay after a crash or reboot.")
@@ -65,7 +65,7 @@ def install() -> None:
     """Register the relay with systemd, launchd or Task Scheduler, so that the queue resumes by
     itself after a crash or a reboot.
     """
-    install_and_report(open_relay(revive=False))
+    install_and_report(open_relay(restart=False))
 
 
 def install_and_report(relay: Relay) -> None:
@@ -81,6 +81,6 @@ def uninstall() -> None:
     """Undo `install`."""
     from sendonce.relay.install import uninstall
 
-    was_installed = uninstall(open_relay(revive=False))
+    was_installed = uninstall(open_relay(restart=False))
     words = "Uninstalled." if was_installed else "It was not installed."
     output.emit({"uninstalled": was_installed}, words)

@@ -45,7 +45,7 @@ def add(url: str, headers: tuple[str, ...], sendonce_server: bool | None) -> Non
       sendonce remote add https://api.example.com -H @headers.txt
     """
     prefix, parsed = checked_prefix(url), _parse_headers(headers)
-    relay = open_relay(revive=False)
+    relay = open_relay(restart=False)
     if sendonce_server is None:
         sendonce_server = any(r.sendonce_server for r in relay.remotes.all() if r.url == prefix)
     added = Remote(prefix, parsed, sendonce_server)
@@ -74,7 +74,7 @@ def list_remotes() -> None:
 @output.json_option
 def remove(url: str, yes: bool) -> None:
     """Forget a remote and its headers. If unsent requests use it, this asks first."""
-    prefix, relay = checked_prefix(url), open_relay(revive=False)
+    prefix, relay = checked_prefix(url), open_relay(restart=False)
     if _is_in_use(relay, prefix):
         warning = "Unsent requests use it. They would go with a wider remote's headers, or none."
         actions.confirm(warning, yes)

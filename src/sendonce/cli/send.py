@@ -59,7 +59,7 @@ def send(
     if content_type is not None and file is None:
         raise bad_input("--content-type goes with --file. The other bodies are JSON.")
     kind = f"{method} {checked_url(url)}"
-    relay = open_relay(revive=False)
+    relay = open_relay(restart=False)
     if jsonl is not None:
         _send_lines(relay, kind, jsonl, lane, wait)
         return
@@ -112,7 +112,7 @@ def _await_answer(relay: Relay, item: ItemView, timeout: float) -> None:
         pass
     if item.status != "sent" or item.answer is None:
         output.emit(items.details(item))
-        raise items.not_sent(item)
+        raise items.not_sent(relay, item)
     body = item.answer.body.decode(errors="replace")
     output.emit(items.details(item), f"Sent: HTTP {item.answer.status}.", body)
 
@@ -155,7 +155,7 @@ def _await_all(relay: Relay, ours: Iterator[ItemView], total: int, timeout: floa
                 show(done, f"{done:,} of {total:,}")
                 item = wait_for(relay, relay.outbox, item.key, deadline - time.monotonic())
             if item.status != "sent":
-                raise items.not_sent(item)
+                raise items.not_sent(relay, item)
             done += 1
     if done < total:
         raise CommandError("not_found", f"Sent {done:,} of {total:,}. The rest left the queue.")

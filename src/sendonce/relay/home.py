@@ -8,13 +8,17 @@ from typing import TypeVar
 import msgspec
 
 from sendonce import StoreError
+from sendonce.errors import file_error
 
 T = TypeVar("T")
 
-_MARK = ".relay-home"
+# An empty file, such as `dm.relay-home`, says which program a home belongs to.
+_MARKER_SUFFIX = ".relay-home"
 
 
 class HomeError(StoreError):
+    """The home or a file in it cannot be used. `hint` tells the user what to do about it."""
+
     code = "home_unusable"
 
     def __init__(self, message: str, hint: str) -> None:
@@ -23,7 +27,12 @@ class HomeError(StoreError):
 
 
 class Home:
-    """At `path`, else at $NAME_HOME, else in the platform's data folder. It is made if missing."""
+    """A program's folder. It is created if it is missing.
+
+    Args:
+        name: The program, such as "sendonce".
+        path: The folder. By default it is $NAME_HOME, or else `name` in the platform's data folder.
+    """
 
     def __init__(self, name: str, path: str | os.PathLike[str] | None = None) -> None:
         variable = f"{name.upper()}_HOME"
@@ -37,22 +46,30 @@ class Home:
             raise HomeError(f"Cannot write to the home {self.path}: {cause}.", hint) from error
         if not os.access(self.path, os.W_OK | os.X_OK):
             raise HomeError(f"Cannot write to the home {self.path}: it is read-only.", hint)
-        if not os.path.exists(self.file(name + _MARK)):
+        if not self.has(name + _MARKER_SUFFIX):
             self._claim(name, variable)
 
     def _claim(self, name: str, variable: str) -> None:
-        """Two programs in one home would take each other's credentials and relay for their own."""
+        """Mark the home as ours. Two programs in one home would mix up credentials and relays."""
         for file in os.listdir(self.path):
-            if file.endswith(_MARK) and (other := file.removesuffix(_MARK)) != name:
+            if (
+                file.endswith(_MARKER_SUFFIX)
+                and (other := file.removesuffix(_MARKER_SUFFIX)) != name
+            ):
                 message = f"{self.path} is the home of `{other}`, and cannot be shared."
                 raise HomeError(message, f"Set {variable} to another folder.")
-        open(self.file(name + _MARK), "ab").close()
+        open(self.file(name + _MARKER_SUFFIX), "ab").close()
 
     def file(self, name: str) -> str:
+        """The path of the file `name` in this home."""
         return os.path.join(self.path, name)
 
+    def has(self, name: str) -> bool:
+        """Whether the file `name` exists."""
+        return os.path.exists(self.file(name))
+
     def read(self, name: str, shape: type[T]) -> T | None:
-        """A JSON file's content; None if there is no such file."""
+        """Decode the JSON file `name` as the type `shape`. None if there is no such file."""
         try:
             with open(self.file(name), "rb") as file:
                 return msgspec.json.decode(file.read(), type=shape)
@@ -64,14 +81,28 @@ class Home:
             raise HomeError(message, "Repair that file, or delete it.") from error
 
     def write(self, name: str, value: object) -> None:
-        """As JSON, with mode 0600. A reader sees the old content or the new. Durable on return."""
-        from tempfile import NamedTemporaryFile  # Slow to import.
+        """Replace the file `name` with `value` as JSON, atomically and durably, with mode 0600.
 
-        with NamedTemporaryFile(dir=self.path, prefix=f".{name}.", delete=False) as file:
-            file.write(msgspec.json.format(msgspec.json.encode(value)))
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(file.name, self.file(name))
+        Raises `DiskFullError`, or another `StoreError`, if it cannot be written.
+        """
+        try:
+            self._replace(name, msgspec.json.format(msgspec.json.encode(value)))
+        except OSError as error:
+            raise file_error(self.file(name), error) from error
+
+    def _replace(self, name: str, content: bytes) -> None:
+        from tempfile import mkstemp  # Slow to import.
+
+        descriptor, temporary = mkstemp(dir=self.path, prefix=f".{name}.")
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(temporary, self.file(name))
+        except OSError:
+            os.remove(temporary)
+            raise
         if sys.platform != "win32":  # A new name is durable only once its folder is synced.
             folder = os.open(self.path, os.O_RDONLY)
             try:
@@ -80,12 +111,13 @@ class Home:
                 os.close(folder)
 
     def remove(self, name: str) -> None:
+        """Delete the file `name`, if it exists."""
         with suppress(FileNotFoundError):
             os.remove(self.file(name))
 
 
 def _data_folder() -> str:
-    """As platformdirs finds it. Importing that would take longer than all else that `send` does."""
+    """The folder that platformdirs would choose. That library is too slow to import in `send`."""
     if sys.platform == "win32":
         return os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
     if sys.platform == "darwin":

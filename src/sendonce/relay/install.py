@@ -13,6 +13,8 @@ from sendonce.relay.relay import INSTALLED_FILE, Relay, RelayError
 
 
 class Installed(NamedTuple):
+    """The service that `install` registered, its definition file, and a note for the user."""
+
     manager: str
     name: str
     file: str
@@ -20,7 +22,8 @@ class Installed(NamedTuple):
 
 
 def install(relay: Relay, platform: str = sys.platform) -> Installed:
-    name, command = _name_of(relay), relay.command()
+    """Register `relay` with the service manager of `platform`, a `sys.platform`, and start it."""
+    name, command = _service_name(relay), relay.command()
     if platform == "darwin":
         installed = _launchd(name, command)
     elif platform == "win32":
@@ -32,11 +35,11 @@ def install(relay: Relay, platform: str = sys.platform) -> Installed:
 
 
 def uninstall(relay: Relay, platform: str = sys.platform) -> bool:
-    """False if it was not installed."""
+    """Undo `install` for the same `relay` and `platform`. False if it was not installed."""
     record = relay.home.read(INSTALLED_FILE, dict[str, str | None])
     if record is None:
         return False
-    name, file = _name_of(relay), Path(record["file"] or "")
+    name, file = _service_name(relay), Path(record["file"] or "")
     if platform == "darwin":
         _run("launchctl", "bootout", f"gui/{os.getuid()}/{name}", may_fail=True)
     elif platform == "win32":
@@ -48,8 +51,8 @@ def uninstall(relay: Relay, platform: str = sys.platform) -> bool:
     return True
 
 
-def _name_of(relay: Relay) -> str:
-    """Each home has its own."""
+def _service_name(relay: Relay) -> str:
+    """The name includes a hash of the path, so that each home has its own service."""
     return f"{relay.name}-relay-{hashlib.sha256(os.fsencode(relay.home.path)).hexdigest()[:8]}"
 
 
@@ -72,9 +75,9 @@ def _systemd(name: str, command: list[str]) -> Installed:
     config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     file = config / "systemd" / "user" / f"{name}.service"
     # Variables are expanded in the arguments, but not in the program's path.
-    words = [command[0], *(word.replace("$", "$$") for word in command[1:])]
+    arguments = [command[0], *(each.replace("$", "$$") for each in command[1:])]
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "%": "%%"})
-    line = " ".join(f'"{word.translate(escapes)}"' for word in words)
+    line = " ".join(f'"{each.translate(escapes)}"' for each in arguments)
     _register(
         file,
         os.fsencode(_UNIT.format(name=name, command=line)),
@@ -94,7 +97,7 @@ def _launchd(name: str, command: list[str]) -> Installed:
         "KeepAlive": {"SuccessfulExit": False},
     }
     domain = f"gui/{os.getuid()}"
-    _run("launchctl", "bootout", f"{domain}/{name}", may_fail=True)  # An earlier install.
+    _run("launchctl", "bootout", f"{domain}/{name}", may_fail=True)  # Unload an earlier one.
     _register(file, plistlib.dumps(agent), ["launchctl", "bootstrap", domain, str(file)])
     return Installed("launchd", name, str(file), "It starts when you log in.")
 
@@ -136,6 +139,7 @@ def _task_scheduler(name: str, command: list[str], file: Path) -> Installed:
 
 
 def _register(file: Path, content: bytes, *commands: list[str]) -> None:
+    """Write the service's definition and run the commands. Remove it again if one fails."""
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(content)
     try:

@@ -1,4 +1,4 @@
-"""The relay itself: take the post, keep the senders running, and leave no item stranded."""
+"""The relay process: become the leader, keep the senders running, and exit when idle or asked."""
 
 import logging
 import os
@@ -6,40 +6,51 @@ import signal
 import sys
 import time
 from contextlib import ExitStack, closing, suppress
-from logging.handlers import RotatingFileHandler
 from typing import Literal
 
 from sendonce import SendonceError
 from sendonce.logs import log_failure
-from sendonce.relay.bell import Bell, ring
-from sendonce.relay.locks import PAUSE_SECONDS
-from sendonce.relay.relay import HOLDER_FILE, LOG_FILE, Holder, Relay, Sender
+from sendonce.relay import locks
+from sendonce.relay.leader import LEADER_FILE, Leader
+from sendonce.relay.log_file import log_to_file
+from sendonce.relay.relay import LOG_FILE, Relay, Sender
+from sendonce.relay.status import STORE_ERROR_FILE
+from sendonce.relay.store_monitor import StoreMonitor
+from sendonce.relay.wakeup import WakeupPipe, wake_relay
 from sendonce.version import VERSION
 
 log = logging.getLogger("sendonce.relay")
 
+# A background relay exits after this long with nothing to send.
 IDLE_SECONDS = 600.0
-# How often it looks for what nobody rang for.
+# How often it checks for changes that came without a wakeup, such as a deleted home.
 TICK_SECONDS = 1.0
-_POLL_SECONDS_WITHOUT_BELL = 0.03
-MAX_LOG_BYTES = 256 * 1024
+# Without a wakeup pipe, this is the longest that a new item goes unnoticed.
+_POLL_SECONDS_WITHOUT_PIPE = 0.03
 # EX_TEMPFAIL. A service manager restarts the relay, and so loads the newer version.
-EXIT_GAVE_WAY = 75
+EXIT_REPLACED = 75
 
-Ending = Literal["stopped", "idle", "gave way"]
+ExitReason = Literal["stopped", "idle", "replaced"]
 
 
-def main(kind: type[Relay]) -> None:
-    """For `python -m MODULE HOME [--background]`."""
+def main(relay_class: type[Relay]) -> None:
+    """Run `python -m MODULE HOME [--background]` for the program that `relay_class` describes."""
     try:
-        sys.exit(run(kind(sys.argv[1]), background="--background" in sys.argv[2:]))
-    except SendonceError as error:
+        sys.exit(run(relay_class(sys.argv[1]), background="--background" in sys.argv[2:]))
+    except (SendonceError, OSError) as error:
         sys.exit(str(error))
 
 
 def run(relay: Relay, *, background: bool = False) -> int:
-    """Returns the exit status. In the foreground it never idles out, and it waits for the post."""
-    _keep_log(relay, also_to_stderr=not background)
+    """Be the relay until it is stopped, replaced or idle, and return the exit status.
+
+    Args:
+        relay: The home and the queues to send from.
+        background: Whether a command started this process. If so it detaches, and exits when it is
+            idle or another relay leads. A foreground relay stays, on standby if need be.
+    """
+    log_to_file(relay.home.file(LOG_FILE), also_to_stderr=not background)
+    log.setLevel(logging.INFO)
     try:
         return _Process(relay, background).run()
     except Exception as error:
@@ -50,90 +61,110 @@ def run(relay: Relay, *, background: bool = False) -> int:
 class _Process:
     def __init__(self, relay: Relay, background: bool) -> None:
         self._relay = relay
-        self._me = Holder(os.getpid(), VERSION, background)
-        self._post, self._alive = relay.lock("post"), relay.lock("alive")
-        self._stop, self._give_way = relay.lock("stop"), relay.lock("give-way")
+        self._me = Leader(os.getpid(), VERSION, background)
+        self._leader_lock = relay.lock(locks.LEADER)
+        self._alive_lock = relay.lock(locks.ALIVE)
+        self._stop_lock = relay.lock(locks.STOP)
+        self._handover_lock = relay.lock(locks.HANDOVER)
+        self._store_monitor = StoreMonitor(relay)
         self._running: dict[Sender, ExitStack] = {}
         self._is_signalled = False
+        self._must_detach = background
 
     def run(self) -> int:
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self._note_signal)
-        self._alive.share()
-        self._relay.senders()  # A store that cannot be opened is reported before "ready".
-        has_post = self._take_post()
-        if self._me.background:
-            _detach()
-        ending = None
+            signal.signal(number, self._on_signal)
+        logging.getLogger("sendonce").addHandler(self._store_monitor)
+        self._alive_lock.acquire_shared()
+        self._relay.senders()  # Open the stores now, so that a failure is reported before "ready".
+        reason = None
         try:
-            while has_post:
-                log.info("Relay %s is running, as process %d.", VERSION, self._me.pid)
-                with closing(Bell(self._relay.home)) as bell:
-                    ending = self._serve(bell)
-                if ending == "idle":
-                    self._relay.home.remove(HOLDER_FILE)
-                # From here on a command starts another relay. What it added before is seen below.
-                self._post.release()
-                log.info("The relay is ending: %s.", ending)
-                has_post = ending == "idle" and self._relay.has_work() and self._take_post()
+            while self._become_leader():
+                reason = self._lead()
+                # A command that saw us as the leader has started no relay for its item. So check
+                # the queue once more, now that the leader lock is released.
+                if reason != "idle" or not self._relay.has_work():
+                    break
+            self._detach()
         finally:
-            self._post.release()
+            self._leader_lock.release()
             for stack in self._running.values():
                 stack.close()
             self._relay.close()
-        return EXIT_GAVE_WAY if ending == "gave way" else 0
+        return EXIT_REPLACED if reason == "replaced" else 0
 
-    def _take_post(self) -> bool:
-        is_waiting = False
+    def _become_leader(self) -> bool:
+        """Acquire the leader lock. Return False if this process should exit instead."""
+        is_standby = False
         while not self._must_stop():
-            if not self._give_way.is_held():
-                if self._post.take_unless_held() or self._displace_holder():
-                    self._relay.home.write(HOLDER_FILE, self._me)
+            # During a handover, the leader lock is meant for the relay that asked for it.
+            if not self._handover_lock.is_held():
+                if self._leader_lock.acquire_unless_held() or self._replace_leader():
+                    self._relay.home.remove(STORE_ERROR_FILE)  # It was about an earlier leader.
+                    self._relay.home.write(LEADER_FILE, self._me)
                     return True
-                if self._me.background and self._relay.holder():
+                if self._me.background and self._relay.leader():
                     return False
-                if not is_waiting and not self._me.background:
+                if not is_standby and not self._me.background:
                     log.info("Another relay is running. This one takes over when that one ends.")
-                    is_waiting = True
-            time.sleep(TICK_SECONDS if is_waiting else PAUSE_SECONDS)
+                    is_standby = True
+            time.sleep(TICK_SECONDS if is_standby else locks.RETRY_SECONDS)
         return False
 
-    def _displace_holder(self) -> bool:
-        holder = self._relay.holder()
-        if holder is None or holder.rank >= self._me.rank or not self._give_way.take_unless_held():
+    def _replace_leader(self) -> bool:
+        """Ask a leader of lower priority to exit. Return True once its lock is ours."""
+        leader = self._relay.leader()
+        if leader is None or leader.priority >= self._me.priority:
+            return False
+        if not self._handover_lock.acquire_unless_held():
             return False
         try:
-            ring(self._relay.home)
-            while not self._post.try_take():
+            wake_relay(self._relay.home)
+            while not self._leader_lock.try_acquire():
                 if self._must_stop():
                     return False
-                time.sleep(PAUSE_SECONDS)
+                time.sleep(locks.RETRY_SECONDS)
             return True
         finally:
-            self._give_way.release()
+            self._handover_lock.release()
 
-    def _serve(self, bell: Bell) -> Ending:
-        busy_at = looked_at = time.monotonic()
+    def _lead(self) -> ExitReason:
+        """Send until there is a reason to exit, then release the leader lock."""
+        with closing(WakeupPipe(self._relay.home)) as wakeup:
+            self._detach()
+            log.info("Relay %s is running, as process %d.", VERSION, self._me.pid)
+            reason = self._serve(wakeup)
+        if reason == "idle":
+            self._relay.home.remove(LEADER_FILE)
+        self._leader_lock.release()
+        log.info("The relay is ending: %s.", reason)
+        return reason
+
+    def _serve(self, wakeup: WakeupPipe) -> ExitReason:
+        busy_at = checked_at = time.monotonic()
         counts = None
-        poll_every = TICK_SECONDS if bell.works else _POLL_SECONDS_WITHOUT_BELL
+        poll_every = TICK_SECONDS if wakeup.is_available else _POLL_SECONDS_WITHOUT_PIPE
         while not self._must_stop():
-            if self._give_way.is_held():
-                return "gave way"
-            self._keep_running(self._relay.senders(), poll_every)
+            if self._handover_lock.is_held():
+                return "replaced"
+            self._update_senders(self._relay.senders(), poll_every)
+            self._store_monitor.clear_if_resumed()
             now = time.monotonic()
-            if self._me.background and now - looked_at >= IDLE_SECONDS / 20:
-                looked_at = now
+            if self._me.background and now - checked_at >= IDLE_SECONDS / 20:
+                checked_at = now
+                # Changed counts reveal items that were queued and sent between two checks.
                 before, counts = counts, [outbox.counts() for outbox in self._relay.outboxes()]
                 if counts != before or self._relay.has_work() or self._relay.is_installed():
                     busy_at = now
                 elif now - busy_at >= IDLE_SECONDS:
                     return "idle"
-            if bell.wait(TICK_SECONDS):
+            if wakeup.wait(TICK_SECONDS):
                 for outbox, _ in self._running:
                     outbox.refresh()
         return "stopped"
 
-    def _keep_running(self, wanted: list[Sender], poll_every: float) -> None:
+    def _update_senders(self, wanted: list[Sender], poll_every: float) -> None:
+        """Start the wanted senders that are not running, and stop all others."""
         for outbox, owner in wanted:
             if (outbox, owner) not in self._running:
                 self._running[outbox, owner] = stack = ExitStack()
@@ -143,30 +174,20 @@ class _Process:
 
     def _must_stop(self) -> bool:
         # Once the home is deleted, no command could find this relay to stop it.
-        return self._is_signalled or self._stop.is_held() or self._post.is_deleted()
+        return self._is_signalled or self._leader_lock.is_deleted() or self._stop_lock.is_held()
 
-    def _note_signal(self, *_: object) -> None:
+    def _on_signal(self, *_: object) -> None:
         self._is_signalled = True
-        ring(self._relay.home)
+        wake_relay(self._relay.home)
 
-
-def _detach() -> None:
-    """Tell the command that started us, and let go of its pipe and its folder."""
-    with suppress(OSError):  # It may have been killed meanwhile.
-        os.write(1, b"ready\n")
-    nowhere = os.open(os.devnull, os.O_WRONLY)
-    for descriptor in (1, 2):
-        os.dup2(nowhere, descriptor)
-    os.chdir(os.sep)
-
-
-def _keep_log(relay: Relay, also_to_stderr: bool) -> None:
-    file = RotatingFileHandler(
-        relay.home.file(LOG_FILE), maxBytes=MAX_LOG_BYTES, backupCount=1, encoding="utf-8"
-    )
-    logging.basicConfig(
-        format="%(asctime)s %(message)s",
-        datefmt="%Y-%m-%d %H:%M:%S",
-        handlers=[file, logging.StreamHandler()] if also_to_stderr else [file],
-    )
-    log.setLevel(logging.INFO)
+    def _detach(self) -> None:
+        """Report "ready" to the command that started us, then leave its pipe and its folder."""
+        if not self._must_detach:
+            return
+        self._must_detach = False
+        with suppress(OSError):  # The command may have been killed meanwhile.
+            os.write(1, b"ready\n")
+        devnull = os.open(os.devnull, os.O_WRONLY)
+        for descriptor in (1, 2):
+            os.dup2(devnull, descriptor)
+        os.chdir(os.sep)

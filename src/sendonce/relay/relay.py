@@ -1,13 +1,4 @@
-"""A home's relay, as a command sees it. `process` is the relay itself.
-
-They meet through the queue, a bell and these locks. There is no port, and no signal to a stale pid.
-
-    post      the one relay that sends holds it
-    alive     every relay process shares it, also one that waits for the post or is finishing
-    start     a command holds it while it starts a relay
-    stop      a command holds it while it wants all relays to end
-    give-way  a relay holds it while it waits for a lesser one to leave the post
-"""
+"""What a command uses to reach a home's queue, and to start and stop its relay process."""
 
 import os
 import sys
@@ -16,18 +7,16 @@ from contextlib import suppress
 from functools import cached_property
 from typing import ClassVar
 
-import msgspec
-
 from sendonce import NotFoundError, Outbox, Policy, SendonceError
-from sendonce.relay.bell import ring
+from sendonce.relay import locks
 from sendonce.relay.home import Home
-from sendonce.relay.locks import Lock
+from sendonce.relay.leader import LEADER_FILE, Leader, current_leader, version_key
 from sendonce.relay.remotes import Remotes
 from sendonce.relay.router import Router
+from sendonce.relay.wakeup import wake_relay
 from sendonce.version import VERSION
 
 QUEUE_FILE = "relay.sqlite3"
-HOLDER_FILE = "relay.json"
 INSTALLED_FILE = "installed.json"
 LOG_FILE = "relay.log"
 
@@ -35,24 +24,9 @@ Sender = tuple[Outbox, str | None]  # A queue, and the owner whose items are sen
 
 
 class RelayError(SendonceError):
+    """The relay could not be started, installed or uninstalled."""
+
     code = "relay_failed"
-
-
-class Holder(msgspec.Struct, frozen=True):
-    """The relay that last took the post. Only `stop` and an empty queue erase this record."""
-
-    pid: int
-    version: str
-    background: bool
-
-    @property
-    def rank(self) -> tuple[tuple[int, ...], bool]:
-        """At one version, a relay that a person or a service manager runs comes first."""
-        return _release_of(self.version), not self.background
-
-
-def _release_of(version: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in version.split(".") if part.isdigit())
 
 
 def _log_warning(message: str) -> None:
@@ -62,103 +36,128 @@ def _log_warning(message: str) -> None:
 
 
 class Relay:
-    """The `sendonce` command's relay. A subclass gives another command its own."""
+    """The `sendonce` command's queue and relay. A subclass gives another command its own.
+
+    Args:
+        home: The folder for the queue and the credentials. By default it is $SENDONCE_HOME, or
+            else a folder in the platform's data folder.
+
+    Attributes:
+        warn: Called with a message when `start_or_warn` cannot start the relay.
+        has_queued: Whether this process has left something for the relay to send.
+    """
 
     name: ClassVar[str] = "sendonce"
-    module: ClassVar[str] = "sendonce.relay"  # `python -m MODULE HOME` runs it.
+    module: ClassVar[str] = "sendonce.relay"  # `python -m MODULE HOME` runs the relay process.
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         self.home = Home(self.name, home)
         self.remotes = Remotes(self.home)
         self.router = Router(self.remotes)
         self.warn: Callable[[str], object] = _log_warning
-        self.has_queued = False  # This process has left something for the relay to send.
+        self.has_queued = False
 
     @cached_property
     def outbox(self) -> Outbox:
+        """The main queue. It is opened on first use."""
         return Outbox(self.home.file(QUEUE_FILE), self.router, Policy.unattended())
 
     def outboxes(self) -> list[Outbox]:
+        """All queues of this home."""
         return [self.outbox]
 
-    def holding(self, key: str) -> Outbox:
+    def outbox_of(self, key: str) -> Outbox:
+        """The queue that has the item `key`. Raises `NotFoundError` if none has."""
         for outbox in self.outboxes():
             if outbox.get(key):
                 return outbox
         raise NotFoundError(f"The queue holds no request {key:.140}.")
 
     def senders(self) -> list[Sender]:
-        """Whose items are to be sent now. The relay asks again whenever it wakes."""
+        """The senders that should be running now. The relay asks again whenever it wakes."""
         return [(self.outbox, None)]
 
     def has_work(self) -> bool:
-        tallies = (outbox.counts(owner) for outbox, owner in self.senders())
-        return any(counts["waiting"] or counts["sending"] for counts in tallies)
+        """Whether any of those senders has an item that is waiting or in flight."""
+        all_counts = (outbox.counts(owner) for outbox, owner in self.senders())
+        return any(counts["waiting"] or counts["sending"] for counts in all_counts)
 
-    def lock(self, name: str) -> Lock:
-        return Lock(self.home, name)
+    def lock(self, name: str) -> locks.Lock:
+        """A new handle on a lock of this home. `name` is one of the constants in `locks`."""
+        return locks.Lock(self.home, name)
 
-    def holder(self) -> Holder | None:
-        """The relay that is running, if one is."""
-        return self.home.read(HOLDER_FILE, Holder) if self.lock("post").is_held() else None
+    def leader(self) -> Leader | None:
+        """The relay that is sending, or None if none is running."""
+        return current_leader(self.home)
 
     def is_installed(self) -> bool:
-        return os.path.exists(self.home.file(INSTALLED_FILE))
+        """Whether `relay install` has registered the relay with a service manager."""
+        return self.home.has(INSTALLED_FILE)
 
     def start(self) -> bool:
-        """See that a relay of this version or a newer one runs. True if one had to be started.
+        """Wake the relay, or start one if none of this version or a newer one is running.
 
-        Call it after the commit: a relay that is leaving looks at the queue once more when it has
-        given up the post, so either it sees the item or this sees the post free.
+        Call it after the commit. An idle relay checks the queue once more after it releases the
+        leader lock, so either that check finds the new item or this call finds no leader.
+
+        Returns True if it started a relay. Raises `RelayError` if that failed.
         """
-        ring(self.home)
-        if self._is_served():
+        wake_relay(self.home)
+        if _is_up_to_date(self.leader()):
             return False
-        with self.lock("start").taken():
-            if self._is_served():
+        with self.lock(locks.START).exclusive():
+            if _is_up_to_date(self.leader()):
                 return False
             self._spawn()
         return True
 
     def start_or_warn(self) -> None:
-        """For after a commit. A caller who saw an error would queue the item a second time."""
+        """Like `start`, but a failure goes to `warn`.
+
+        Use it after queueing an item: a caller who saw an error would queue it a second time.
+        """
         self.has_queued = True
         try:
             self.start()
         except (SendonceError, OSError) as error:
             self.warn(f"{error} The queue is kept, and goes after `{self.name} relay start`.")
 
-    def revive(self) -> None:
-        """Start it again if it was killed, or the machine restarted, with work left."""
-        was_running = os.path.exists(self.home.file(HOLDER_FILE))
-        if was_running and not self._is_served() and self.has_work():
-            with suppress(RelayError):  # `relay start` tells why.
+    def restart_if_needed(self) -> None:
+        """Replace a relay of an older version, or one that died with work left.
+
+        After `stop` this does nothing.
+        """
+        leader = self.leader()
+        if _is_up_to_date(leader):
+            return
+        # An older relay is replaced even when idle: it cannot read a store that we migrate.
+        if leader is not None or (self.home.has(LEADER_FILE) and self.has_work()):
+            with suppress(RelayError):  # `relay start` reports the cause.
                 self.start()
 
     def stop(self) -> bool:
-        """Returns when the relay has ended. False if none was running."""
-        with self.lock("start").taken():
-            was_running = self.lock("post").is_held()  # Asked first, as it can end at once.
-            with self.lock("stop").taken():
-                ring(self.home)
-                with self.lock("alive").taken():
-                    self.home.remove(HOLDER_FILE)
+        """Ask all relays of this home to exit, and wait for that. False if none was running."""
+        with self.lock(locks.START).exclusive():
+            # Check first, because the relay may exit as soon as the stop lock is held.
+            was_running = self.lock(locks.LEADER).is_held()
+            with self.lock(locks.STOP).exclusive():
+                wake_relay(self.home)
+                with self.lock(locks.ALIVE).exclusive():
+                    self.home.remove(LEADER_FILE)
         return was_running
 
     def command(self) -> list[str]:
-        # -P: a file in the current folder must not stand in for a module.
+        """The command line that runs the relay in the foreground."""
+        # -P keeps a file in the current folder from being imported in place of a module.
         return [sys.executable, "-P", "-m", self.module, self.home.path]
 
     def close(self) -> None:
-        if "outbox" in vars(self):  # It was opened.
+        """Close the queues that were opened. The relay process keeps running."""
+        if "outbox" in vars(self):
             self.outbox.close()
 
-    def _is_served(self) -> bool:
-        holder = self.holder()
-        return holder is not None and _release_of(holder.version) >= _release_of(VERSION)
-
     def _spawn(self) -> None:
-        """Waits for the relay's word, so that "started" is true and a `stop` finds it."""
+        """Start a relay and wait until it prints "ready", so that a later `stop` finds it."""
         import subprocess  # Slow to import.
         import threading
 
@@ -173,12 +172,16 @@ class Relay:
             start_new_session=True,
             creationflags=detached,
         )
-        threading.Thread(target=child.wait, daemon=True).start()  # Leaves no zombie.
+        threading.Thread(target=child.wait, daemon=True).start()  # Reap it, so it leaves no zombie.
         assert child.stdout is not None
-        last_words = "it said nothing"
+        last_line = "it said nothing"
         with child.stdout:
             for line in child.stdout:
-                last_words = line.decode(errors="replace").strip()
-                if last_words == "ready":
+                last_line = line.decode(errors="replace").strip()
+                if last_line == "ready":
                     return
-        raise RelayError(f"The relay did not start: {last_words}")
+        raise RelayError(f"The relay did not start: {last_line}")
+
+
+def _is_up_to_date(leader: Leader | None) -> bool:
+    return leader is not None and version_key(leader.version) >= version_key(VERSION)

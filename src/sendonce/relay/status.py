@@ -1,5 +1,6 @@
-"""How a relay and its queues stand."""
+"""The status of a relay and its queues, and the reason why items are not being sent."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -11,11 +12,15 @@ from sendonce import ItemView, Outbox, Status
 from sendonce.relay.relay import LOG_FILE, Relay
 
 UNSENT: tuple[Status, ...] = ("stuck", "needs_confirmation", "sending", "waiting")
-# Senders work at the front of a queue, so that is where errors are.
-_FRONT = 200
+# Exists while the leader cannot write its store. `store_monitor` maintains it.
+STORE_ERROR_FILE = "store-error.json"
+# Senders take the oldest items first, so only this many are searched for errors.
+_OLDEST_ITEMS = 200
 
 
 class RelayStatus(msgspec.Struct, frozen=True):
+    """What `relay status` prints."""
+
     running: bool
     pid: int | None
     version: str | None
@@ -28,31 +33,49 @@ class RelayStatus(msgspec.Struct, frozen=True):
 
 
 def status_of(relay: Relay) -> RelayStatus:
-    holder = relay.holder()
+    """The current status of `relay`, over all its queues. This never starts it."""
+    leader = relay.leader()
     counts: Counter[Status] = Counter()
-    front: list[ItemView] = []
+    oldest: list[ItemView] = []
     for outbox in relay.outboxes():
         counts.update(outbox.counts())
-        front += first_unsent(outbox, _FRONT)
-    front.sort(key=lambda item: item.written_at)
+        oldest += first_unsent(outbox)
+    oldest.sort(key=lambda item: item.written_at)
     return RelayStatus(
-        running=holder is not None,
-        pid=holder.pid if holder else None,
-        version=holder.version if holder else None,
+        running=leader is not None,
+        pid=leader.pid if leader else None,
+        version=leader.version if leader else None,
         installed=relay.is_installed(),
         counts=dict(counts),
-        oldest_age=max(0.0, time.time() - front[0].written_at.timestamp()) if front else None,
-        last_error=first_error(reversed(front)),
+        oldest_age=max(0.0, time.time() - oldest[0].written_at.timestamp()) if oldest else None,
+        last_error=store_error(relay) or first_error(reversed(oldest)),
         home=relay.home.path,
         log=relay.home.file(LOG_FILE),
     )
 
 
-def first_unsent(outbox: Outbox, limit: int) -> list[ItemView]:
-    """Up to `limit` of each status, those that need a person first."""
+def store_error(relay: Relay) -> str | None:
+    """Why the running `relay` cannot write its store, or None if it can.
+
+    Show this in place of an item's own error, which is out of date while the store fails.
+    """
+    try:
+        is_empty = os.path.getsize(relay.home.file(STORE_ERROR_FILE)) == 0
+    except FileNotFoundError:
+        return None
+    if is_empty:  # There was no room even for the message.
+        cause: str | None = f"The disk that holds {relay.home.path} is full."
+    else:
+        cause = relay.home.read(STORE_ERROR_FILE, str)
+    return f"Sending is paused: {cause}" if cause and relay.leader() else None
+
+
+def first_unsent(outbox: Outbox, limit: int = _OLDEST_ITEMS) -> list[ItemView]:
+    """The oldest `limit` items of each unsent status in `outbox`, in the order of `UNSENT`."""
     counts = outbox.counts()
     return [item for each in UNSENT if counts[each] for item in islice(outbox.items(each), limit)]
 
 
 def first_error(items: Iterable[ItemView]) -> str | None:
+    """The error of the first of `items` that has one."""
     return next(filter(None, (item.offline_cause or item.last_error for item in items)), None)

@@ -1,4 +1,4 @@
-"""URLs as people type them at a command."""
+"""Validating and normalising the URLs that people type."""
 
 import re
 
@@ -15,7 +15,10 @@ class PasswordInUrlError(InvalidInputError):
 
 
 def checked_url(url: str) -> str:
-    """In the one spelling by which prefixes are compared. No error repeats a password."""
+    """Return `url` normalised, so that it can be compared with a remote's prefix.
+
+    Raises `InvalidInputError`, whose message never quotes a password.
+    """
     found = _URL.fullmatch(url.strip())
     if found is None:
         raise InvalidInputError("The URL must start with https:// or http://.")
@@ -35,6 +38,7 @@ def checked_url(url: str) -> str:
 
 
 def checked_prefix(url: str) -> str:
+    """Like `checked_url`, for a remote's prefix: `url` may have no query, and loses a final "/"."""
     if "?" in (prefix := checked_url(url)):
         raise InvalidInputError("This URL is a prefix, so it cannot have a query (?...).")
     return prefix.rstrip("/")

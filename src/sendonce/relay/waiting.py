@@ -6,24 +6,33 @@ import time
 from sendonce import ItemView, Outbox
 from sendonce.relay.relay import Relay
 
-_LOOK_SECONDS = 0.5
+# How often to check that the relay is still running.
+_POLL_SECONDS = 0.5
 
 
 def wait_for(
     relay: Relay, outbox: Outbox, key: str, timeout: float = math.inf, owner: str | None = None
 ) -> ItemView:
-    """The item once it is sent, or only a person can move it, or the time is up."""
+    """Return an item once it is sent, it needs a person's decision, or the time is up.
+
+    Args:
+        relay: The relay that sends it.
+        outbox: The queue that has the item.
+        key: The item's key.
+        timeout: The longest wait, in seconds.
+        owner: The item's owner, as for `Outbox.wait`.
+    """
     deadline = time.monotonic() + timeout
     while True:
         left = max(0.0, deadline - time.monotonic())
-        item = outbox.wait(key, min(left, _LOOK_SECONDS), owner=owner)
-        if left <= _LOOK_SECONDS or not can_move(outbox, item):
+        item = outbox.wait(key, min(left, _POLL_SECONDS), owner=owner)
+        if left <= _POLL_SECONDS or not can_progress(outbox, item):
             return item
-        relay.revive()
+        relay.restart_if_needed()
 
 
-def can_move(outbox: Outbox, item: ItemView) -> bool:
-    """It is unsent, and neither it nor the head of its lane needs a person."""
+def can_progress(outbox: Outbox, item: ItemView) -> bool:
+    """Whether `item` of `outbox` is unsent, and neither it nor its lane head needs a decision."""
     head = outbox.get(item.waits_behind, owner=item.owner) if item.waits_behind else None
     is_blocked = head is not None and head.status in ("stuck", "needs_confirmation")
     return item.status in ("waiting", "sending") and not is_blocked

@@ -24,8 +24,8 @@ timeout_option = click.option(
 )
 
 
-def open_client(*, revive: bool = True) -> Client:
-    relay = open_relay(revive=revive)
+def open_client(*, restart: bool = True) -> Client:
+    relay = open_relay(restart=restart)
     assert isinstance(relay, DmRelay)
     return Client(relay)
 

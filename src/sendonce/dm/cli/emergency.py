@@ -51,13 +51,13 @@ def _report(fields: dict[str, Any], *sentences: str | None) -> None:
 @output.json_option
 def write(address: str, words: tuple[str, ...]) -> None:
     """Queue an urgent message."""
-    client = open_client(revive=False)
+    client = open_client(restart=False)
     item, duplicate, held = client.emergency.write(address, " ".join(words))
     state = "These words are already queued" if duplicate else "Queued, and not delivered yet"
     route = "The relay sends it in the background as soon as there is a connection."
     if held:
         route = f"Held behind an earlier message. To let it go:\n  dm emergency send {item.key}"
-    elif client.relay.holder() is None:
+    elif client.relay.leader() is None:
         route = "The relay is not running, so it goes only after `dm relay start`."
     elif not client.relay.is_installed():
         route += " After a reboot, run `dm relay start`."
@@ -100,7 +100,7 @@ def send(key: str | None, every: bool) -> None:
     """Release a held or old message, or queue again one that failed or was handed to SMS."""
     if (key is not None) == every:
         raise bad_input("Give either a key or --all.")
-    outbox = open_client(revive=False).emergency
+    outbox = open_client(restart=False).emergency
     results = outbox.send_all() if key is None else [actions.checked(outbox.send(key))]
     keys = [result.key for result in results if result.ok]
     _report({"released": keys}, f"Released {output.count(len(keys), 'message')} to the relay.")
@@ -121,7 +121,7 @@ def sms(key: str, to: tuple[str, ...], more: tuple[str, ...], platform: Platform
             f"Is {' '.join((to[-1], *more))} one phone number or several?",
             "Put a number with spaces in quotes, and give a short number its own --to.",
         )
-    outbox = open_client(revive=False).emergency
+    outbox = open_client(restart=False).emergency
     link, may_arrive_twice = outbox.sms(key, to + more, platform)
     text = next(each.text for each in outbox.messages() if each.key == key and each.text)
     twice = "It may have left already, so it may arrive twice."

@@ -44,7 +44,7 @@ def send(
     if (text is not None and data is not None) or (text is None and data is None and not attach):
         raise bad_input("Give either --text or --data.")
     content = (text or "") if data is None else read_content(data)
-    client = open_client(revive=False)
+    client = open_client(restart=False)
     report_queued(client, client.send(address, content, attach=attach, reply_to=reply_to), wait)
 
 

@@ -36,7 +36,7 @@ def login(url: str, token: str | None, allow_http: bool) -> None:
         if not output.can_ask():
             raise bad_input("There is no terminal to ask for a password at.", "Give --token.")
         account, password = click.prompt("Id").strip(), click.prompt("Password", hide_input=True)
-    client = open_client(revive=False)
+    client = open_client(restart=False)
     me = client.login(url, token=token, account=account, password=password, allow_http=allow_http)
     _report(client, me)
     if output.can_ask() and not client.relay.is_installed():
@@ -52,7 +52,7 @@ def login(url: str, token: str | None, allow_http: bool) -> None:
 @output.json_option
 def logout() -> None:
     """Forget the token. What is unsent pauses until the same account signs in again."""
-    client = open_client(revive=False)
+    client = open_client(restart=False)
     was_signed_in = bool(client.relay.remotes.all())
     revoked = client.logout()
     unsent = sum(box.counts()[status] for box in client.relay.outboxes() for status in UNSENT)

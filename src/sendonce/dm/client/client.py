@@ -176,9 +176,9 @@ class Client:
 
     def result(self, request_id: str, wait: float = 0.0) -> Request:
         """How a write stands, after waiting up to `wait` seconds for it to end."""
-        self.relay.revive()
+        self.relay.restart_if_needed()
         return self.relay.shown(
-            wait_for(self.relay, self.relay.holding(request_id), request_id, wait)
+            wait_for(self.relay, self.relay.outbox_of(request_id), request_id, wait)
         )
 
     def answer(self, request_id: str, timeout: float = ANSWER_WAIT_SECONDS) -> Request:
@@ -192,13 +192,13 @@ class Client:
         return (request for request in shown if state in (None, request.state))
 
     def cancel(self, request_id: str) -> Result:
-        return self.relay.holding(request_id).cancel(request_id)
+        return self.relay.outbox_of(request_id).cancel(request_id)
 
     def discard(self, request_id: str) -> Result:
-        return self.relay.holding(request_id).discard(request_id)
+        return self.relay.outbox_of(request_id).discard(request_id)
 
     def retry(self, request_id: str) -> Result:
-        result = self.relay.holding(request_id).retry(request_id)
+        result = self.relay.outbox_of(request_id).retry(request_id)
         self.relay.start_or_warn()
         return result
 
