@@ -1,22 +1,22 @@
 import asyncio
 import os
-import select
-import socket
 import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import psycopg
 import pytest
 
 from sendonce import Outbox
-from sendonce.db import CommitUnknownError, connect, migrate, postgres_transaction
-from sendonce.db.interface import Failure
+from sendonce.db import CommitUnknownError, connect, migrate
+from sendonce.db.base import Failure
+from sendonce.db.postgres import transaction as postgres_transaction
 from sendonce.errors import InvalidInputError, StoreError
+from tests.db.proxy import Proxy
 from tests.support.postgres import reset
-from tests.support.servers import dead_url, listening_socket
+from tests.support.servers import dead_url
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_values_come_back_and_a_quoted_question_mark_is_text(database):
     assert many == [(n + 1,) for n in range(5000)]
 
 
-def test_each_function_of_a_shared_commit_stands_or_falls_alone(database):
+def test_each_of_several_functions_stands_or_falls_alone(database):
     told = []
 
     def half_done(tx):
@@ -62,8 +62,8 @@ def test_each_function_of_a_shared_commit_stands_or_falls_alone(database):
             half_done,
             ignores_an_error,
             lambda tx: tx.execute("SELECT 1; COMMIT"),
-            lambda tx: tx.on_commit(lambda: told.append(stored(database))),
             insert(4),
+            lambda tx: tx.on_commit(lambda: told.append(stored(database))),
         ]
     )
     assert [isinstance(each, Failure) for each in results] == [0, 1, 1, 1, 1, 0, 0]
@@ -160,7 +160,7 @@ def test_it_goes_on_after_a_restart(database, postgres):
 
 
 def test_a_connection_that_was_reset_while_idle_is_replaced(database):
-    reset(database.transact(lambda tx: tx.connection))
+    reset(database.transact(lambda tx: tx.connection.driver))
     assert database.transact(insert(1)) == 1
 
 
@@ -178,59 +178,23 @@ def test_both_sides_of_a_fork_work(database):
     assert stored(database) == [1]
 
 
-@contextmanager
-def breaking_link(postgres, url):
-    """A proxy. Append (lets_the_commit_through, then) to the list, and it cuts the next COMMIT."""
-    faults = []
-
-    def carry(client):
-        with client, socket.create_connection(("127.0.0.1", postgres.port)) as server:
-            while True:
-                source = select.select([client, server], [], [])[0][0]
-                if not (data := source.recv(65536)):
-                    return None
-                if source is client and b"COMMIT\0" in data and faults:
-                    lets_through, then = faults.pop()
-                    if lets_through:
-                        server.sendall(data)
-                        server.recv(65536)
-                    return then()
-                (server if source is client else client).sendall(data)
-
-    def quietly(work, *args):
-        def run():
-            with suppress(OSError):
-                work(*args)
-
-        threading.Thread(target=run, daemon=True).start()
-
-    def accept():
-        while True:
-            quietly(carry, listener.accept()[0])
-
-    with listening_socket() as listener:
-        quietly(accept)
-        yield url.replace(f":{postgres.port}/", f":{listener.getsockname()[1]}/"), faults
-        listener.shutdown(socket.SHUT_RDWR)
-
-
 def test_a_commit_whose_answer_is_lost_is_reported_truly(database, postgres, postgres_url):
-    with breaking_link(postgres, postgres_url) as (url, faults), connect(url) as linked:
-        faults.append((True, object))
+    with Proxy(postgres_url) as proxy, connect(proxy.url) as linked:
+        proxy.faults.append((True, object))
         assert linked.transact(insert(1)) == 1
-        faults.append((False, object))
+        proxy.faults.append((False, object))
         with pytest.raises(StoreError) as raised:
             linked.transact(insert(2))
         assert not isinstance(raised.value, CommitUnknownError)
-        faults.append((True, lambda: postgres.restart(crash=True)))
+        proxy.faults.append((True, lambda: postgres.restart(crash=True)))
         with pytest.raises(CommitUnknownError):
             linked.transact(insert(3))
     assert stored(database) == [1, 3]
 
 
 def test_an_add_whose_commit_meets_a_crash_is_stored_once(postgres, postgres_url):
-    with breaking_link(postgres, postgres_url) as (url, faults), Outbox(url) as outbox:
-        faults.append((True, lambda: postgres.restart(crash=True)))
+    with Proxy(postgres_url) as proxy, Outbox(proxy.url) as outbox:
+        proxy.faults.append((True, lambda: postgres.restart(crash=True)))
         item = outbox.add("note", 1)
         assert [each.key for each in outbox.items()] == [item.key]
 

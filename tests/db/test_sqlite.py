@@ -10,7 +10,7 @@ import pytest
 
 from sendonce import InvalidInputError, StoreError
 from sendonce.db import connect, migrate
-from sendonce.db.interface import Failure
+from sendonce.db.base import Failure
 from tests.support.servers import eventually
 
 
@@ -52,7 +52,7 @@ def test_updates_that_wait_together_share_one_commit_and_fail_alone(database):
 
         def hold(tx):
             futures = [threads.submit(job, n) for n in range(8)]
-            eventually(lambda: len(database._writes._waiting) == 8)
+            eventually(lambda: len(database._writer._waiting) == 8)
             return futures
 
         results = [future.result() for future in database.transact(hold)]
@@ -119,7 +119,7 @@ def test_a_writer_waits_for_another_connection_while_readers_go_on(database):
     revision = database.revision()
     with ThreadPoolExecutor(1) as threads:
         writing = threads.submit(database.transact, insert(2))
-        eventually(lambda: database._writes._group)
+        eventually(lambda: database._writer._group)
         assert (numbers(database), database.revision(), writing.done()) == ([], revision, False)
         other.execute("COMMIT")
         assert database.revision() != revision

@@ -215,9 +215,10 @@ def test_on_a_full_disk_add_raises_nothing_is_lost_and_all_goes_on_with_room(pat
     while not is_refused(lambda: outbox.add("note", stored, lane="a")):
         stored += 1
     assert stored > 10
-    assert is_refused(lambda: outbox.add_many("note", ["x" * 1000] * 10))
     assert is_refused(lambda: outbox.add_many("note", ["x" * 1000] * 5000))
     assert is_refused(lambda: outbox.add_file("file", bytes(5_000_000)))
+    set_room(1000)  # A refused write has given the log's room back.
+    assert is_refused(lambda: outbox.add_many("note", ["x" * 1000] * 10))
     assert is_refused(outbox.flush) and not arrived
     assert [item.payload for item in outbox.items()] == list(range(stored))
     assert outbox.counts()["waiting"] == stored

@@ -3,7 +3,7 @@
 import pytest
 
 from sendonce import Outbox, Policy
-from sendonce.db.sqlite_connection import SqliteTransaction
+from sendonce.db.sqlite.transaction import SqliteTransaction
 from sendonce.outbox import upkeep
 from sendonce.stores.indexes import INDEXES
 from tests.outbox.helpers import DAY
@@ -38,7 +38,7 @@ def steps_of_each_call(path, send, clock, backlog):
         steps[name] += 1
 
     database = outbox.store.database
-    for connection in (database._reader, database._writer):
+    for connection in (database._files.reader, database._files.writer):
         connection.set_progress_handler(lambda: bool(count()), 1)
     for name in calls:
         calls[name]()

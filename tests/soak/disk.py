@@ -7,6 +7,8 @@ from unittest import mock
 
 import apsw
 
+from sendonce.db.sqlite import locks
+
 SECTOR = 512
 
 
@@ -134,7 +136,8 @@ def mounted(disks):
         return connections[-1]
 
     try:
-        with mock.patch("apsw.Connection", connect):
+        # These locks would outlive the connections, as those of a stopped program do not.
+        with mock.patch("apsw.Connection", connect), mock.patch.object(locks, "InUseLocks"):
             yield
     finally:
         for connection in connections:

@@ -123,7 +123,7 @@ FAULTS = [
     Fault(
         "no sync at a commit",
         "power",
-        "db/sqlite_connection.py",
+        "db/sqlite/connection.py",
         "PRAGMA synchronous = FULL",
         "PRAGMA synchronous = NORMAL",
     ),

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import tempfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -30,6 +31,19 @@ def reset(connection):
     """Break a psycopg connection so that its next send fails, as after a long outage."""
     with socket.socket(fileno=os.dup(connection.fileno())) as link:
         link.shutdown(socket.SHUT_RDWR)
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def _answers(url):
+    try:
+        psycopg.connect(url).close()
+    except psycopg.OperationalError:
+        return False
+    return True
 
 
 class Cluster:
@@ -53,8 +67,7 @@ class Cluster:
             shutil.chown(self._folder, self._user)
         options = "-D data -U sendonce -A password --pwfile password -E UTF8 --locale C --no-sync"
         assert self._spawn("initdb", *options.split()).wait() == 0, self._log()
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = _free_port()
         self.start()
         return self
 
@@ -98,11 +111,7 @@ class Cluster:
 
     def _answers(self):
         assert self._process.poll() is None, self._log()
-        try:
-            psycopg.connect(self.url()).close()
-        except psycopg.OperationalError:
-            return False
-        return True
+        return _answers(self.url())
 
     def _log(self):
         return (self._folder / "log").read_text()
@@ -120,3 +129,37 @@ def postgres_url(postgres):
     url = postgres.new_database()
     yield url
     postgres.drop_database(url)
+
+
+@pytest.fixture
+def pgbouncer_url(postgres_url):
+    """A fresh database behind PgBouncer in transaction mode. Clients share four servers in turn."""
+    search_path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
+    program = need(
+        shutil.which("pgbouncer", path=search_path), "PgBouncer", "sudo apt-get install pgbouncer"
+    )
+    server, port = urlsplit(postgres_url), _free_port()
+    url = postgres_url.replace(f":{server.port}/", f":{port}/")
+    user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+    with tempfile.TemporaryDirectory(prefix="pgbouncer-") as name:
+        folder = Path(name)
+        (folder / "users").write_text(f'"{server.username}" "{server.password}"\n')
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = plain\nauth_file = users\n"
+            "pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1\n"
+        )
+        if user:
+            shutil.chown(folder, user)
+        with open(folder / "log", "wb") as log:
+            process = subprocess.Popen(
+                [program, "pgbouncer.ini"], user=user, cwd=folder, stdout=log, stderr=log
+            )
+        try:
+            eventually(lambda: process.poll() is not None or _answers(url))
+            assert process.poll() is None, (folder / "log").read_text()
+            yield url
+        finally:
+            process.kill()
+            process.wait()

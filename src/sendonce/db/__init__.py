@@ -1,6 +1,6 @@
 """Durable transactions, with one interface for every engine."""
 
-from sendonce.db.interface import CommitUnknownError, Database, Transaction
+from sendonce.db.base import CommitUnknownError, Database, Transaction
 from sendonce.db.migrations import migrate
 from sendonce.db.opening import connect
 

@@ -4,11 +4,9 @@ import hashlib
 import itertools
 import re
 import time
+from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from sendonce.db.interface import Transaction
+from typing import Any
 
 # Strings, quoted names and comments: a `?` or a keyword inside one is just text.
 _QUOTED = (
@@ -52,16 +50,16 @@ def lock_number(name: str) -> int:
     return int.from_bytes(digest, signed=True)
 
 
-def advisory_lock(tx: "Transaction", name: str, wait: float | None) -> bool:
+def advisory_lock(execute: Callable[..., list[Any]], name: str, wait: float | None) -> bool:
     """A limited wait asks again and again, since a lock's timeout would abort the transaction."""
     number = (lock_number(name),)
     if wait is None:
-        tx.execute("SELECT 1 FROM pg_advisory_xact_lock(?)", number)
+        execute("SELECT 1 FROM pg_advisory_xact_lock(?)", number)
         return True
     deadline = time.monotonic() + wait
-    while not tx.execute("SELECT pg_try_advisory_xact_lock(?)", number)[0][0]:
+    while not execute("SELECT pg_try_advisory_xact_lock(?)", number)[0][0]:
         if time.monotonic() >= deadline:
             return False
         # The database sleeps, so that an async driver's event loop need not.
-        tx.execute(f"SELECT 1 FROM pg_sleep({_LOCK_PAUSE_SECONDS})")
+        execute(f"SELECT 1 FROM pg_sleep({_LOCK_PAUSE_SECONDS})")
     return True

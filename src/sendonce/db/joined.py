@@ -1,14 +1,14 @@
 """Working inside a transaction that belongs to psycopg, SQLAlchemy or Django."""
 
 import sys
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from sendonce.db import dialect
-from sendonce.db.interface import Row, Transaction
+from sendonce.db.base import Row, Transaction
 from sendonce.errors import MisuseError, StoreError
 
 if TYPE_CHECKING:
@@ -34,13 +34,10 @@ class JoinedTransaction(Transaction):
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         return explaining(self._run, dialect.in_style(sql, self._paramstyle), tuple(parameters))
 
-    def execute_many(self, sql: str, parameters: Iterable[Sequence[Any]]) -> list[Row]:
-        return [row for each in parameters for row in self.execute(sql, each)]
-
     def lock(self, name: str, wait: float | None = None) -> bool:
         """On SQLite it must come before any read, and waits for the connection's own timeout."""
         if self.engine == "postgresql":
-            return dialect.advisory_lock(self, name, wait)
+            return dialect.advisory_lock(self.execute, name, wait)
         # Too late for BEGIN IMMEDIATE, perhaps. A write that matches nothing takes the same lock.
         self.execute("DELETE FROM sendonce_keys WHERE 0")
         return True
@@ -121,7 +118,7 @@ def join(caller: Any) -> Transaction:
         return JoinedTransaction("postgresql", "numeric_dollar", run)
     if hasattr(caller, "in_atomic_block"):  # Django's `connection` is a proxy.
         _require(caller.in_atomic_block or not caller.get_autocommit())
-        return JoinedTransaction(caller.vendor, "format", partial(run_dbapi, caller))
+        return JoinedTransaction(caller.vendor, "format", partial(_run_django, caller))
     raise MisuseError(
         "Expected a sendonce.db transaction, a psycopg connection, an SQLAlchemy session or "
         f"connection, or django.db.connection; got {type(caller).__name__}."
@@ -160,8 +157,27 @@ def run_dbapi(connection: Any, sql: str, parameters: tuple[Any, ...]) -> list[Ro
         cursor.close()
 
 
+@contextmanager
+def _unprepared(driver: Any) -> Iterator[None]:
+    """psycopg prepares what it sees often, and the caller's connection may lead to a pooler."""
+    if (threshold := getattr(driver, "prepare_threshold", None)) is None:
+        yield
+        return
+    driver.prepare_threshold = None
+    try:
+        yield
+    finally:
+        driver.prepare_threshold = threshold
+
+
+def _run_django(connection: Any, sql: str, parameters: tuple[Any, ...]) -> list[Row]:
+    with _unprepared(connection.connection):
+        return run_dbapi(connection, sql, parameters)
+
+
 def _run_sqlalchemy(connection: Any, sql: str, parameters: tuple[Any, ...]) -> list[Row]:
-    result = connection.exec_driver_sql(sql, parameters)
+    with _unprepared(connection.connection.driver_connection):
+        result = connection.exec_driver_sql(sql, parameters)
     return list(map(tuple, result)) if result.returns_rows else []
 
 
@@ -169,14 +185,15 @@ def _run_psycopg(connection: Any, sql: str, parameters: tuple[Any, ...]) -> list
     from psycopg import RawCursor, rows
 
     with RawCursor(connection, row_factory=rows.tuple_row) as cursor:
-        return cursor.fetchall() if cursor.execute(sql, parameters).description else []
+        cursor.execute(sql, parameters, prepare=False)
+        return cursor.fetchall() if cursor.description else []
 
 
 async def _run_async(connection: Any, sql: str, parameters: tuple[Any, ...]) -> list[Row]:
     from psycopg import AsyncRawCursor, rows
 
     async with AsyncRawCursor(connection, row_factory=rows.tuple_row) as cursor:
-        await cursor.execute(sql, parameters)
+        await cursor.execute(sql, parameters, prepare=False)
         return await cursor.fetchall() if cursor.description else []
 
 

@@ -1,19 +1,18 @@
 """Joining a psycopg connection in fewer round trips, for the few statements of a keyed request.
 
-Statements can share a round trip only as one script, which takes no parameters.
+Statements that can go together are sent as one script. A script cannot have parameters on the
+server, so psycopg's client-side cursor writes them into the text. It never prepares a statement.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from psycopg import generators
-from psycopg.adapt import Transformer
-from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg import AsyncClientCursor, AsyncConnection, ClientCursor
+from psycopg.rows import tuple_row
 
-from sendonce.db.interface import Row
+from sendonce.db.base import Row
 from sendonce.db.joined import JoinedTransaction, explaining
-from sendonce.db.postgres_connection import error_in
 
 
 class PsycopgTransaction(JoinedTransaction):
@@ -21,10 +20,11 @@ class PsycopgTransaction(JoinedTransaction):
 
     def __init__(self, connection: Any, resolve: Callable[[Any], Any]) -> None:
         super().__init__("postgresql", "format", self._run_one)
-        self._connection = connection
+        kind: Any = AsyncClientCursor if isinstance(connection, AsyncConnection) else ClientCursor
+        self._cursor = kind(connection, row_factory=tuple_row)
         self._resolve = resolve
         self._follower: list[str] = []
-        self._gathered: list[str] | None = None
+        self._queued: list[str] | None = None
 
     @contextmanager
     def followed_by(self, sql: str) -> Iterator[None]:
@@ -36,46 +36,25 @@ class PsycopgTransaction(JoinedTransaction):
 
     @contextmanager
     def last_writes(self) -> Iterator[None]:
-        gathered: list[str] = []
-        self._gathered = gathered
+        queued: list[str] = []
+        self._queued = queued
         try:
             yield
         finally:
-            self._gathered = None
-        if gathered:
-            explaining(self._send, ";".join([*gathered, "COMMIT"]))
+            self._queued = None
+        if queued:
+            explaining(self._send, [*queued, "COMMIT"])
 
     def _run_one(self, sql: str, parameters: tuple[Any, ...]) -> list[Row]:
-        statement = sql % tuple(map(_literal, parameters))
-        if self._gathered is not None:
-            self._gathered.append(statement)
+        statement = self._cursor.mogrify(sql, parameters)
+        if self._queued is not None:
+            self._queued.append(statement)
             return []
-        return self._send(statement)
+        return self._send([statement, *self._follower])
 
-    def _send(self, statement: str) -> list[Row]:
-        connection, opening = self._connection, self._opening()
-        connection.pgconn.send_query(";".join([*opening, statement, *self._follower]).encode())
-        results = self._resolve(connection.wait(generators.execute(connection.pgconn)))
-        if results[-1].status == ExecStatus.FATAL_ERROR:
-            raise error_in(results[-1], connection)
-        result = results[len(opening)]
-        if not result.ntuples:
-            return []
-        converter = Transformer(connection)
-        converter.set_pgresult(result)
-        return converter.load_rows(0, result.ntuples, tuple)
-
-    def _opening(self) -> list[str]:
-        if self._connection.pgconn.transaction_status != TransactionStatus.IDLE:
-            return []
-        level = self._connection.isolation_level
-        return [f"BEGIN ISOLATION LEVEL {level.name.replace('_', ' ')}" if level else "BEGIN"]
-
-
-def _literal(value: str | bytes | float) -> str:
-    """In hexadecimal, no text needs escaping, whatever the connection's settings."""
-    if isinstance(value, str):
-        return f"convert_from({_literal(value.encode())}, 'UTF8')"
-    if isinstance(value, bytes):
-        return f"decode('{value.hex()}', 'hex')"
-    return f"({value + 0!r})"
+    def _send(self, statements: list[str]) -> list[Row]:
+        """Returns the first one's rows."""
+        cursor = self._cursor
+        self._resolve(cursor.execute(";".join(statements)))
+        rows: list[Row] = [] if cursor.rownumber is None else self._resolve(cursor.fetchall())
+        return rows

@@ -1,8 +1,8 @@
 """Schemas and their format versions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from sendonce.db.interface import Database, Transaction
+from sendonce.db.base import Database, Transaction
 from sendonce.errors import StoreFormatError
 
 FORMATS_TABLE = "sendonce_formats"
@@ -15,12 +15,15 @@ _SERIAL = {
 _TEXT = {"sqlite": "TEXT", "postgresql": 'TEXT COLLATE "C"'}
 
 
-def migrate(database: Database, name: str, steps: Sequence[str]) -> None:
-    """Run those of a schema's SQL scripts that have not run yet, all or none.
+def migrate(
+    database: Database, name: str, steps: Sequence[str | Callable[[Transaction], object]]
+) -> None:
+    """Bring the schema called `name` in `database` up to date, in one transaction.
 
-    The format version of `name` is the number of steps. In a script, `{serial}` is the type
-    of a primary key that counts up by itself, and `{text}` is text that sorts as in Python.
-    Any number of processes may do this at once.
+    Each of `steps` is an SQL script or a function of the transaction. Those that have not run yet
+    are run in order, so only ever add to the list: its length is the schema's format version.
+    In a script, `{serial}` is the type of a primary key that counts up by itself, and `{text}` is
+    text that sorts as in Python. Any number of processes may do this at once.
     """
     engine = database.engine
 
@@ -43,7 +46,11 @@ def migrate(database: Database, name: str, steps: Sequence[str]) -> None:
             " (name TEXT PRIMARY KEY, version INTEGER NOT NULL)"
         )
         for step in steps[version(tx) :]:
-            tx.execute(step.replace("{serial}", _SERIAL[engine]).replace("{text}", _TEXT[engine]))
+            if callable(step):
+                step(tx)
+            else:
+                script = step.replace("{serial}", _SERIAL[engine])
+                tx.execute(script.replace("{text}", _TEXT[engine]))
         tx.execute(
             f"INSERT INTO {FORMATS_TABLE} VALUES (?, ?)"
             " ON CONFLICT (name) DO UPDATE SET version = excluded.version",
@@ -51,4 +58,4 @@ def migrate(database: Database, name: str, steps: Sequence[str]) -> None:
         )
 
     if database.read(version) < len(steps):
-        database.transact(upgrade)
+        database.transact_large(upgrade)

@@ -3,8 +3,8 @@
 import os
 import re
 
-from sendonce.db.interface import Database
-from sendonce.db.sqlite import SqliteDatabase
+from sendonce.db.base import Database
+from sendonce.db.sqlite.database import SqliteDatabase
 from sendonce.errors import InvalidInputError
 
 Location = str | os.PathLike[str]
@@ -16,9 +16,11 @@ _MISTAKEN_URL = re.compile(r"://|^postgres(ql)?(\+\w+)?:|(^| )(host|dbname|passw
 
 
 def connect(location: Location | Database, *, ours_only: bool = False) -> Database:
-    """Open a postgresql:// URL or a path, creating an SQLite file if there is none.
+    """Open a database.
 
-    With `ours_only`, an SQLite file that only another program has used is refused.
+    `location` is a postgresql:// URL, or the path of an SQLite file, which is created if there is
+    none. A `Database` is returned as it is. With `ours_only`, an SQLite file that only another
+    program has used is refused.
     """
     if isinstance(location, Database):
         return location
@@ -29,7 +31,7 @@ def connect(location: Location | Database, *, ours_only: bool = False) -> Databa
     path = os.fspath(location)
     if _POSTGRES_URL.match(path.strip()):
         try:
-            from sendonce.db.postgres import PostgresDatabase
+            from sendonce.db.postgres.database import PostgresDatabase
         except ImportError as error:
             advice = "This needs the postgres extra. In sendonce's clone: pip install '.[postgres]'"
             raise InvalidInputError(advice) from error

@@ -11,7 +11,7 @@ from typing import IO, Any
 import msgspec
 from msgspec.structs import replace
 
-from sendonce.db.interface import Failure
+from sendonce.db.base import Failure
 from sendonce.errors import InvalidInputError, KeyInUseError, StoreError
 from sendonce.outbox.bodies import PART_BYTES, Spool, spool, write_parts
 from sendonce.outbox.item_view import ItemView, Surroundings

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from sendonce.db import Database
-from sendonce.db.gatherer import Gatherer
+from sendonce.db.group_commit import GroupCommit
 from sendonce.db.joined import in_thread
 from sendonce.db.opening import Location
 from sendonce.outbox import adding
@@ -60,7 +60,7 @@ class AsyncOutbox:
         clock: Clock | None = None,
     ) -> None:
         self.sync = Outbox(store, send, policy, clock=clock)
-        self._gatherer = Gatherer(partial(adding.add_each, self.sync._queue))
+        self._group_commit = GroupCommit(partial(adding.add_each, self.sync._queue))
 
     add_many = _off_the_loop(Outbox.add_many)
     add_file = _off_the_loop(Outbox.add_file)
@@ -82,7 +82,7 @@ class AsyncOutbox:
         item, large_body = with_payload(self.sync._blank(kind, options), payload)
         if options.get("using") is not None:
             return await in_thread(partial(adding.add, queue, item, large_body, options))
-        added: ItemView = await self._gatherer.call((item, large_body, options))
+        added: ItemView = await self._group_commit.call((item, large_body, options))
         return added
 
     async def items(

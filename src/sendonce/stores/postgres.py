@@ -11,8 +11,7 @@ from typing import Any, TypeVar, cast
 
 from sendonce.db import CommitUnknownError, Database, Transaction, dialect, migrate
 from sendonce.db.joined import join
-from sendonce.db.postgres import PostgresDatabase
-from sendonce.db.postgres_transaction import PostgresTransaction
+from sendonce.db.postgres.database import PostgresDatabase
 from sendonce.errors import MisuseError, StoreError
 from sendonce.rules.item import Item
 from sendonce.stores.interface import Store, View
@@ -30,7 +29,7 @@ _PLANNING = """
 _GUARD_WAIT_SECONDS = 30.0
 _NOW = dialect.NOW["postgresql"]
 _LAST_ARRIVAL = "(SELECT max(id) FROM sendonce_arrivals)"
-_OPEN = f"{_PLANNING}; {_NOW}, {_LAST_ARRIVAL}, (SELECT min(destination) FROM sendonce_outages)"
+_OPEN = f"{_NOW}, {_LAST_ARRIVAL}, (SELECT min(destination) FROM sendonce_outages)"
 _IDENTITY = "current_database() || ' ' || to_regclass('sendonce_arrivals')::oid"
 
 
@@ -105,20 +104,19 @@ class PostgresStore(Store):
         self.database.close()
 
     def _locked(self, fn: Callable[[View], T], guards: set[str], tx: Transaction) -> T:
-        assert isinstance(tx, PostgresTransaction)
         for name in sorted(guards):
             if not tx.lock(name, _GUARD_WAIT_SECONDS):
                 raise StoreError(
                     "Another transaction, still open, has added with this key or with decide=. "
                     "Nothing was stored."
                 )
-        tx.defer(self._lock)
+        tx.submit(self._lock)
         view, has_arrivals = _open(tx)
         if has_arrivals:
             view.file_arrivals()
         result = fn(view)
         if view.has_written:
-            tx.id = view.finish()
+            view.finish()
         return result
 
     def _peek(self, fn: Callable[[View], T], tx: Transaction) -> T:
@@ -132,5 +130,7 @@ class PostgresStore(Store):
 
 def _open(tx: Any) -> tuple[PostgresView, bool]:
     """A view, and whether there are arrivals."""
-    [(now, last_arrival, an_outage)] = tx.run_script(_OPEN)
+    for setting in _PLANNING.split(";"):
+        tx.submit(setting)
+    [(now, last_arrival, an_outage)] = tx.execute(_OPEN)
     return PostgresView(tx, now, an_outage is not None), last_arrival is not None

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
-from sendonce.db import sqlite_fork
+from sendonce.db.sqlite import fork
 from sendonce.errors import file_error
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def _lock_class() -> "type[BaseFileLock]":
     from filelock import FileLock  # Slow to import, and only senders need it.
 
-    sqlite_fork.pause_first()  # A fork locks filelock, which `is_gone` uses in a transaction.
+    fork.pause_first()  # A fork locks filelock, which `is_gone` uses in a transaction.
     return FileLock
 
 

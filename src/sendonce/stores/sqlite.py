@@ -80,7 +80,8 @@ class SqliteStore(Store):
         return presence.is_gone(self._senders_folder, sender)
 
     def shrink(self) -> None:
-        self.database.shrink()
+        while self.database.shrink():
+            pass
 
     def close(self) -> None:
         self.database.close()

@@ -9,12 +9,17 @@ import time
 import weakref
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from sendonce.db.sqlite import SqliteDatabase
 
-databases: "weakref.WeakSet[SqliteDatabase]" = weakref.WeakSet()
+class _Database(Protocol):
+    def locks(self) -> "list[threading.RLock]": ...
+    def enclosing_transaction(self) -> object: ...
+    def close(self) -> None: ...
+    def forget_other_threads(self) -> None: ...
+
+
+databases: "weakref.WeakSet[_Database]" = weakref.WeakSet()
 opening = threading.RLock()  # Held while a database joins the set.
 
 _PATIENCE_SECONDS = 0.1

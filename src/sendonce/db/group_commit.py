@@ -5,14 +5,18 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from sendonce.db.interface import Failure
+from sendonce.db.base import Failure
 from sendonce.db.per_process import per_process
 
 _Calls = list[tuple[Any, asyncio.Future[Any]]]
 
 
-class Gatherer:
-    """Calls that arrive while one group runs form the next, so the thread hop is paid once."""
+class GroupCommit:
+    """Calls that arrive while one group runs form the next, which shares a commit and a thread.
+
+    `run_each` is called off the loop with a group's work, and returns a result or a `Failure` for
+    each piece.
+    """
 
     def __init__(self, run_each: Callable[[Sequence[Any]], list[Any]]) -> None:
         self._run_each = run_each
@@ -21,6 +25,7 @@ class Gatherer:
         self._executor = per_process(lambda: ThreadPoolExecutor(1, "sendonce-commit"))
 
     def call(self, work: Any) -> asyncio.Future[Any]:
+        """Pass `work` to `run_each` with the next group, and give its result."""
         loop = asyncio.get_running_loop()
         if loop not in self._waiting:
             calls: _Calls = []

@@ -1,14 +1,10 @@
-"""One connection to an SQLite file: its settings, its errors and its transactions."""
+"""One connection to an SQLite file: its settings and its errors."""
 
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from typing import Any
 
 import apsw
 
-from sendonce.db.interface import Database, Row, Transaction
 from sendonce.db.migrations import FORMATS_TABLE
 from sendonce.errors import DiskFullError, StoreError, StoreFormatError, file_error
 
@@ -27,7 +23,6 @@ _NEW_FILE = "PRAGMA page_size = 2048; PRAGMA auto_vacuum = INCREMENTAL"
 _BUSY_PAUSE = 0.001
 _DAMAGE = (apsw.NotADBError, apsw.CorruptError)
 STORAGE_FAULTS = (*_DAMAGE, apsw.FullError, apsw.IOError, apsw.ReadOnlyError, apsw.CantOpenError)
-_EXPLAINED = (*STORAGE_FAULTS, apsw.CursorClosedError, apsw.ConnectionClosedError)
 
 
 def explain(error: Exception, path: str, errno: int = 0) -> StoreError:
@@ -43,16 +38,13 @@ def explain(error: Exception, path: str, errno: int = 0) -> StoreError:
     return StoreError(f"Cannot use {path}: {error}.")
 
 
-def open_connection(path: str, *, ours_only: bool) -> apsw.Connection:
-    _ensure_file(path)
+def open_connection(path: str, ours_only: bool) -> apsw.Connection:
     try:
         connection = apsw.Connection(path, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=256)
     except STORAGE_FAULTS as error:
         raise explain(error, path) from error
     try:
         connection.set_busy_handler(_keep_waiting)
-        # Otherwise a statement is planned again for each new value of its parameters.
-        connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
         _prepare(connection, path, ours_only)
     except BaseException as error:
         errno = connection.system_errno
@@ -63,7 +55,13 @@ def open_connection(path: str, *, ours_only: bool) -> apsw.Connection:
     return connection
 
 
-def _ensure_file(path: str) -> None:
+def configure(connection: apsw.Connection) -> None:
+    # Otherwise a statement is planned again for each new value of its parameters.
+    connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
+    connection.execute(_SETTINGS).fetchall()
+
+
+def create_if_missing(path: str) -> None:
     try:
         # Only a new file is opened: closing a descriptor drops the process's locks on that file.
         if not os.path.isfile(path):
@@ -74,14 +72,19 @@ def _ensure_file(path: str) -> None:
         raise file_error(path, error) from error
 
 
-def sync_log(connection: apsw.Connection) -> None:
-    """A killed process may have written a commit and not synced it. SQLite recovers such a commit,
-    and does not sync it either, so we could confirm a write that a power cut would then undo.
+def empty_log(connection: apsw.Connection, wait: float) -> bool:
+    """Copy the write-ahead log into the file, and cut it to nothing.
+
+    False if there is no room, or if other connections were in the way for `wait` seconds.
     """
-    # A checkpoint syncs the log before it writes, so it has done its job even on a full disk.
-    with suppress(*STORAGE_FAULTS):
-        while connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()[0][0]:
-            _keep_waiting()  # Another connection's is under way.
+    try:
+        connection.set_busy_timeout(round(wait * 1000))
+        connection.wal_checkpoint("main", apsw.SQLITE_CHECKPOINT_TRUNCATE)
+    except (apsw.BusyError, *STORAGE_FAULTS):
+        return False
+    finally:
+        connection.set_busy_handler(_keep_waiting)
+    return True
 
 
 def _keep_waiting(_tries: int = 0) -> bool:
@@ -95,9 +98,9 @@ def _prepare(connection: apsw.Connection, path: str, ours_only: bool) -> None:
     if ours_only and tables and FORMATS_TABLE not in tables:
         raise StoreFormatError(
             f"{path} is not a sendonce store: it is another program's database. "
-            "To share it on purpose, pass sendonce.db.connect(path)."
+            "Give sendonce a file of its own."
         )
-    connection.execute(_SETTINGS).fetchall()
+    configure(connection)
     while connection.pragma("journal_mode") != "wal":
         try:
             connection.execute(_NEW_FILE).fetchall()
@@ -105,62 +108,4 @@ def _prepare(connection: apsw.Connection, path: str, ours_only: bool) -> None:
                 raise StoreError(f"Cannot use {path}: its file system has no write-ahead log.")
         except apsw.BusyError:  # SQLite skips the busy handler when two upgrade their locks.
             _keep_waiting()
-
-
-class SqliteTransaction(Transaction):
-    database: Database
-
-    def __init__(self, database: Database, cursor: apsw.Cursor) -> None:
-        """The transaction refuses further use once its owner has closed `cursor`."""
-        self.database = database
-        self.connection = cursor.connection
-        self.callbacks: list[Callable[[], object]] = []
-        self._cursor = cursor
-
-    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
-        try:
-            return self._cursor.execute(sql, parameters).fetchall()
-        except _EXPLAINED as error:
-            raise self._explain(error) from error
-
-    def execute_many(self, sql: str, parameters: Iterable[Sequence[Any]]) -> list[Row]:
-        try:
-            return self._cursor.executemany(sql, parameters).fetchall()
-        except _EXPLAINED as error:
-            raise self._explain(error) from error
-
-    def lock(self, name: str, wait: float | None = None) -> bool:
-        return True  # A writer holds the whole file.
-
-    def savepoint(self) -> "_Savepoint":
-        return _Savepoint(self)
-
-    def on_commit(self, callback: Callable[[], object]) -> None:
-        self.callbacks.append(callback)
-
-    def now(self) -> float:
-        return time.time()
-
-    def _explain(self, error: Exception) -> StoreError:
-        if isinstance(error, STORAGE_FAULTS):
-            return explain(error, self.database.name, self.connection.system_errno)
-        return StoreError(
-            "This transaction has ended. Use it only inside the function that got it."
-        )
-
-
-class _Savepoint:
-    def __init__(self, tx: SqliteTransaction) -> None:
-        self._tx = tx
-        self._callbacks_before = len(tx.callbacks)
-
-    def __enter__(self) -> None:
-        self._tx.execute("SAVEPOINT sendonce")
-
-    def __exit__(self, raised: object, *_: object) -> None:
-        if raised is None:
-            self._tx.execute("RELEASE sendonce")
-            return
-        del self._tx.callbacks[self._callbacks_before :]
-        if self._tx.connection.in_transaction:  # A full disk may have ended it already.
-            self._tx.execute("ROLLBACK TO sendonce; RELEASE sendonce")
+    connection.pragma("schema_version")  # A new file gets its log at the first read.

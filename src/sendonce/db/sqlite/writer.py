@@ -19,28 +19,35 @@ from __future__ import annotations  # `threading.Lock` is a class only from Pyth
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import zip_longest
 from typing import Any, TypeVar
 
 import apsw
 
-from sendonce.db.callbacks import run_callbacks
-from sendonce.db.interface import Database, Failure, Transaction
-from sendonce.db.sqlite_connection import STORAGE_FAULTS, SqliteTransaction, explain
-from sendonce.errors import MisuseError, StoreError
+from sendonce.db.base import (
+    ENDED_FROM_INSIDE,
+    CommitUnknownError,
+    Database,
+    Failure,
+    Transaction,
+    nesting_error,
+    run_callbacks,
+)
+from sendonce.db.sqlite.connection import STORAGE_FAULTS, explain
+from sendonce.db.sqlite.files import OpenFiles
+from sendonce.db.sqlite.space import release_log
+from sendonce.db.sqlite.transaction import SqliteTransaction
+from sendonce.errors import DiskFullError, StoreError
 
 T = TypeVar("T")
 _Function = Callable[[Transaction], Any]
-
-_ENDED_FROM_INSIDE = "The transaction was ended from inside. Nothing was stored."
 
 
 class _Group:
     """One SQLite transaction, and what became of it."""
 
-    def __init__(self, connection: apsw.Connection) -> None:
-        self.connection = connection
+    def __init__(self, files: OpenFiles) -> None:
+        self.files = files
         self.leader = threading.Lock()
         self.size = 0  # How many functions were meant to run in it.
         self.is_sound = False  # It holds the writes of whole functions only.
@@ -48,6 +55,7 @@ class _Group:
         self.has_ended = False
         self.committed: list[object] = []  # Not empty once COMMIT has succeeded.
         self.error: Exception | None = None
+        self.met_full_disk = False
 
 
 class _Call:
@@ -65,17 +73,12 @@ _calls: dict[tuple[int, str], _Call] = {}
 
 
 class Writer:
-    """Runs a database's write transactions on the connection that `connect` returns."""
+    """Runs a database's write transactions, each on the files that `open_files` returns."""
 
-    def __init__(self, database: Database, connect: Callable[[], apsw.Connection]) -> None:
+    def __init__(self, database: Database, open_files: Callable[[], OpenFiles]) -> None:
         self._database = database
-        self._connect = connect
-        self._hooked: apsw.Connection | None = None
+        self._open_files = open_files
         self._group: _Group | None = None
-        # While this is not empty, SQLite turns a commit into a rollback. So a function that
-        # says COMMIT itself cannot store an effect apart from its key.
-        self._commit_ban = [True]
-        self._rollbacks: list[bool] = []  # Gives away a function that said ROLLBACK and BEGIN.
         self.lock = threading.RLock()
         # A lock for each caller that waits for a turn, which it holds until the turn is over.
         self._waiting: dict[threading.Lock, None] = {}
@@ -91,34 +94,39 @@ class Writer:
         call = _calls.get((threading.get_ident(), self._database.name))
         return call.tx if call else None
 
+    def refuse_nesting(self) -> None:
+        """A second transaction of the same thread would wait for the first for ever."""
+        if (threading.get_ident(), self._database.name) in _calls:
+            raise nesting_error(self._database)
+
     def run(
         self, fns: Sequence[Callable[[Transaction], T]], *, alone: bool = False
     ) -> list[T | Failure]:
         """Run the functions in order, and commit. With `alone`, no other caller joins them."""
         here = threading.get_ident(), self._database.name
         if here in _calls:
-            raise MisuseError(
-                f"This code already runs in a transaction on {here[1]}, and a second one "
-                "would wait for it for ever. Use that one: for an outbox, add(..., using=tx)."
-            )
+            raise nesting_error(self._database)
         call = _Call()
         try:
             _calls[here] = call
             self._await_end(call, self._take_turn(call, fns, alone))
-        except BaseException:
+        except BaseException as error:
+            if call.group is None and isinstance(error, StoreError):  # From `open_files`.
+                return [Failure(error)] * len(fns)
             self._await_end(call, ())  # There may be nobody else to release the file's lock.
             raise
         finally:
             del _calls[here]  # Python runs no signal handler before a plain `del`.
 
         group = call.group
-        if group and group.committed:
+        assert group
+        if group.committed and not group.error:
             if call.callbacks:
                 run_callbacks(call.callbacks)
             return call.results
-        assert group
-        if group.size == 1:
-            return [Failure(group.error or StoreError(_ENDED_FROM_INSIDE))]
+        if group.committed or group.size == 1:
+            failure = Failure(group.error or StoreError(ENDED_FROM_INSIDE))
+            return [each if _is_final(each) else failure for each in call.results] or [failure]
         # Nothing was stored, perhaps for one function's fault, so each gets its own transaction.
         return [
             result if _is_final(result) else self.run([fn], alone=True)[0]
@@ -143,7 +151,7 @@ class Writer:
                 if group and (alone or group.is_ending or not group.is_sound):
                     self._end(group)
                 is_first = self._group is None
-                call.group = group = self._group = self._group or _Group(self._connection())
+                call.group = group = self._group = self._group or _Group(self._open_files())
                 try:
                     self._run_in(group, call, fns, is_first)
                 finally:
@@ -152,7 +160,7 @@ class Writer:
                 return list(self._waiting)
 
     def _run_in(self, group: _Group, call: _Call, fns: Sequence[_Function], is_first: bool) -> None:
-        connection = group.connection
+        connection, guard = group.files.writer, group.files.guard
         group.is_sound = False
         group.size += len(fns)
         # A savepoint keeps a copy of each page that changes. With nothing else in the transaction
@@ -160,19 +168,16 @@ class Writer:
         needs_savepoint = group.size > 1
         try:
             if is_first:
-                self._commit_ban[:] = [True]
-                self._rollbacks.clear()
+                guard.forbid_commit()
                 connection.execute("BEGIN IMMEDIATE")
             for fn in fns:
                 if needs_savepoint:
                     connection.execute("SAVEPOINT sendonce_member")
                 result = self._call(fn, call, connection)
                 has_failed = isinstance(result, Failure)
-                if self._rollbacks or not connection.in_transaction:
+                group.met_full_disk |= has_failed and isinstance(result.error, DiskFullError)
+                if not guard.is_intact() or (has_failed and not needs_savepoint):
                     group.error = result.error if has_failed else None
-                    return
-                if has_failed and not needs_savepoint:
-                    group.error = result.error
                     return
                 if has_failed:
                     connection.execute("ROLLBACK TO sendonce_member")
@@ -215,10 +220,10 @@ class Writer:
         """Commit the group if it is sound, and otherwise roll it back."""
         if group.has_ended:
             return
-        connection = group.connection
+        connection = group.files.writer
         group.is_ending = True
-        if group.is_sound and connection.in_transaction:
-            self._commit_ban.clear()
+        if group.is_sound and not group.committed and connection.in_transaction:
+            group.files.guard.allow_commit()
             try:
                 # One call into C commits and records it, so no signal handler can run in between.
                 group.committed.extend(map(connection.execute, ["COMMIT"]))
@@ -229,16 +234,14 @@ class Writer:
         if connection.in_transaction:
             with suppress(*STORAGE_FAULTS):
                 connection.execute("ROLLBACK")
+        if group.committed:
+            try:
+                group.files.confirm_commit()
+            except CommitUnknownError as error:
+                group.error = error
+        if group.met_full_disk or isinstance(group.error, DiskFullError):
+            release_log(group.files)
         self._group, group.has_ended = None, True
-
-    def _connection(self) -> apsw.Connection:
-        connection = self._connect()
-        if connection is not self._hooked:
-            # Neither hook is Python code, in which a signal handler could raise.
-            connection.set_commit_hook(self._commit_ban.__len__)  # type: ignore[arg-type]
-            connection.set_rollback_hook(partial(self._rollbacks.append, True))
-            self._hooked = connection
-        return connection
 
 
 def _is_final(result: object) -> bool:

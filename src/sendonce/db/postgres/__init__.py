@@ -1,0 +1,1 @@
+"""The PostgreSQL engine. Start with `database.py`; `connection.py` explains the pipeline."""
