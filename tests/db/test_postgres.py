@@ -1,5 +1,6 @@
 import asyncio
 import os
+import subprocess
 import sys
 import threading
 import traceback
@@ -246,3 +247,27 @@ def test_many_can_migrate_at_once(postgres_url):
         list(pool.map(start, range(6)))
     with Outbox(postgres_url) as outbox:
         assert outbox.counts()["waiting"] == 6
+
+
+def test_a_fork_that_exits_cleanly_leaves_busy_connections_alone(postgres_url):
+    code = """if True:
+        import os, sys, threading
+        from sendonce.db import connect
+        database, stop, backends = connect(sys.argv[1]), threading.Event(), set()
+        def work():
+            while not stop.is_set():
+                backends.update(database.transact(lambda tx: tx.execute("SELECT pg_backend_pid()")))
+                assert database.read(lambda tx: tx.execute("SELECT ?", (1,))) == [(1,)]
+        thread = threading.Thread(target=work)
+        thread.start()
+        for _ in range(10):
+            if os.fork() == 0:
+                sys.exit(database.read(lambda tx: tx.execute("SELECT 0"))[0][0])
+            assert os.wait()[1] == 0
+        stop.set()
+        thread.join()
+        assert len(backends) == 1
+    """
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", code, postgres_url]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (ran.returncode, ran.stderr) == (0, "")

@@ -1,6 +1,8 @@
 import asyncio
 import os
 import stat
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -8,7 +10,7 @@ from contextlib import suppress
 import apsw
 import pytest
 
-from sendonce import InvalidInputError, StoreError
+from sendonce import InvalidInputError, Outbox, StoreError
 from sendonce.db import connect, migrate
 from sendonce.db.base import Failure
 from tests.support.servers import eventually
@@ -188,3 +190,15 @@ def test_a_function_that_raises_a_cancellation_leaves_no_task_waiting(database):
 
     asyncio.run(main())
     assert numbers(database) == [2]
+
+
+def test_a_store_opens_and_is_read_while_another_process_writes(tmp_path):
+    with Outbox(tmp_path / "a.db") as outbox:
+        outbox.add("note", 1)
+    code = "import apsw, sys; c = apsw.Connection(sys.argv[1]); c.execute(sys.argv[2]); input(1)"
+    command = [sys.executable, "-c", code, tmp_path / "a.db", "BEGIN IMMEDIATE"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        assert writer.stdout.read(1) == b"1"
+        with connect(tmp_path / "a.db") as database, Outbox(database):
+            assert database.read(lambda tx: tx.has_table("sendonce_formats"))
+        writer.communicate(b"\n")

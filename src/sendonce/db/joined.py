@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from sendonce.db import dialect
-from sendonce.db.base import Row, Transaction
+from sendonce.db.base import LockTimeoutError, Row, Transaction
 from sendonce.errors import MisuseError, StoreError
 
 if TYPE_CHECKING:
@@ -83,13 +83,23 @@ def is_storage_fault(error: BaseException) -> bool:
     """Every driver, and each layer over one, has its own classes with these standard names."""
     names = {kind.__name__ for kind in type(error).__mro__}
     is_lost = getattr(error, "connection_invalidated", False)
-    return is_lost or not names.isdisjoint(("OperationalError", "InterfaceError"))
+    return (
+        is_lost
+        or _is_lock_timeout(error)
+        or not names.isdisjoint(("OperationalError", "InterfaceError"))
+    )
 
 
 def explain(error: BaseException) -> StoreError:
     # SQLAlchemy's own message lists the parameters.
     cause = str(getattr(error, "orig", error)).partition("\n")[0]
-    return StoreError(f"Cannot use the database: {cause or type(error).__name__}.")
+    kind = LockTimeoutError if _is_lock_timeout(error) else StoreError
+    return kind(f"Cannot use the database: {cause or type(error).__name__}.")
+
+
+def _is_lock_timeout(error: BaseException) -> bool:
+    """SQLAlchemy and Django raise their own error from the driver's."""
+    return any(getattr(each, "sqlstate", None) == "55P03" for each in (error, error.__cause__))
 
 
 def join(caller: Any) -> Transaction:

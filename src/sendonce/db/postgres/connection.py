@@ -89,7 +89,7 @@ class Connection:
         finally:
             if not self.closed:
                 for statement, cursor in zip(statements, cursors, strict=False):
-                    if cursor.statusmessage is not None:
+                    if cursor.pgresult is not None:
                         statement.rows = _rows(cursor)
 
     def run_script(self, sql: str) -> list[Row]:
@@ -112,12 +112,14 @@ def _rows(cursor: psycopg.Cursor[Row]) -> list[Row]:
 
 
 def _detach_from_parent() -> None:
-    """A fork's child must send nothing on its parent's sockets, not even when it cleans up."""
+    """A fork's child must send nothing on its parent's sockets, not even when it cleans up.
+
+    It cannot close the connections: that tells the server, and takes a lock that may be held.
+    """
     for connection in _connections:
         if not connection.closed:
             with open(os.devnull, "rb") as nothing:
                 os.dup2(nothing.fileno(), connection.driver.fileno(), inheritable=False)
-            connection.close()
 
 
 _connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()

@@ -26,6 +26,7 @@ class Pool:
         self._turns = threading.Semaphore(size)
         self._idle: deque[Connection] = deque()
         self._ending: set[threading.Event] = set()
+        # For async callers of a writing pool, and for the endings of reads.
         self.executor = ThreadPoolExecutor(size, "sendonce-postgres")
         weakref.finalize(self, _close_all, self._idle)
 

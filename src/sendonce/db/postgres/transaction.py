@@ -118,10 +118,10 @@ class PostgresTransaction(Transaction):
             self.flush()
 
     def commit(self) -> None:
+        self._check_unfailed()
         if not self.has_begun:
             # The transaction's id must arrive first, or it could be lost with the commit's answer.
             self.send_remaining()
-        self._check_unfailed()
         if self._set_up.rows is None:  # There was no statement.
             return
         self._enqueue(Statement("COMMIT"))

@@ -103,9 +103,8 @@ class SqliteDatabase(Database):
     def free_bytes(self) -> float:
         try:
             free = shutil.disk_usage(os.path.dirname(self.name)).free
-            log = f"{self.name}-wal"
             # A checkpoint cannot add more to the file than the log holds.
-            at_least = free - (os.path.getsize(log) if os.access(log, os.F_OK) else 0)
+            at_least = free - space.log_bytes(self.name)
             if at_least > space.PLENTY_BYTES:
                 return at_least
             file_bytes = os.path.getsize(self.name)

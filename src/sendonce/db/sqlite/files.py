@@ -5,6 +5,7 @@ commits. So the names are checked before each transaction, and again after its c
 """
 
 import os
+import sys
 import weakref
 from contextlib import ExitStack, closing, suppress
 
@@ -48,11 +49,12 @@ class OpenFiles:
             self._release = weakref.finalize(self, descriptors.pop_all().close)
             connections.pop_all()
 
-    def log_bytes(self) -> int:
-        return os.fstat(self._log).st_size
-
     def are_in_place(self) -> bool:
-        return all(map(self._is_in_place, self._opened))
+        return (
+            self._is_in_place(self.path)
+            and self._is_in_place(self._index_path)
+            and (self._name_of_log() == self._log_path or self._is_in_place(self._log_path))
+        )
 
     def rescue(self) -> None:
         """Put every commit where a restart will find it, or raise a `StoreError`."""
@@ -99,9 +101,16 @@ class OpenFiles:
                 raise
             return False
 
+    def _name_of_log(self) -> str | None:
+        """Linux can tell. A `stat` would make it stamp the next write, which slows the sync."""
+        try:
+            return os.readlink(f"/proc/self/fd/{self._log}") if sys.platform == "linux" else None
+        except (FileNotFoundError, PermissionError):
+            return None
+
     def _rescue_log(self) -> bool:
         """Copy a log that has lost its name into the database, unless another has been begun."""
-        if self._is_in_place(self._log_path) or not self.log_bytes():
+        if self._is_in_place(self._log_path) or not os.fstat(self._log).st_size:
             return True
         with suppress(FileNotFoundError), open(self._log_path, "rb") as other:
             if other.read(len(_LOG_MAGIC)) == _LOG_MAGIC:  # A mix of two logs would be corrupt.

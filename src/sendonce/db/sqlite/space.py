@@ -19,6 +19,18 @@ _FEW_PAGES = 16
 _LOG_HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
 
 
+def log_bytes(path: str) -> int:
+    """Without a `stat`, which would make the next commit's sync slower on Linux."""
+    try:
+        log = os.open(f"{path}-wal", os.O_RDONLY)
+    except FileNotFoundError:
+        return 0
+    try:
+        return os.lseek(log, 0, os.SEEK_END)
+    finally:
+        os.close(log)
+
+
 def is_worth_shrinking(tx: Transaction, has_begun: bool) -> bool:
     """New rows reuse free pages, so a queue that fills and drains a little is left alone."""
     [(free,)] = tx.execute("PRAGMA freelist_count")
@@ -60,7 +72,7 @@ def release_log(files: OpenFiles) -> None:
         try:
             writer.execute("BEGIN IMMEDIATE")
             is_current = frames >= 0 and writer.pragma("data_version") == version
-            if is_current and size < files.log_bytes():
+            if is_current and size < log_bytes(files.path):
                 os.truncate(f"{files.path}-wal", size)
         finally:
             if writer.in_transaction:
