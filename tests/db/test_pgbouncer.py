@@ -7,7 +7,8 @@ import sqlalchemy
 
 from sendonce import Outbox
 from sendonce.db import connect, migrate
-from sendonce.db.joined import join, join_driver
+from sendonce.db.joined import join
+from sendonce.db.joined_psycopg import join_driver
 
 PREPARED = "SELECT count(*) FROM pg_prepared_statements"
 

@@ -106,24 +106,26 @@ def join(caller: Any) -> Transaction:
     """`caller` is a session or connection in a transaction, or a transaction of ours."""
     if isinstance(caller, Transaction):
         return caller
-    if _is(caller, "sqlalchemy.orm", "scoped_session") or _is(
+    if is_instance(caller, "sqlalchemy.orm", "scoped_session") or is_instance(
         caller, "sqlalchemy.ext.asyncio", "async_scoped_session"
     ):
         caller = caller()
-    if _is(caller, "sqlalchemy.orm", "Session"):
+    if is_instance(caller, "sqlalchemy.orm", "Session"):
         caller = caller.connection()
-    elif _is(caller, "sqlalchemy.ext.asyncio", "AsyncSession"):
+    elif is_instance(caller, "sqlalchemy.ext.asyncio", "AsyncSession"):
         caller = _await(caller.connection)
 
-    if _is(caller, "sqlalchemy", "Connection"):
+    if is_instance(caller, "sqlalchemy", "Connection"):
         run: Run = partial(_run_sqlalchemy, caller)
         return JoinedTransaction(caller.dialect.name, caller.dialect.paramstyle, run)
-    if _is(caller, "sqlalchemy.ext.asyncio", "AsyncConnection"):
+    if is_instance(caller, "sqlalchemy.ext.asyncio", "AsyncConnection"):
         run = partial(_await, caller.run_sync, _run_sqlalchemy)
         return JoinedTransaction(caller.dialect.name, caller.dialect.paramstyle, run)
-    if _is(caller, "psycopg", "Connection") or _is(caller, "psycopg", "AsyncConnection"):
+    if is_instance(caller, "psycopg", "Connection") or is_instance(
+        caller, "psycopg", "AsyncConnection"
+    ):
         _require(not caller.autocommit or caller.info.transaction_status.name != "IDLE")
-        is_async = _is(caller, "psycopg", "AsyncConnection")
+        is_async = is_instance(caller, "psycopg", "AsyncConnection")
         run = partial(_await, _run_async, caller) if is_async else partial(_run_psycopg, caller)
         return JoinedTransaction("postgresql", "numeric_dollar", run)
     if hasattr(caller, "in_atomic_block"):  # Django's `connection` is a proxy.
@@ -135,18 +137,7 @@ def join(caller: Any) -> Transaction:
     )
 
 
-def join_driver(
-    driver: object, plain: JoinedTransaction, resolve: Callable[[Any], Any] = lambda result: result
-) -> JoinedTransaction:
-    """A quicker stand-in for `plain`, if there is one for the driver's connection beneath it."""
-    if not (_is(driver, "psycopg", "Connection") or _is(driver, "psycopg", "AsyncConnection")):
-        return plain
-    from sendonce.db.joined_psycopg import PsycopgTransaction
-
-    return PsycopgTransaction(driver, resolve)
-
-
-def _is(value: object, module: str, name: str) -> bool:
+def is_instance(value: object, module: str, name: str) -> bool:
     """Without importing anything: a library that is not loaded has no objects."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 

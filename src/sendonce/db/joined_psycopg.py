@@ -8,17 +8,26 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from psycopg import AsyncClientCursor, AsyncConnection, ClientCursor
-from psycopg.rows import tuple_row
-
 from sendonce.db.base import Row
-from sendonce.db.joined import JoinedTransaction, explaining
+from sendonce.db.joined import JoinedTransaction, explaining, is_instance
+
+
+def join_driver(
+    driver: object, plain: JoinedTransaction, resolve: Callable[[Any], Any] = lambda result: result
+) -> JoinedTransaction:
+    """A quicker stand-in for `plain`, if the `driver` connection beneath it is psycopg's."""
+    if any(is_instance(driver, "psycopg", name) for name in ("Connection", "AsyncConnection")):
+        return PsycopgTransaction(driver, resolve)
+    return plain
 
 
 class PsycopgTransaction(JoinedTransaction):
     """For an async connection, `resolve` turns an awaitable into its result."""
 
     def __init__(self, connection: Any, resolve: Callable[[Any], Any]) -> None:
+        from psycopg import AsyncClientCursor, AsyncConnection, ClientCursor  # An extra.
+        from psycopg.rows import tuple_row
+
         super().__init__("postgresql", "format", self._run_one)
         kind: Any = AsyncClientCursor if isinstance(connection, AsyncConnection) else ClientCursor
         self._cursor = kind(connection, row_factory=tuple_row)

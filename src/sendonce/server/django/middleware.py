@@ -12,7 +12,8 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, UnreadableP
 from django.urls import Resolver404
 from django.utils.module_loading import import_string
 
-from sendonce.db.joined import JoinedTransaction, explaining, join, join_driver
+from sendonce.db.joined import JoinedTransaction, explaining, join
+from sendonce.db.joined_psycopg import join_driver
 from sendonce.errors import InvalidInputError, MisuseError
 from sendonce.server import idempotent, problems, wsgi_io
 from sendonce.server.held_answer import AnswerFullError, HeldAnswer

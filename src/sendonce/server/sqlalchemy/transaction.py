@@ -12,7 +12,8 @@ from sqlalchemy.pool import PoolProxiedConnection
 from sqlalchemy.schema import CreateTable
 from sqlalchemy.util import await_only
 
-from sendonce.db.joined import JoinedTransaction, explain, explaining, join_driver, run_dbapi
+from sendonce.db.joined import JoinedTransaction, explain, explaining, run_dbapi
+from sendonce.db.joined_psycopg import join_driver
 from sendonce.db.migrations import FORMATS_TABLE
 from sendonce.errors import InvalidInputError, MisuseError, StoreError
 from sendonce.server import idempotent
