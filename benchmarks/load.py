@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import httptools
 import uvloop
 
-from sendonce.outbox.keys import new_key
+from sendonce.stores.keys import new_key
 
 
 def keyed_rate(url, payload, count, connections=50, headers=None):

@@ -8,7 +8,7 @@ import huey
 import litequeue
 import persistqueue
 
-from sendonce.outbox.http_client import HttpClient
+from sendonce.transports.http_client import HttpClient
 
 
 class Huey:

@@ -16,8 +16,6 @@ from sendonce.errors import (
 
 if TYPE_CHECKING:
     from sendonce.outbox.async_outbox import AsyncOutbox
-    from sendonce.outbox.attempt import Attempt, BatchLimit, Send, Transport
-    from sendonce.outbox.http import Http
     from sendonce.outbox.item_view import FlushReport, ItemView
     from sendonce.outbox.outbox import Outbox
     from sendonce.protocol.classify import classify_response
@@ -27,12 +25,17 @@ if TYPE_CHECKING:
     from sendonce.rules.policy import Policy
     from sendonce.rules.status import Status
     from sendonce.stores import MemoryStore, Store
+    from sendonce.stores.base import BatchLimit
+    from sendonce.transports.base import Attempt, Send, Transport
+    from sendonce.transports.destination import Destination
+    from sendonce.transports.http import Http
 
 __all__ = [
     "Answer",
     "AsyncOutbox",
     "Attempt",
     "BatchLimit",
+    "Destination",
     "DiskFullError",
     "FlushReport",
     "Http",
@@ -60,20 +63,21 @@ __all__ = [
 _HOMES = {
     "Answer": "rules.item",
     "AsyncOutbox": "outbox.async_outbox",
-    "Attempt": "outbox.attempt",
-    "BatchLimit": "outbox.attempt",
+    "Attempt": "transports.base",
+    "BatchLimit": "stores.base",
+    "Destination": "transports.destination",
     "FlushReport": "outbox.item_view",
-    "Http": "outbox.http",
+    "Http": "transports.http",
     "ItemView": "outbox.item_view",
     "MemoryStore": "stores",
     "Outbox": "outbox.outbox",
     "Outcome": "rules.outcome",
     "Policy": "rules.policy",
     "Result": "rules.actions",
-    "Send": "outbox.attempt",
+    "Send": "transports.base",
     "Status": "rules.status",
     "Store": "stores",
-    "Transport": "outbox.attempt",
+    "Transport": "transports.base",
     "classify_response": "protocol.classify",
 }
 

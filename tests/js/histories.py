@@ -10,16 +10,16 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-
-import sendonce.js
-from sendonce import InvalidInputError, NotFoundError, Outbox, Outcome, Policy
-from sendonce.emergency import EmergencyOutbox, sms_link
 from sendonce.outbox.attempt import Attempt, Transport
 from sendonce.outbox.claiming import next_check_in
 from sendonce.outbox.dispatcher import Dispatcher
 from sendonce.outbox.ledger import Ledger
 from sendonce.outbox.settling import Landing
 from sendonce.outbox.upkeep import prune
+
+import sendonce.js
+from sendonce import InvalidInputError, NotFoundError, Outbox, Outcome, Policy
+from sendonce.emergency import EmergencyOutbox, sms_link
 from sendonce.protocol.classify import classify_response
 from sendonce.rules.item import Answer
 from sendonce.rules.transitions import timeout_for

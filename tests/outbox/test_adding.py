@@ -9,7 +9,7 @@ import pytest
 
 from sendonce import InvalidInputError, KeyInUseError, Outbox, Outcome, Policy
 from sendonce.db import connect
-from sendonce.outbox.bodies import PART_BYTES
+from sendonce.stores.bodies import PART_BYTES
 from tests.outbox.helpers import DAY, statuses
 
 

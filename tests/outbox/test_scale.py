@@ -1,11 +1,11 @@
 """What makes a million items cost no more than a thousand, shown at a small size."""
 
 import pytest
+from sendonce.stores.indexes import INDEXES
 
 from sendonce import Outbox, Policy
 from sendonce.db.sqlite.transaction import SqliteTransaction
 from sendonce.outbox import upkeep
-from sendonce.stores.indexes import INDEXES
 from tests.outbox.helpers import DAY
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from sendonce import FlushReport, InvalidInputError, MemoryStore, NotFoundError, Outbox, Policy
-from sendonce.outbox import sender
+from sendonce.sender import sender
 from tests.outbox.helpers import DAY, PATIENCE, Gate, statuses
 from tests.support.servers import eventually
 

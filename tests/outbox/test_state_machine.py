@@ -10,10 +10,10 @@ from itertools import count
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
-
-from sendonce import MemoryStore, Outbox, Outcome, Policy, Transport
 from sendonce.outbox.dispatcher import Dispatcher
 from sendonce.outbox.settling import Landing
+
+from sendonce import MemoryStore, Outbox, Outcome, Policy, Transport
 from sendonce.stores import open_store
 from sendonce.testing import FakeClock
 from tests.outbox.helpers import DAY, YEAR

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
+from sendonce.outbox.carrier import new_event_loop
+
 from sendonce import MemoryStore
 from sendonce.db import connect, migrate
 from sendonce.outbox import sender
-from sendonce.outbox.carrier import new_event_loop
-from sendonce.outbox.http_client import HttpClient
 from sendonce.server import create_tables
 from sendonce.stores import open_store
+from sendonce.transports.http_client import HttpClient
 from tests.simulation.device import Device
 from tests.simulation.judge import Judge
 from tests.simulation.network import Network

@@ -14,6 +14,7 @@ _REASONS = {
     "conflict": "The server has used its key for other content",
     "attempts_exhausted": "It failed too often",
     "unreachable": "The server never answered",
+    "damaged": "It cannot be sent",
     "key_expired": "It may have arrived, and the server may have forgotten its key by now",
     "held": "It is held",
     "too_old": "It is old",
@@ -43,7 +44,9 @@ def summary(item: ItemView) -> dict[str, Any]:
         "last_error": item.last_error,
         "offline_cause": item.offline_cause,
         "offline_since": item.offline_since,
+        "waits_for": item.waits_for,
         "waits_behind": item.waits_behind,
+        "pause_cause": item.pause_cause,
     }
 
 
@@ -75,11 +78,14 @@ def why_unsent(item: ItemView) -> str | None:
     if item.offline_since:
         since = span(time.time() - item.offline_since.timestamp())
         return f"Offline for {since}: {item.offline_cause}"
+    if item.pause_cause and item.next_try_at:
+        left = span(item.next_try_at.timestamp() - time.time())
+        return f"Its server is paused for {left}: {item.pause_cause}"
     if item.last_error and item.next_try_at:
         return f"Next try in {span(item.next_try_at.timestamp() - time.time())}: {item.last_error}"
     if item.waits_behind:
         return f"Waits behind {item.waits_behind}."
-    return item.last_error
+    return item.last_error or item.pause_cause
 
 
 def counts_in_words(counts: dict[Any, int]) -> str:

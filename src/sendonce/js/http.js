@@ -145,7 +145,9 @@ export function classifyResponse(answer, { now = 0, mustEcho, plainHttp, mayBeRu
   const serverNow = now + (secondsUntil(headers.date, now) ?? 0);
   const retryAfter = secondsUntil(headers["retry-after"], serverNow);
   const error = words ? `${said}: ${words}` : said;
-  return { name, error, answer, retryAfter, mayBeRunning: status === 502 || status === 504 };
+  const isLimited = status === 429 || (status === 503 && retryAfter !== null);
+  const pause = isLimited ? "rate_limit" : null;
+  return { name, error, answer, retryAfter, pause, mayBeRunning: status === 502 || status === 504 };
 }
 
 /** Date.parse alone takes almost anything for a date. @param {string} header @param {number} now */

@@ -180,7 +180,8 @@ export function settle(item, moment, token, outcome, chance) {
 /** @param {Item} item @param {Moment} moment @param {Outcome} outcome @param {number} took */
 function triesAfter({ tries }, { policy }, outcome, took) {
   const unanswered = outcome.name === "no_answer";
-  const counts = unanswered ? policy.countUnanswered : outcome.name !== "busy";
+  const isFree = unanswered || outcome.pause === "rate_limit";
+  const counts = isFree ? policy.countUnanswered : outcome.name !== "busy";
   const answers = tries.answersSinceDoubt === null ? null : tries.answersSinceDoubt + 1;
   return {
     counted: tries.counted + (counts ? 1 : 0),

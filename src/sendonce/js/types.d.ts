@@ -46,6 +46,8 @@ export interface Outcome {
   /** Kept with the item, so it must be plain JSON. */
   answer?: Answer | null;
   retryAfter?: number | null;
+  /** The server told us to slow down, which uses no attempt unless `countUnanswered` is set. */
+  pause?: "rate_limit" | null;
   timedOut?: boolean;
   /** A gateway's error: the server behind it may still be at work. */
   mayBeRunning?: boolean;

@@ -1,156 +1,148 @@
-"""The updates that add items."""
+"""Adding items: reading the caller's source first, and then one operation of the store."""
 
+import contextvars
 import hashlib
 import io
 import os
+import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import IO, Any
+from itertools import chain
+from typing import IO, Any, Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from sendonce.db.base import Failure
-from sendonce.errors import InvalidInputError, KeyInUseError, StoreError
-from sendonce.outbox.bodies import PART_BYTES, Spool, spool, write_parts
-from sendonce.outbox.item_view import ItemView, Surroundings
-from sendonce.outbox.ledger import Ledger
-from sendonce.outbox.listing import unsent_of
+from sendonce.db.base import Failure, LockTimeoutError, unwrap
+from sendonce.errors import InvalidInputError, StoreError
+from sendonce.outbox.events import Events
+from sendonce.outbox.item_view import ItemView
 from sendonce.outbox.new_items import AddOptions, Decide, checked_name, with_file, with_payload
-from sendonce.outbox.queue import Queue
+from sendonce.outbox.spool import Spool
 from sendonce.protocol.headers import checked_headers
 from sendonce.rules.item import Item
+from sendonce.stores.base import Addition, Snapshot, Store
+from sendonce.stores.bodies import PART_BYTES
 
 MAX_FILE_BYTES = 100 * 1024 * 1024
+# On PostgreSQL, another's open transaction may hold the same key, or have used `decide`. Such an
+# add tries again this often, for this long.
+LOCK_RETRY_SECONDS = 0.02
+LOCK_WAIT_SECONDS = 30.0
 _GROUP_ITEMS = 1000
 _GROUP_BYTES = 1024 * 1024
 
 FileSource = str | os.PathLike[str] | bytes | IO[bytes]
 LaneOf = Callable[[Any], str | None]
-# An item, and its body if that is to be stored in parts.
-_Group = list[tuple[Item, bytes]]
+_Group = list[tuple[Item, list[bytes]]]  # Each item, with its body if that is stored in parts.
 
 
-def add(queue: Queue, item: Item, large_body: bytes, options: AddOptions) -> ItemView:
-    if is_plain(queue, item, options):
-        queue.store.append([item])
-        return appended(queue, item)
-    update = partial(_add, item=item, parts=large_body, decide=options.get("decide"))
-    return queue.update(update, options.get("using"))
+class Adder:
+    def __init__(self, store: Store, events: Events) -> None:
+        self._store = store
+        self._events = events
 
+    def prepare(self, item: Item, parts: Iterable[bytes], options: AddOptions) -> Addition:
+        decide = options.get("decide")
+        if decide is None:
+            return Addition(item, parts)
+        # An async caller's add runs on a thread, and `decide` should see the caller's context.
+        return Addition(item, parts, partial(self._decide, contextvars.copy_context(), decide))
 
-def add_each(
-    queue: Queue, calls: Sequence[tuple[Item, bytes, AddOptions]]
-) -> list[ItemView | Failure]:
-    """Several adds in one update, in order. One that is refused has written nothing."""
-    if all(is_plain(queue, item, options) for item, _, options in calls):
-        queue.store.append([item for item, _, _ in calls])
-        return [appended(queue, item) for item, _, _ in calls]
+    def add(self, addition: Addition, using: object) -> ItemView:
+        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+        while True:
+            [result] = self.add_each([addition], using)
+            try:
+                return unwrap(result)
+            except LockTimeoutError:
+                if using is not None:  # The timeout was the caller's own.
+                    raise
+                check_patience(deadline)
+                time.sleep(LOCK_RETRY_SECONDS)
 
-    def try_to_add(
-        ledger: Ledger, item: Item, large_body: bytes, options: AddOptions
-    ) -> ItemView | Failure:
-        try:
-            admitted = _admit(ledger, item, options.get("decide"))
-        except StoreError:
-            raise
-        except Exception as error:
-            return Failure(error)
-        return _store(ledger, admitted, large_body)
+    def add_each(
+        self, additions: Sequence[Addition], using: object = None
+    ) -> list[ItemView | Failure]:
+        results = self._events.write(lambda it: self._store.add(it, additions, using), using)
+        return [each if isinstance(each, Failure) else self._events.view(each) for each in results]
 
-    return queue.update(lambda ledger: [try_to_add(ledger, *call) for call in calls])
+    def add_file(
+        self, blank: Item, source: FileSource, content_type: str, options: AddOptions
+    ) -> ItemView:
+        content_type = checked_headers({"content-type": content_type})["content-type"]
+        with Spool() as parts:
+            digest, crc, size = hashlib.sha256(), 0, 0
+            for part in _read_file(source):
+                size += len(part)
+                if size > MAX_FILE_BYTES:
+                    raise InvalidInputError(f"The file is larger than {MAX_FILE_BYTES >> 20} MiB.")
+                digest.update(part)
+                crc = zlib.crc32(part, crc)
+                parts.append(part)
+            item = with_file(blank, content_type, size, crc, digest.digest())
+            return self.add(self.prepare(item, parts, options), options.get("using"))
 
+    def add_many(
+        self, blank: Item, payloads: Iterable[object], lane_of: LaneOf | None, using: object
+    ) -> int:
+        if not isinstance(payloads, Iterable) or isinstance(payloads, str | bytes | dict):
+            raise InvalidInputError(
+                f"add_many takes several payloads; got {type(payloads).__name__}."
+            )
+        events, count = self._events, 0
+        with Spool() as spool:
+            for group in _grouped(blank, payloads, lane_of):
+                spool.append(msgspec.msgpack.encode(group))
+                count += len(group)
+            groups = _Groups(spool)
+            if using is not None or count <= _GROUP_ITEMS:
+                events.write(lambda it: self._store.add_many(it, groups, using), using)
+                return count
+            self._store.add_many(events.context, groups)
+            events.notify()
+            if events.listeners:
+                self._announce(groups)
+            return count
 
-def is_plain(queue: Queue, item: Item, options: AddOptions) -> bool:
-    """It can be added without a look at the queue."""
-    is_special = item.key_given or item.parts or queue.listeners
-    return not is_special and options.get("decide") is None and options.get("using") is None
+    def _announce(self, groups: Iterable[list[Addition]]) -> None:
+        """Listeners hear of many new items after the commit and one by one, in bounded memory."""
+        with suppress(StoreError):  # They are stored, so the caller must hear of no failure.
+            for item, _, _ in chain.from_iterable(groups):
+                if snapshot := self._store.get(self._events.context, item.key, item.owner):
+                    self._events.announce([snapshot])
 
-
-def appended(queue: Queue, item: Item) -> ItemView:
-    """What to return for a plain add. Its surroundings are read only if someone asks."""
-
-    def look(ledger: Ledger) -> Surroundings:
-        stored = ledger.find(item.key, item.owner)
-        return (None, None) if stored is None else ledger.surroundings(stored)
-
-    queue.tell()
-    assert item.turn_at is not None  # A new item has the turn since the moment it was made.
-    return ItemView(item, queue.store, item.turn_at, queue.policy, partial(queue.read, look))
-
-
-def add_file(
-    queue: Queue, blank: Item, source: FileSource, content_type: str, options: AddOptions
-) -> ItemView:
-    content_type = checked_headers({"content-type": content_type})["content-type"]
-    with spool() as parts:
-        digest, size = hashlib.sha256(), 0
-        for part in _read_file(source):
-            size += len(part)
-            if size > MAX_FILE_BYTES:
-                raise InvalidInputError(f"The file is larger than {MAX_FILE_BYTES >> 20} MiB.")
-            digest.update(part)
-            parts.append(part)
-        item = with_file(blank, content_type, size, digest.digest())
-        update = partial(_add, item=item, parts=parts, decide=options.get("decide"))
-        return queue.update(update, options.get("using"))
-
-
-def add_many(
-    queue: Queue, blank: Item, payloads: Iterable[object], lane_of: LaneOf | None, using: object
-) -> int:
-    if not isinstance(payloads, Iterable) or isinstance(payloads, str | bytes | dict):
-        raise InvalidInputError(f"add_many takes several payloads; got {type(payloads).__name__}.")
-    with spool() as groups:
-        for group in _grouped(blank, payloads, lane_of):
-            groups.append(msgspec.msgpack.encode(group))
-        # Listeners hear of them group by group afterwards, so that memory stays bounded.
-        tell_at_commit = using is not None and bool(queue.listeners)
-        count = queue.update(partial(_add_groups, groups, tell_at_commit), using)
-        if using is None and queue.listeners:
-            with suppress(StoreError):  # They are stored, so the caller must hear of no failure.
-                for group in _unpacked(groups):
-                    queue.update(partial(_announce, group))
-        queue.tell()
-        return count
-
-
-def _add(ledger: Ledger, item: Item, parts: bytes | Spool, decide: Decide | None) -> ItemView:
-    return _store(ledger, _admit(ledger, item, decide), parts)
-
-
-def _admit(ledger: Ledger, item: Item, decide: Decide | None) -> Item | ItemView:
-    """The item to store, or the stored one that takes its place. It writes nothing."""
-    view, owner = ledger.view, item.owner or ""
-    if item.key_given:
-        for held in view.guard(owner, item.key) or view.scan("key", [(item.key, owner)], 1):
-            if held.digest != item.digest:
-                raise KeyInUseError(f"The outbox already holds {item.key}, with other content.")
-            return ledger.show(held)
-    if decide is not None:
-        if not callable(decide):
-            raise InvalidInputError(f"decide must be a function; got {type(decide).__name__}.")
-        arriving = view.guard(owner)  # First, since an item moves from there to the indexes.
-        by_key = {each.key: each for each in (*unsent_of(ledger, owner), *arriving)}
-        unsent = [ledger.show(each) for each in by_key.values()]
-        verdict = decide(list(unsent))
-        if verdict == "hold":
-            item = replace(item, held=True)
-        elif isinstance(verdict, ItemView) and verdict in unsent:
+    def _decide(
+        self, context: contextvars.Context, decide: Decide, unsent: list[Snapshot]
+    ) -> Snapshot | Literal["hold"] | None:
+        views = {self._events.view(each): each for each in unsent}
+        verdict = context.run(decide, list(views))
+        if isinstance(verdict, ItemView) and verdict in views:
+            return views[verdict]
+        if verdict is None or verdict == "hold":
             return verdict
-        elif verdict is not None:
-            raise InvalidInputError('decide must return one of its items, "hold" or None.')
-    return item
+        raise InvalidInputError('decide must return one of its items, "hold" or None.')
 
 
-def _store(ledger: Ledger, item: Item | ItemView, parts: bytes | Spool) -> ItemView:
-    if isinstance(item, ItemView):
-        return item
-    [item] = ledger.view.add([item])
-    write_parts(ledger.view, item, parts)
-    ledger.changes.append((None, item))
-    return ledger.show(item)
+def check_patience(deadline: float) -> None:
+    if time.monotonic() >= deadline:
+        raise StoreError(
+            "Another transaction, still open, has added with this key or with decide=. "
+            "Nothing was stored."
+        ) from None
+
+
+class _Groups:
+    """The groups in a spool, which a store reads again if it repeats its transaction."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+
+    def __iter__(self) -> Iterator[list[Addition]]:
+        for group in map(msgspec.msgpack.Decoder(_Group).decode, self._spool):
+            yield [Addition(item, parts) for item, parts in group]
 
 
 def _grouped(blank: Item, payloads: Iterable[object], lane_of: LaneOf | None) -> Iterator[_Group]:
@@ -168,29 +160,8 @@ def _grouped(blank: Item, payloads: Iterable[object], lane_of: LaneOf | None) ->
         if len(group) == _GROUP_ITEMS or size >= _GROUP_BYTES:
             yield group
             group, size = [], 0
-    yield group
-
-
-def _unpacked(groups: Spool) -> Iterator[_Group]:
-    return map(msgspec.msgpack.Decoder(_Group).decode, groups)
-
-
-def _add_groups(groups: Spool, record_changes: bool, ledger: Ledger) -> int:
-    count = 0
-    for group in _unpacked(groups):
-        added = ledger.view.add([item for item, _ in group])
-        for item, body in group:
-            if body:
-                write_parts(ledger.view, item, body)
-        if record_changes:
-            ledger.changes += [(None, item) for item in added]
-        count += len(group)
-    return count
-
-
-def _announce(group: _Group, ledger: Ledger) -> None:
-    keys = [(item.key, item.owner or "") for item, _ in group]
-    ledger.changes += [(None, item) for item in ledger.view.scan("key", keys, 1)]
+    if group:
+        yield group
 
 
 def _read_file(source: FileSource) -> Iterator[bytes]:

@@ -1,29 +1,39 @@
 """The outbox for asyncio: the same calls on the same code, kept off the event loop."""
 
 import asyncio
+import contextvars
 import inspect
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import partial, wraps
 from itertools import islice
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from sendonce.db import Database
+from sendonce.db.base import LockTimeoutError
 from sendonce.db.group_commit import GroupCommit
 from sendonce.db.joined import in_thread
 from sendonce.db.opening import Location
 from sendonce.outbox import adding
-from sendonce.outbox.attempt import Send
+from sendonce.outbox.events import Listener
 from sendonce.outbox.item_view import FlushReport, ItemView
-from sendonce.outbox.ledger import PAGE
-from sendonce.outbox.listeners import Listener
-from sendonce.outbox.new_items import AddOptions, with_payload
-from sendonce.outbox.outbox import WAIT_POLL_SECONDS, Outbox
-from sendonce.outbox.queue import Clock
+from sendonce.outbox.new_items import AddOptions
+from sendonce.outbox.outbox import (
+    GRACE_SECONDS,
+    POLL_SECONDS,
+    Clock,
+    Outbox,
+    checked_timing,
+    deadline_for,
+)
 from sendonce.rules.policy import Duration, Policy
 from sendonce.rules.status import Status
 from sendonce.stores import Store
+from sendonce.stores.listing import PAGE
+from sendonce.transports.destination import Destinations
+from sendonce.transports.functions import users_loop
+from sendonce.transports.threads import shared_loop
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,28 +49,22 @@ def _off_the_loop(
     return call
 
 
-async def _in_own_thread(fn: Callable[[], T]) -> T:
-    """For long work, which would use up the loop's small pool."""
-    executor = ThreadPoolExecutor(1, "sendonce-flush")
-    try:
-        return await asyncio.get_running_loop().run_in_executor(executor, fn)
-    finally:
-        executor.shutdown(wait=False)
-
-
 class AsyncOutbox:
-    """See `Outbox`. An async `send`, and every listener, runs on the caller's loop."""
+    """`Outbox` for asyncio, with the same arguments and calls. `sync` is the `Outbox` under it.
+
+    An async `send` or `headers`, and every listener, runs on the caller's event loop.
+    """
 
     def __init__(
         self,
         store: Location | Database | Store,
-        send: Send | None = None,
+        send: Destinations | None = None,
         policy: Policy = Policy(),
         *,
         clock: Clock | None = None,
     ) -> None:
         self.sync = Outbox(store, send, policy, clock=clock)
-        self._group_commit = GroupCommit(partial(adding.add_each, self.sync._queue))
+        self._group_commit = GroupCommit(self.sync._adder.add_each)
 
     add_many = _off_the_loop(Outbox.add_many)
     add_file = _off_the_loop(Outbox.add_file)
@@ -77,63 +81,87 @@ class AsyncOutbox:
     close = _off_the_loop(Outbox.close)
 
     async def add(self, kind: str, payload: object, **options: Unpack[AddOptions]) -> ItemView:
-        """Adds under way at once share a commit, in order. If cancelled, it may still be stored."""
-        queue = self.sync._queue
-        item, large_body = with_payload(self.sync._blank(kind, options), payload)
-        if options.get("using") is not None:
-            return await in_thread(partial(adding.add, queue, item, large_body, options))
-        added: ItemView = await self._group_commit.call((item, large_body, options))
-        return added
+        """Store one item; `Outbox.add` explains the arguments.
+
+        Adds that are under way together share a commit, in the order in which they started. One
+        that is cancelled may still be stored.
+        """
+        addition = self.sync._addition(kind, payload, options)
+        if (using := options.get("using")) is not None:
+            return await in_thread(partial(self.sync._adder.add, addition, using))
+        deadline = time.monotonic() + adding.LOCK_WAIT_SECONDS
+        while True:
+            try:
+                added: ItemView = await self._group_commit.call(addition)
+                return added
+            except LockTimeoutError:
+                adding.check_patience(deadline)
+                await asyncio.sleep(adding.LOCK_RETRY_SECONDS)
 
     async def items(
         self, status: Status | None = None, lane: str | None = None, owner: str | None = None
     ) -> AsyncIterator[ItemView]:
+        """The items with this `status`, `lane` and `owner`, as `Outbox.items` gives them."""
         items = self.sync.items(status, lane, owner)
         while page := await asyncio.to_thread(lambda: list(islice(items, PAGE))):
             for item in page:
                 yield item
 
-    async def flush(self, owner: str | None = None) -> FlushReport:
-        sender = self.sync._sender(owner, asyncio.get_running_loop())
+    async def flush(self, owner: str | None = None, *, all_owners: bool = False) -> FlushReport:
+        """Send all that is due now; `Outbox.flush` explains the arguments."""
+        sender = self.sync._sending.sender(owner, all_owners)
+        flushing = self._start(self.sync._sending.flush(sender))
         try:
-            return await _in_own_thread(sender.flush)
-        finally:
-            sender.stop(grace=0)
+            return await asyncio.shield(flushing)
+        finally:  # If we were cancelled, the sender still records what it knows.
+            sender.stop(0)
+            await asyncio.wait([flushing])
 
     @asynccontextmanager
     async def running(
-        self, owner: str | None = None, *, poll_every: Duration | None = None
+        self,
+        owner: str | None = None,
+        *,
+        all_owners: bool = False,
+        grace: Duration = GRACE_SECONDS,
+        poll_every: Duration | None = None,
     ) -> AsyncIterator[Self]:
-        sender = self.sync._sender(owner, asyncio.get_running_loop())
-        thread = sender.in_background(poll_every)
+        """Keep sending until the block ends; `Outbox.running` explains the arguments."""
+        grace, poll_every = checked_timing(grace, poll_every)
+        sender = self.sync._sending.sender(owner, all_owners)
+        running = self._start(sender.run(poll_every))
         try:
             yield self
         finally:
-            sender.stop()
-            await _in_own_thread(thread.join)
+            sender.stop(grace)
+            await asyncio.shield(running)
 
     async def wait(
         self, key: str, timeout: Duration | None = None, *, owner: str | None = None
     ) -> ItemView:
-        deadline = self.sync._deadline(timeout)
+        """Wait until an item is sent or needs a person; `Outbox.wait` explains the arguments."""
+        look = partial(self.sync._if_wait_is_over, key, owner, deadline_for(timeout))
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
 
-        def poke() -> None:
+        def wake_up() -> None:
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(changed.set)
 
-        self.sync._queue.pokes.append(poke)
+        self.sync._events.wakeups.append(wake_up)
         try:
-            while (item := await asyncio.to_thread(self.sync._look, key, owner, deadline)) is None:
+            while (item := await asyncio.to_thread(look)) is None:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), WAIT_POLL_SECONDS)
+                    await asyncio.wait_for(changed.wait(), POLL_SECONDS)
                 changed.clear()
             return item
         finally:
-            self.sync._queue.pokes.remove(poke)
+            self.sync._events.wakeups.remove(wake_up)
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
-        """The listener may be async."""
+        """Call `listener`, which may be async, with each item that changes through this outbox.
+
+        Returns a function that ends the subscription.
+        """
         loop = asyncio.get_running_loop()
         tasks: set[asyncio.Future[object]] = set()  # The loop keeps only weak references.
 
@@ -151,3 +179,10 @@ class AsyncOutbox:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    def _start(self, sending: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        """Start a sender on the shared loop, where a busy caller cannot hold up its leases."""
+        context = contextvars.copy_context()
+        context.run(users_loop.set, asyncio.get_running_loop())
+        future = context.run(asyncio.run_coroutine_threadsafe, sending, shared_loop())
+        return asyncio.wrap_future(future)

@@ -1,129 +1,66 @@
 """What a person sees."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 import msgspec
 
 from sendonce.errors import NotFoundError
-from sendonce.outbox.bodies import read_parts
-from sendonce.rules.item import Answer, Item, Outage, StuckReason
+from sendonce.rules.destinations import Pause
+from sendonce.rules.item import Answer, StuckReason
+from sendonce.rules.outcome import PauseReason
 from sendonce.rules.policy import Policy
 from sendonce.rules.status import Question, Status, is_running, question_for, status_of
-from sendonce.stores import Store
-
-Surroundings = tuple[str | None, Outage | None]
+from sendonce.stores.base import Snapshot, Store
+from sendonce.stores.content import Content
 
 
 class FlushReport(msgspec.Struct, frozen=True):
-    """How many this flush sent, and what is left of that owner's items."""
+    """What a flush did, and what is left of the items that it was for.
+
+    Attributes:
+        sent: How many this flush sent.
+        waiting, sending, stuck, needs_confirmation: How many are left with each status.
+        next_check_in: Seconds until another flush is worthwhile; None if time will not help.
+        other_owners: How many unsent items other owners have. `all_owners=True` sends those too.
+        unknown_destinations: Names for which items are waiting, and that `send` lacks. None among
+            them stands for items that were added without `to=`.
+    """
 
     sent: int
     waiting: int
     sending: int
     stuck: int
     needs_confirmation: int
-    # Seconds until a delay ends or another sender's claim may lapse; None if there is neither.
     next_check_in: float | None
+    other_owners: int = 0
+    unknown_destinations: tuple[str | None, ...] = ()
 
 
 def _date(time: float | None) -> datetime | None:
     return None if time is None else datetime.fromtimestamp(time, UTC)
 
 
-class Content:
-    """What was added. Each read gives a fresh copy."""
-
-    def __init__(self, item: Item, store: Store) -> None:
-        self._item = item
-        self._store = store
-        self.key = item.key
-        self.kind = item.kind
-        self.owner = item.owner
-        self.lane = item.lane
-
-    @property
-    def payload(self) -> Any:
-        """None for a file, and once the item is sent."""
-        if self.is_file or self._item.state == "sent":
-            return None
-        return msgspec.json.decode(b"".join(read_parts(self._store, self._item)))
-
-    @property
-    def is_file(self) -> bool:
-        return self._item.content_type is not None
-
-    @property
-    def content_type(self) -> str:
-        return self._item.content_type or "application/json"
-
-    @property
-    def size(self) -> int:
-        """Of the body, in bytes."""
-        return self._item.size
-
-    @property
-    def headers(self) -> dict[str, str]:
-        return dict(self._item.headers or ())
-
-    @property
-    def written_at(self) -> datetime:
-        return datetime.fromtimestamp(self._item.written_at, UTC)
-
-
 class ItemView(Content):
-    """An item as it stood at one moment. Only a listener ever sees the status `removed`."""
+    """An item as it stood at one moment. Only reading a large `payload` touches the store."""
 
-    def __init__(
-        self,
-        item: Item,
-        store: Store,
-        now: float,
-        policy: Policy,
-        surroundings: Callable[[], Surroundings],
-    ) -> None:
-        super().__init__(item, store)
-        self._now = now
+    def __init__(self, snapshot: Snapshot, store: Store, policy: Policy) -> None:
+        super().__init__(snapshot.item, store)
+        self._snapshot = snapshot
         self._policy = policy
-        self.status: Status | Literal["removed"] = status_of(item, now, policy)
-        self._surroundings = surroundings
 
     @property
-    def touched(self) -> bool:
-        """An attempt may have left the device."""
-        return self._item.touched
-
-    @property
-    def held(self) -> bool:
-        return self._item.held
-
-    @property
-    def last_error(self) -> str | None:
-        return self._item.error
-
-    @property
-    def waits_behind(self) -> str | None:
-        """The key of the item that has the turn in its lane."""
-        return self._surroundings()[0]
-
-    @property
-    def _outage(self) -> Outage | None:
-        return self._surroundings()[1] if self.status in ("waiting", "sending") else None
-
-    @property
-    def payload(self) -> Any:
-        """None for a file, and once the item is sent."""
-        try:
-            return super().payload
-        except NotFoundError:
-            return None
+    def status(self) -> Status | Literal["removed"]:
+        """Only a listener ever sees `removed`."""
+        if self._snapshot.is_removed:
+            return "removed"
+        return status_of(self._item, self._snapshot.now, self._policy)
 
     @property
     def reason(self) -> StuckReason | Question | None:
         """Why it is stuck, or why it needs confirmation."""
         if self.status == "needs_confirmation":
-            return question_for(self._item, self._now, self._policy)
+            return question_for(self._item, self._snapshot.now, self._policy)
         return self._item.stuck_reason
 
     @property
@@ -132,38 +69,94 @@ class ItemView(Content):
         return self._item.stuck_reason
 
     @property
-    def attempts(self) -> int:
-        """Those that count toward `max_attempts`."""
-        return self._item.tries.counted
+    def waits_for(self) -> PauseReason | Literal["lane", "retry", "sender"] | None:
+        """Why it is waiting; None if it has another status.
+
+        `offline`, `rate_limit` and `credentials` are pauses of its destination: see `pause_cause`.
+        `lane` is an earlier item, `waits_behind`. `retry` is the delay after its own failure,
+        `last_error`. `sender` means that it goes as soon as a sender has room for it.
+        """
+        if self.status != "waiting":
+            return None
+        if self._pause:
+            return self._pause.reason
+        if self.waits_behind:
+            return "lane"
+        return "retry" if is_running(self._item.delay, self._snapshot.now) else "sender"
 
     @property
-    def next_try_at(self) -> datetime | None:
-        """When the pause that it is in ends."""
-        outage = self._outage
-        pauses = (self._item.delay, outage and outage.probe)
-        ends = [pause.ends_at for pause in pauses if pause and is_running(pause, self._now)]
-        return _date(max(ends, default=None)) if self.status == "waiting" else None
+    def waits_behind(self) -> str | None:
+        """The key of the item at the head of its lane, if that is another."""
+        return self._snapshot.waits_behind
+
+    @property
+    def pause_cause(self) -> str | None:
+        """The error for which its destination is paused."""
+        return self._pause.cause if self._pause else None
 
     @property
     def offline_cause(self) -> str | None:
-        return outage.cause if (outage := self._outage) else None
+        """Why no connection opens to its destination."""
+        return self._pause.cause if self._pause and self._pause.reason == "offline" else None
 
     @property
     def offline_since(self) -> datetime | None:
-        return _date(outage.since if (outage := self._outage) else None)
+        """Since when no connection has opened to its destination."""
+        return _date(self._pause.since if self._pause and self.offline_cause else None)
+
+    @property
+    def next_try_at(self) -> datetime | None:
+        """When its own delay, and the pause of its destination, will have ended."""
+        delays = (self._item.delay, self._pause and self._pause.delay)
+        ends = [each.ends_at for each in delays if each and is_running(each, self._snapshot.now)]
+        return _date(max(ends, default=None)) if self.status == "waiting" else None
+
+    @property
+    def touched(self) -> bool:
+        """An attempt may have left the device."""
+        return self._item.touched
+
+    @property
+    def held(self) -> bool:
+        """`decide` held it, and nobody has approved it yet."""
+        return self._item.held
+
+    @property
+    def attempts(self) -> int:
+        """How many attempts count toward `max_attempts`."""
+        return self._item.tries.counted
+
+    @property
+    def last_error(self) -> str | None:
+        """What went wrong at its last attempt, in the server's words where it gave any."""
+        return self._item.error
+
+    @property
+    def payload(self) -> Any:
+        """None for a file, once the item is sent, and if the disk has made it unreadable."""
+        try:
+            return super().payload
+        except (NotFoundError, ValueError):
+            return None
 
     @property
     def ask_by(self) -> datetime | None:
+        """When its `ask_after` runs out."""
         return _date(self._item.ask_by)
 
     @property
     def sent_at(self) -> datetime | None:
+        """When the server's confirmation was recorded."""
         return _date(self._item.sent_at)
 
     @property
     def answer(self) -> Answer | None:
         """The server's answer: to a sent item, or the refusal that made it stuck."""
         return self._item.answer
+
+    @property
+    def _pause(self) -> Pause | None:
+        return self._snapshot.pause if self.status in ("waiting", "sending") else None
 
     def __repr__(self) -> str:
         return f"<item {self.key} {self.kind!r} {self.status}>"

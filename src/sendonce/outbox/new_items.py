@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+import zlib
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import lru_cache, partial
@@ -11,14 +12,16 @@ from typing import Any, Literal, TypedDict
 from msgspec.structs import replace
 
 from sendonce.errors import InvalidInputError
-from sendonce.outbox.bodies import INLINE_BYTES
 from sendonce.outbox.item_view import ItemView
-from sendonce.outbox.keys import new_key
 from sendonce.protocol import headers as wire
 from sendonce.protocol.payload import canonical_payload, encode_payload
-from sendonce.protocol.target import destination_of
-from sendonce.rules.item import Item
+from sendonce.protocol.target import origin_of
+from sendonce.rules.item import Item, checksum_of
 from sendonce.rules.policy import Duration, Policy, seconds
+from sendonce.stores.bodies import INLINE_BYTES, split_into_parts
+from sendonce.stores.keys import new_key
+from sendonce.stores.rows import MAX_ORIGIN_LENGTH
+from sendonce.transports.destination import checked_to
 
 MAX_KIND_LENGTH = 8000
 MAX_NAME_LENGTH = 255
@@ -33,7 +36,10 @@ Decide = Callable[[list[ItemView]], ItemView | Literal["hold"] | None]
 
 
 class AddOptions(TypedDict, total=False):
+    """`Outbox.add` explains them."""
+
     lane: str | None
+    to: str | None
     owner: str | None
     key: str | None
     headers: Mapping[str, str] | None
@@ -48,7 +54,7 @@ def blank_item(kind: str, options: AddOptions, now: float, policy: Policy) -> It
     if not isinstance(kind, str):
         raise InvalidInputError(f"kind must be a string; got {type(kind).__name__}.")
     item = _blank_of_kind(kind, policy.strict_order)
-    fields: dict[str, Any] = {"written_at": now, "turn_at": now}
+    fields: dict[str, Any] = {"written_at": now}
     for name, value in options.items():
         if name not in _CHECKS:
             raise TypeError(f"Unexpected keyword argument {name!r}.")
@@ -56,6 +62,7 @@ def blank_item(kind: str, options: AddOptions, now: float, policy: Policy) -> It
             fields[name] = check(value)
     if "key" in fields:
         fields.update(key_given=True, touched=True)
+    fields.pop("decide", None)
     ask_after = fields.pop("ask_after", math.inf)
     if ask_after != math.inf:
         fields["ask_by"] = fields["written_at"] + ask_after
@@ -65,29 +72,41 @@ def blank_item(kind: str, options: AddOptions, now: float, policy: Policy) -> It
 @lru_cache(maxsize=256)
 def _blank_of_kind(kind: str, strict_order: bool) -> Item:
     kind = checked_name("kind", kind, MAX_KIND_LENGTH)
-    destination = destination_of(kind)
-    return Item(0, "", kind, 0.0, b"", 0, None, destination=destination, strict_order=strict_order)
+    if len(origin_of(kind)) > MAX_ORIGIN_LENGTH:
+        raise InvalidInputError(
+            f"The host in this kind's URL is too long: with its scheme and port, it may have "
+            f"{MAX_ORIGIN_LENGTH} characters."
+        )
+    return Item(kind, 0, 0, None, strict_order=strict_order)
 
 
-def with_payload(blank: Item, payload: object) -> tuple[Item, bytes]:
-    """A checked copy: the item, and its body if that is too large to go inside it."""
+def with_payload(blank: Item, payload: object) -> tuple[Item, list[bytes]]:
+    """A checked copy: the item, and the parts of its body if that is too large to go inside it."""
     body = encode_payload(payload)
-    key, digest = blank.key or new_key(), _digest(blank, canonical_payload(payload))
-    if len(body) <= INLINE_BYTES:
-        return replace(blank, key=key, digest=digest, size=len(body), body=body), b""
-    return replace(blank, key=key, digest=digest, size=len(body), parts=new_key()), body
+    is_large = len(body) > INLINE_BYTES
+    item = replace(
+        blank,
+        key=blank.key or new_key(),
+        checksum=checksum_of(blank, zlib.crc32(body)),
+        size=len(body),
+        body=None if is_large else body,
+        parts=new_key() if is_large else None,
+        digest=_digest(blank, canonical_payload(payload)) if blank.key_given else None,
+    )
+    return item, split_into_parts(body) if is_large else []
 
 
-def with_file(blank: Item, content_type: str, size: int, file_hash: bytes) -> Item:
+def with_file(blank: Item, content_type: str, size: int, crc: int, file_hash: bytes) -> Item:
     item = replace(blank, content_type=content_type, size=size, parts=new_key())
-    return replace(item, key=item.key or new_key(), digest=_digest(item, file_hash))
+    digest = _digest(item, file_hash) if item.key_given else None
+    return replace(item, key=item.key or new_key(), checksum=checksum_of(item, crc), digest=digest)
 
 
-def _digest(item: Item, essence: bytes) -> bytes:
-    """`essence` is equal for equal bodies."""
+def _digest(item: Item, content: bytes) -> bytes:
+    """`content` is the same for bodies that are equal as values."""
     headers = sorted(item.headers.items()) if item.headers else ""
     described = f"{item.kind}\n{item.content_type or ''}\n{headers}\n"
-    return hashlib.sha256(described.encode() + essence).digest()[:16]
+    return hashlib.sha256(described.encode() + content).digest()[:16]
 
 
 def checked_name(what: str, name: object, longest: int = MAX_NAME_LENGTH) -> str:
@@ -105,7 +124,10 @@ def checked_owner(owner: object) -> str | None:
     return None if owner is None else checked_name("owner", owner)
 
 
-def is_key(text: str) -> bool:
+def is_key(text: object) -> bool:
+    """Whether an item could have this key."""
+    if not isinstance(text, str):
+        raise InvalidInputError(f"Expected an item's key, a string; got {type(text).__name__}.")
     return _KEY.fullmatch(text) is not None
 
 
@@ -115,6 +137,11 @@ def _checked_key(key: object) -> str:
             f"A key is a string of 8 to 128 of A-Z a-z 0-9 _ . : -; got {key!r:.140}."
         )
     return str.__str__(key)
+
+
+def _checked_decide(decide: object) -> None:
+    if not callable(decide):
+        raise InvalidInputError(f"decide must be a function; got {type(decide).__name__}.")
 
 
 def _checked_time(written_at: object) -> float:
@@ -145,11 +172,12 @@ def _checked_headers(given: object) -> dict[str, str] | None:
 
 _CHECKS: dict[str, Callable[[Any], object] | None] = {
     "lane": partial(checked_name, "lane"),
+    "to": checked_to,
     "owner": checked_owner,
     "key": _checked_key,
     "headers": _checked_headers,
     "written_at": _checked_time,
     "ask_after": partial(seconds, "ask_after", zero=True),
-    "decide": None,
+    "decide": _checked_decide,
     "using": None,
 }

@@ -1,23 +1,20 @@
 """The outbox, as a program calls it."""
 
 import math
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Self, Unpack
 
 from sendonce.db import Database
 from sendonce.db.opening import Location
 from sendonce.errors import InvalidInputError, MisuseError, NotFoundError
-from sendonce.outbox import adding, listing, upkeep
-from sendonce.outbox.adding import FileSource, LaneOf
-from sendonce.outbox.attempt import Send, Transport
+from sendonce.outbox.adding import Adder, FileSource, LaneOf
+from sendonce.outbox.events import Events, Listener
 from sendonce.outbox.item_view import FlushReport, ItemView
-from sendonce.outbox.keys import new_key
-from sendonce.outbox.ledger import Ledger
-from sendonce.outbox.listeners import Listener
 from sendonce.outbox.new_items import (
     AddOptions,
     blank_item,
@@ -26,54 +23,89 @@ from sendonce.outbox.new_items import (
     is_key,
     with_payload,
 )
-from sendonce.outbox.queue import Clock, Queue
 from sendonce.rules import actions
 from sendonce.rules.actions import Action, Result
 from sendonce.rules.item import Item
 from sendonce.rules.policy import Duration, Policy, seconds
-from sendonce.rules.status import Status
+from sendonce.rules.status import STATUSES, Status
 from sendonce.stores import Store, open_store
+from sendonce.stores.base import Addition, Context, Selection
+from sendonce.transports.destination import Destinations, by_name, check_destination
 
 if TYPE_CHECKING:
-    import asyncio
+    from sendonce.outbox.sending import Sending
 
-    from sendonce.outbox.sender import Sender
+Clock = Callable[[], float]
 
-# How often `wait` looks for what another process has done.
-WAIT_POLL_SECONDS = 0.03
+# How often `wait`, and an idle sender, look for what another process has done. A look costs
+# about 0.1 ms.
+POLL_SECONDS = 0.03
+GRACE_SECONDS = 5.0
 
 
 class Outbox:
     """Keeps items until the server has them. Safe to share among threads and processes.
 
-    `store` is a path, a database or a `Store`. `send` is an `Http`, or any function, sync or
-    async, from an `Attempt` to an `Outcome`; without it the outbox only queues. `clock` stands in
-    for the store's clock, in tests.
+    ```python
+    outbox = Outbox("outbox.db", send=Http("https://api.example.com"))
+    outbox.add("POST /sales", {"total": 1250}, lane="till-3")
+    outbox.flush()
+    ```
+
+    Args:
+        store: The path of an SQLite file, a `postgresql://` URL, a `sendonce.db` database or a
+            `Store`.
+        send: An `Http`; a function, plain or async, from an `Attempt` to an `Outcome`; a
+            `Destination`; or a mapping from names to any of those, from which `add(to=)` chooses.
+            Without it, the outbox only queues.
+        policy: How hard to try, and when to ask a person.
+        clock: For tests, a function that gives the time in place of the store's clock.
     """
 
     def __init__(
         self,
         store: Location | Database | Store,
-        send: Send | None = None,
+        send: Destinations | None = None,
         policy: Policy = Policy(),
         *,
         clock: Clock | None = None,
     ) -> None:
         if not isinstance(policy, Policy):
             raise InvalidInputError(f"policy must be a Policy; got {type(policy).__name__}.")
-        if send is not None and not callable(send):
-            raise InvalidInputError("send must be a function, or a transport such as Http(url).")
+        self._destinations = by_name(send)
         self._owns_store = not isinstance(store, Store | Database)
         self.store = store if isinstance(store, Store) else open_store(store)
         self.policy = policy
-        self._send = send
-        self._check_kind = lru_cache(256)(send.check) if isinstance(send, Transport) else None
-        self._queue = Queue(self.store, policy, clock)
+        self._context = Context(policy, clock)
+        self._events = Events(self.store, self._context)
+        self._adder = Adder(self.store, self._events)
+        self._check_destination = lru_cache(256)(partial(check_destination, self._destinations))
 
     def add(self, kind: str, payload: object, **options: Unpack[AddOptions]) -> ItemView:
-        """Store one item. It is on disk when this returns; if this raises, nothing was stored."""
-        item, large_body = with_payload(self._blank(kind, options), payload)
-        return adding.add(self._queue, item, large_body, options)
+        """Store one item, and return it. It is on disk when this returns.
+
+        If this raises an error of sendonce's, nothing was stored. If a signal interrupts it, as
+        Ctrl-C does, the item may have been.
+
+        Args:
+            kind: What to do with it. For `Http` it is a request, such as "POST /sales".
+            payload: Any plain JSON, of up to 8 MiB.
+            lane: Items of one lane arrive in the order of adding. Without one there is no order.
+            to: The name of its destination, if `send` is a mapping.
+            owner: The account that it belongs to. Each owner has lanes of their own.
+            key: A key of your own, in place of a new UUID. Adding it again returns the same item,
+                or raises `KeyInUseError` if the content differs. The item counts as touched,
+                since you may have used the key in a request already.
+            headers: Headers of this item, such as If-Match. They are stored, so credentials are
+                refused.
+            written_at: When it was written, as a `datetime` with a zone or as seconds since 1970.
+            ask_after: How long after that it may still go without a person's confirmation.
+            decide: A function that is given the owner's unsent items. It returns one of them to
+                add nothing, "hold" to add an item that needs confirmation, or None to just add.
+            using: A transaction of yours on the outbox's database. The item is stored only if
+                that commits.
+        """
+        return self._adder.add(self._addition(kind, payload, options), options.get("using"))
 
     def add_many(
         self,
@@ -81,13 +113,21 @@ class Outbox:
         payloads: Iterable[object],
         *,
         lane: str | LaneOf | None = None,
+        to: str | None = None,
         owner: str | None = None,
         using: object = None,
     ) -> int:
-        """Store an item for each payload, all or none, and return how many."""
-        blank = self._blank(kind, {"owner": owner, "lane": None if callable(lane) else lane})
+        """Store an item for each payload, all or none, and return how many.
+
+        Args:
+            kind: The kind of them all.
+            payloads: Any iterable. It is read in bounded memory, before the store is locked.
+            lane: Their lane, or a function from a payload to its lane.
+            to, owner, using: As for `add`.
+        """
         lane_of = lane if callable(lane) else None
-        return adding.add_many(self._queue, blank, payloads, lane_of, using)
+        options: AddOptions = {"to": to, "owner": owner, "lane": None if callable(lane) else lane}
+        return self._adder.add_many(self._blank(kind, options), payloads, lane_of, using)
 
     def add_file(
         self,
@@ -97,109 +137,167 @@ class Outbox:
         content_type: str = "application/octet-stream",
         **options: Unpack[AddOptions],
     ) -> ItemView:
-        """Store a copy of a file or bytes, to be sent as the raw body."""
-        blank = self._blank(kind, options)
-        return adding.add_file(self._queue, blank, source, content_type, options)
+        """Store a copy of a file, to be sent as the raw body, and return its item.
+
+        Args:
+            kind: As for `add`.
+            source: A path, bytes, or a file opened in binary mode, of up to 100 MiB.
+            content_type: The media type to send it under.
+            **options: As for `add`.
+        """
+        return self._adder.add_file(self._blank(kind, options), source, content_type, options)
 
     def get(self, key: str, *, owner: str | None = None) -> ItemView | None:
-        """`owner` is needed only for a key that was given to `add`."""
-
-        def show(ledger: Ledger) -> ItemView | None:
-            item = _find(ledger, key, owner)
-            return None if item is None else ledger.show(item)
-
-        return self._queue.read(show)
+        """The item with this `key`, or None. `owner` is needed only for a key that you gave."""
+        owner = checked_owner(owner)
+        snapshot = self.store.get(self._context, key, owner) if is_key(key) else None
+        return None if snapshot is None else self._events.view(snapshot)
 
     def items(
         self, status: Status | None = None, lane: str | None = None, owner: str | None = None
     ) -> Iterator[ItemView]:
-        """Items in the order added, read as you go. A filter that is left out lets all through."""
+        """The items with this `status`, `lane` and `owner`, in the order of adding.
+
+        A filter that is left out lets all through. They are read a page at a time, as you go.
+        """
+        if status is not None and status not in STATUSES:
+            raise InvalidInputError(f"status must be one of {', '.join(STATUSES)}; got {status!r}.")
         lane = None if lane is None else checked_name("lane", lane)
-        return listing.items(self._queue, status, lane, checked_owner(owner))
+        return self._pages(Selection(status, lane, checked_owner(owner)))
 
     def counts(self, owner: str | None = None) -> dict[Status, int]:
-        """How many items have each status, of all owners or of one."""
-        return self._queue.read(partial(listing.counts, owner=checked_owner(owner)))
+        """How many items have each status: those of this `owner`, or else all."""
+        return self.store.count(self._context, checked_owner(owner))
 
     def cancel(self, key: str, *, owner: str | None = None) -> Result:
-        """Remove an item that is certain never to have left."""
+        """Remove the item with this `key`, if it has never left. `owner` is as for `get`."""
         return self._act(actions.cancel, [key], owner)[0]
 
+    def discard(self, key: str, *, owner: str | None = None) -> Result:
+        """Remove the unsent item with this `key`, even if it may have arrived.
+
+        It must not be in flight. `owner` is as for `get`.
+        """
+        return self._act(actions.discard, [key], owner)[0]
+
     def approve(self, key: str, *, owner: str | None = None) -> Result:
-        """Let an item that needs confirmation go."""
+        """Let the item with this `key` go, if it needs confirmation. `owner` is as for `get`."""
         return self._act(actions.approve, [key], owner)[0]
 
     def approve_many(self, keys: Iterable[str], *, owner: str | None = None) -> list[Result]:
-        """Approve in one update, so that no later item of a lane can overtake an earlier one."""
+        """Approve these `keys` in one commit, so that their lanes keep their order.
+
+        `owner` is as for `get`.
+        """
         return self._act(actions.approve, _several(keys), owner)
 
     def retry(self, key: str, *, owner: str | None = None) -> Result:
-        """Give a stuck item fresh attempts."""
+        """Give the stuck item with this `key` fresh attempts. `owner` is as for `get`."""
         return self._act(actions.retry, [key], owner)[0]
 
     def retry_many(self, keys: Iterable[str], *, owner: str | None = None) -> list[Result]:
-        """Retry in one update."""
+        """Retry these `keys` in one commit, so that their lanes keep their order.
+
+        `owner` is as for `get`.
+        """
         return self._act(actions.retry, _several(keys), owner)
 
-    def discard(self, key: str, *, owner: str | None = None) -> Result:
-        """Remove an item that is not in flight, though it may have arrived."""
-        return self._act(actions.discard, [key], owner)[0]
+    def flush(self, owner: str | None = None, *, all_owners: bool = False) -> FlushReport:
+        """Send all that is due now, and report what is left.
 
-    def flush(self, owner: str | None = None) -> FlushReport:
-        """Send all that is due of this owner's items, or of the ownerless ones."""
-        return self._sender(owner).flush()
+        Args:
+            owner: Whose items to send. Without one, only items that have no owner are sent.
+            all_owners: Send everyone's items, as a backend does that holds many accounts'.
+        """
+        from sendonce.transports.threads import start_on_shared_loop  # Loads asyncio.
+
+        sender = self._sending.sender(owner, all_owners)
+        wait = None
+        try:
+            wait = start_on_shared_loop(self._sending.flush(sender))
+            return wait()
+        except BaseException:  # As on Ctrl-C: record what is known, and leave nothing running.
+            sender.stop(0)
+            if wait is not None:
+                with suppress(Exception):
+                    wait()
+            raise
 
     @contextmanager
     def running(
-        self, owner: str | None = None, *, poll_every: Duration | None = None
+        self,
+        owner: str | None = None,
+        *,
+        all_owners: bool = False,
+        grace: Duration = GRACE_SECONDS,
+        poll_every: Duration | None = None,
     ) -> Iterator[Self]:
-        """Keep sending in the background until the block ends.
+        """Keep sending in the background until the `with` block ends.
 
-        `poll_every` is how often to look for another process's writes; see also `refresh`.
+        Args:
+            owner, all_owners: As for `flush`.
+            grace: How long the attempts in flight get to end, when the block does. One that takes
+                longer is abandoned, and goes again later under the same key.
+            poll_every: How often to look for what other processes have added. The default is
+                30 ms, and it looks at least once a second. See also `refresh`.
         """
-        sender = self._sender(owner)
-        thread = sender.in_background(poll_every)
+        from sendonce.transports.threads import start_on_shared_loop
+
+        grace, poll_every = checked_timing(grace, poll_every)
+        sender = self._sending.sender(owner, all_owners)
+        wait, process = None, os.getpid()
         try:
+            wait = start_on_shared_loop(sender.run(poll_every))
             yield self
         finally:
-            sender.stop()
-            thread.join()
+            if os.getpid() == process:  # After a fork, the sender is the parent's alone.
+                sender.stop(grace)
+                if wait is not None:
+                    wait()
 
     def refresh(self) -> None:
         """Have running senders look now for what another process has written."""
-        self._queue.tell()
+        self._events.notify()
 
     def wake(self) -> None:
-        """Try now: end all pauses but those that a server asked for."""
-        self._queue.update(upkeep.cut_pauses_short)
-        self._queue.tell()
+        """Try now: end all delays and pauses, but those that a server asked for."""
+        self._events.write(self.store.wake)
 
     def wait(
         self, key: str, timeout: Duration | None = None, *, owner: str | None = None
     ) -> ItemView:
-        """The item once it is sent or needs a person, or as it stands when the time is up."""
-        if self._queue.listeners.telling_thread == threading.get_ident():
+        """Wait until an item is sent or needs a person, and return it.
+
+        Args:
+            key: The item's key. If the outbox holds no such item, this raises `NotFoundError`.
+            timeout: After this long, the item is returned as it stands. The default is no limit.
+            owner: As for `get`.
+        """
+        if self._events.delivering_thread == threading.get_ident():
             raise MisuseError("A listener cannot wait: it would hold up the sender.")
-        deadline = self._deadline(timeout)
+        deadline = deadline_for(timeout)
         changed = threading.Event()
-        self._queue.pokes.append(changed.set)
+        self._events.wakeups.append(changed.set)
         try:
-            while (item := self._look(key, owner, deadline)) is None:
-                changed.wait(WAIT_POLL_SECONDS)
+            while (item := self._if_wait_is_over(key, owner, deadline)) is None:
+                changed.wait(POLL_SECONDS)
                 changed.clear()
             return item
         finally:
-            self._queue.pokes.remove(changed.set)
+            self._events.wakeups.remove(changed.set)
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
-        """Hear of each change made through this outbox. Returns a function that ends that."""
+        """Call `listener` with each item that changes through this outbox.
+
+        Returns a function that ends the subscription.
+        """
         if not callable(listener):
             raise InvalidInputError(f"A listener is a function; got {type(listener).__name__}.")
-        self._queue.listeners.functions.append(listener)
+        self._events.listeners.append(listener)
 
         def unsubscribe() -> None:
             with suppress(ValueError):
-                self._queue.listeners.functions.remove(listener)
+                self._events.listeners.remove(listener)
 
         return unsubscribe
 
@@ -214,47 +312,32 @@ class Outbox:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @cached_property
+    def _sending(self) -> "Sending":
+        from sendonce.outbox.sending import Sending  # A program that only queues starts sooner.
+
+        return Sending(self.store, self._events, self._destinations)
+
+    def _addition(self, kind: str, payload: object, options: AddOptions) -> Addition:
+        return self._adder.prepare(*with_payload(self._blank(kind, options), payload), options)
+
     def _blank(self, kind: str, options: AddOptions) -> Item:
-        blank = blank_item(kind, options, (self._queue.clock or time.time)(), self.policy)
-        if self._check_kind is not None:
-            self._check_kind(blank.kind)
+        blank = blank_item(kind, options, (self._context.clock or time.time)(), self.policy)
+        self._check_destination(blank.to, blank.kind)
         return blank
 
+    def _pages(self, selection: Selection) -> Iterator[ItemView]:
+        after: int | None = 0
+        while after is not None:
+            snapshots, after = self.store.list_items(self._context, selection, after)
+            yield from map(self._events.view, snapshots)
+
     def _act(self, action: Action, keys: list[str], owner: str | None) -> list[Result]:
-        def act(ledger: Ledger, key: str) -> Result:
-            item = _find(ledger, key, owner)
-            if item is None:
-                return Result(False, key, reason="not_found")
-            after, result = action(item, ledger.now, ledger.policy, new_key())
-            if result.ok:
-                ledger.save([(item, after)])
-            return result
+        owner, valid = checked_owner(owner), [key for key in keys if is_key(key)]
+        results = iter(self._events.write(lambda it: self.store.act(it, action, valid, owner)))
+        return [next(results) if is_key(k) else Result(False, k, reason="not_found") for k in keys]
 
-        return self._queue.update(lambda ledger: [act(ledger, key) for key in keys])
-
-    def _sender(
-        self, owner: str | None, loop: "asyncio.AbstractEventLoop | None" = None
-    ) -> "Sender":
-        # Loaded here, so that a program which only queues starts sooner.
-        from sendonce.outbox.function_transport import FunctionTransport
-        from sendonce.outbox.sender import Sender
-
-        send = self._send
-        if send is None:
-            raise InvalidInputError("This outbox only queues. To send, give it send=Http(url).")
-        transport = send if isinstance(send, Transport) else FunctionTransport(send, loop)
-        return Sender(self._queue, transport, checked_owner(owner))
-
-    @staticmethod
-    def _deadline(timeout: Duration | None) -> float:
-        return (
-            math.inf
-            if timeout is None
-            else time.monotonic() + seconds("timeout", timeout, zero=True)
-        )
-
-    def _look(self, key: str, owner: str | None, deadline: float) -> ItemView | None:
-        """The item if the wait for it is over."""
+    def _if_wait_is_over(self, key: str, owner: str | None, deadline: float) -> ItemView | None:
         item = self.get(key, owner=owner)
         if item is None:
             raise NotFoundError(f"The outbox holds no item {key!r:.140}.")
@@ -262,13 +345,21 @@ class Outbox:
         return item if is_over else None
 
 
+def deadline_for(timeout: Duration | None) -> float:
+    if timeout is None:
+        return math.inf
+    return time.monotonic() + seconds("timeout", timeout, zero=True)
+
+
+def checked_timing(grace: Duration, poll_every: Duration | None) -> tuple[float, float]:
+    poll_every = POLL_SECONDS if poll_every is None else poll_every
+    return (
+        seconds("grace", grace, unlimited=False, zero=True),
+        seconds("poll_every", poll_every, unlimited=False),
+    )
+
+
 def _several(keys: Iterable[str]) -> list[str]:
     if isinstance(keys, str) or not isinstance(keys, Iterable):
         raise InvalidInputError(f"Expected several keys; got {type(keys).__name__}.")
     return list(keys)
-
-
-def _find(ledger: Ledger, key: str, owner: str | None) -> Item | None:
-    if not isinstance(key, str):
-        raise InvalidInputError(f"Expected an item's key, a string; got {type(key).__name__}.")
-    return ledger.find(key, checked_owner(owner)) if is_key(key) else None

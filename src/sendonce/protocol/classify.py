@@ -1,6 +1,6 @@
 """From an HTTP answer to an outcome."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -45,13 +45,23 @@ def classify_response(
         words = f"redirected to {headers.get('location', 'nowhere')}: a login page or a wrong URL"
     # A date is read against the server's own clock where it gave one, since ours may be wrong.
     server_now = now + (parse_retry_after(headers.get("date"), now) or 0.0)
+    retry_after = parse_retry_after(headers.get("retry-after"), server_now)
     return Outcome(
         _name_for(status, codes, may_be_running),
         f"HTTP {status}: {words}" if words else f"HTTP {status}",
         answer,
-        parse_retry_after(headers.get("retry-after"), server_now),
+        retry_after,
         may_be_running=status in (502, 504),
+        pause=_pause_for(status, retry_after),
     )
+
+
+def _pause_for(
+    status: int, retry_after: float | None
+) -> Literal["rate_limit", "credentials"] | None:
+    if status == 429 or (status == 503 and retry_after is not None):
+        return "rate_limit"
+    return "credentials" if status == 401 else None
 
 
 def _name_for(status: int, codes: list[str], may_be_running: bool) -> OutcomeName:

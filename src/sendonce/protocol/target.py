@@ -42,6 +42,6 @@ def is_under(url: str, prefix: str) -> bool:
     return f"{url}/".startswith((f"{prefix}/", f"{prefix}?"))
 
 
-def destination_of(kind: str) -> str:
-    """Items of one destination go offline together. Kinds that name no server share one."""
+def origin_of(kind: str) -> str:
+    """The server that a kind names, such as "https://example.com"; or "" if it names none."""
     return parse_target(kind).origin if _NAMES_A_SERVER.match(kind) else ""

@@ -66,7 +66,6 @@ class _Process:
         self._alive_lock = relay.lock(locks.ALIVE)
         self._stop_lock = relay.lock(locks.STOP)
         self._handover_lock = relay.lock(locks.HANDOVER)
-        self._store_monitor = StoreMonitor(relay)
         self._running: dict[Sender, ExitStack] = {}
         self._is_signalled = False
         self._must_detach = background
@@ -74,7 +73,7 @@ class _Process:
     def run(self) -> int:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
-        logging.getLogger("sendonce").addHandler(self._store_monitor)
+        logging.getLogger("sendonce").addHandler(StoreMonitor(self._relay))
         self._alive_lock.acquire_shared()
         self._relay.senders()  # Open the stores now, so that a failure is reported before "ready".
         reason = None
@@ -148,7 +147,6 @@ class _Process:
             if self._handover_lock.is_held():
                 return "replaced"
             self._update_senders(self._relay.senders(), poll_every)
-            self._store_monitor.clear_if_resumed()
             now = time.monotonic()
             if self._me.background and now - checked_at >= IDLE_SECONDS / 20:
                 checked_at = now

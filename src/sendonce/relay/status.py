@@ -78,4 +78,4 @@ def first_unsent(outbox: Outbox, limit: int = _OLDEST_ITEMS) -> list[ItemView]:
 
 def first_error(items: Iterable[ItemView]) -> str | None:
     """The error of the first of `items` that has one."""
-    return next(filter(None, (item.offline_cause or item.last_error for item in items)), None)
+    return next(filter(None, (item.pause_cause or item.last_error for item in items)), None)

@@ -7,7 +7,6 @@ import msgspec
 from msgspec.structs import replace
 
 from sendonce.rules.item import Item, Tries
-from sendonce.rules.lanes import rejoined
 from sendonce.rules.policy import Policy
 from sendonce.rules.status import question_for, status_of
 
@@ -15,7 +14,15 @@ Refusal = Literal["not_found", "in_flight", "sent", "not_awaiting_approval", "no
 
 
 class Result(msgspec.Struct, frozen=True):
-    """What an action did. `key` is the item's key from now on."""
+    """What an action did. It is true if `ok` is.
+
+    Attributes:
+        ok: The action was carried out.
+        key: The item's key from now on.
+        new_key: The key has changed, so the server may come to hold two copies.
+        may_have_arrived: An attempt may have reached the server.
+        reason: Why the action was refused, if it was.
+    """
 
     ok: bool
     key: str
@@ -61,13 +68,13 @@ def approve(item: Item, now: float, policy: Policy, spare_key: str) -> tuple[Ite
 
 def _start_again(item: Item, spare_key: str) -> tuple[Item, Result]:
     fresh = replace(
-        rejoined(item),
+        item,
         state="waiting",
         tries=Tries(answers_since_doubt=item.tries.answers_since_doubt),
-        claim=None,
         delay=None,
         stuck_reason=None,
         answer=None,
+        lease=None,
         asked_at=None,
     )
     # The old key can only conflict again. A new one can publish a second copy, so it is reported.

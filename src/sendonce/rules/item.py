@@ -1,22 +1,30 @@
-"""The stored form of an item. Times are seconds since the epoch.
+"""An item and its parts. Times are seconds since the epoch.
 
-These structs are stored as arrays, so a new field goes at the end, with a default.
+These structs are stored as arrays, so a new stored field goes after the others, with a default.
 """
 
+import zlib
 from typing import Any, Literal
 
 import msgspec
 
 from sendonce.errors import InvalidInputError
 
-State = Literal["waiting", "sending", "sent", "stuck"]
-StuckReason = Literal["refused", "conflict", "attempts_exhausted", "unreachable"]
+State = Literal["waiting", "sent", "stuck"]
+StuckReason = Literal["refused", "conflict", "attempts_exhausted", "unreachable", "damaged"]
 
 MAX_ANSWER_BYTES = 64 * 1024
 
 
 class Answer(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """What the server said. Header names are put in lower case."""
+    """What the server said.
+
+    Attributes:
+        body: Its body, as bytes. `json()` parses it.
+        status: Its HTTP status, if it had one.
+        headers: Its headers, with their names in lower case.
+        truncated: The body was longer than the 64 KiB that are kept.
+    """
 
     body: bytes = b""
     status: int | None = None
@@ -24,7 +32,7 @@ class Answer(msgspec.Struct, frozen=True, array_like=True, gc=False):
     truncated: bool = False
 
     def __post_init__(self) -> None:
-        # Caught here, a wrong type fails one attempt. Stored, it would make the item unreadable.
+        # A wrong type must fail here: once stored, it would make the whole item unreadable.
         try:
             headers = {str.lower(name): str.__str__(text) for name, text in self.headers.items()}
             "".join([*headers, *headers.values()]).encode()
@@ -36,6 +44,7 @@ class Answer(msgspec.Struct, frozen=True, array_like=True, gc=False):
         msgspec.structs.force_setattr(self, "headers", headers)
 
     def json(self) -> Any:
+        """The body, parsed as JSON."""
         return msgspec.json.decode(self.body)
 
 
@@ -43,21 +52,20 @@ def _is_status(status: object) -> bool:
     return status is None or (isinstance(status, int) and 100 <= status < 1000)
 
 
-class Claim(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """One sender's right to make one attempt."""
+class Lease(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One sender's right to make one request for the items at the front of a lane."""
 
-    token: str
+    token: str  # Names the request, so that a late result is not taken for a newer one's.
     sender: str
     started_at: float
     renewed_at: float
     lapses_at: float
-    # What to put back if it turns out that nothing left the device.
-    was_touched: bool
-    was_key_expires_at: float | None
+    # The id of each item, and when the server may forget its key if this request arrives.
+    items: dict[int, float | None]
 
 
 class Delay(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """The pause after a failed attempt."""
+    """A time during which nothing is tried."""
 
     started_at: float
     ends_at: float
@@ -67,7 +75,7 @@ class Delay(msgspec.Struct, frozen=True, array_like=True, gc=False):
 class Tries(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """What has gone wrong since the item was added, retried or approved."""
 
-    counted: int = 0
+    counted: int = 0  # The failures that count toward `max_attempts`.
     failures: int = 0
     timeouts: int = 0
     unanswered_seconds: float = 0.0
@@ -75,23 +83,25 @@ class Tries(msgspec.Struct, frozen=True, array_like=True, gc=False):
     answers_since_doubt: int | None = None
 
 
-class Item(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    id: int  # Given by the store, in the order of adding.
-    key: str
+class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    # What was added.
     kind: str
-    written_at: float
-    digest: bytes  # Of the content, so that it can be compared after the body is dropped.
+    checksum: int  # See `checksum_of`.
     size: int
     body: bytes | None  # None once sent, or when it is large and stored as `parts`.
-    owner: str | None = None
-    lane: str | None = None
-    destination: str = ""
+    to: str = ""  # A name from `send={...}`.
     strict_order: bool = True
-    turn_at: float | None = None  # Since when nothing in its lane is ahead of it.
+    headers: dict[str, str] | None = None
+    content_type: str | None = None  # Set for a file; a payload is JSON.
+    parts: str | None = None  # The name under which a large body is stored.
+    ask_by: float | None = None
+    key_given: bool = False
+    # For a given key: equal for equal content, in whatever order a payload's keys are written.
+    digest: bytes | None = None
 
+    # What has happened to it.
     state: State = "waiting"
     touched: bool = False  # An attempt may have left the device.
-    claim: Claim | None = None
     key_expires_at: float | None = None
     sent_at: float | None = None
     answer: Answer | None = None
@@ -99,22 +109,34 @@ class Item(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     delay: Delay | None = None
     error: str | None = None
     stuck_reason: StuckReason | None = None
-
     held: bool = False
-    ask_by: float | None = None
     asked_at: float | None = None  # When a sender found that it needs confirmation.
     approved_at: float | None = None
 
-    key_given: bool = False
-    headers: dict[str, str] | None = None
-    content_type: str | None = None  # Set for a file; a payload is JSON.
-    parts: str | None = None
+    # From here on, the fields are columns of their own and not part of the stored record.
+    id: int = 0  # Given by the store, in the order of adding.
+    key: str = ""
+    owner: str | None = None
+    lane: str | None = None
+    written_at: float = 0.0
+    lease: Lease | None = None  # Its lane's, if that covers it. See `transitions.as_leased`.
 
 
-class Outage(msgspec.Struct, frozen=True, gc=False):
-    """A destination to which no connection opens."""
+def checksum_of(item: Item, body_crc: int) -> int:
+    """A CRC-32 of all that a request is made from, which shows damage on the disk."""
+    headers = sorted(item.headers.items()) if item.headers else ""
+    return zlib.crc32(f"{item.kind}\n{item.content_type}\n{headers}".encode(), body_crc)
 
-    destination: str
-    cause: str
-    since: float
-    probe: Delay
+
+def is_intact(item: Item) -> bool:
+    """Whether an unsent item matches its checksum. A body in parts is checked as it is read."""
+    if item.body is None:
+        return item.parts is not None
+    return checksum_of(item, zlib.crc32(item.body)) == item.checksum
+
+
+def has_same_content(stored: Item, new: Item) -> bool:
+    """Whether `new` repeats the item that is stored under its key, even if that has been sent."""
+    if stored.digest is None:
+        return (stored.to, stored.size, stored.checksum) == (new.to, new.size, new.checksum)
+    return (stored.to, stored.digest) == (new.to, new.digest)

@@ -1,68 +1,111 @@
-"""Order. In each lane one item has the turn, and only that item can start a request."""
+"""Lanes, which keep items in order. Only the front of a lane can be sent."""
 
+import math
+from bisect import bisect_left
 from collections.abc import Iterable
 
-from msgspec.structs import replace
+import msgspec
 
-from sendonce.rules.item import Item
+from sendonce.rules.item import Delay, Item, Lease
+from sendonce.rules.policy import Policy
+from sendonce.rules.status import is_running, question_for
 
-Lane = tuple[str, str]  # Its owner and its name.
-
-
-class Place:
-    """Where an item stands in its lane. Items of one place stand in the order of adding."""
-
-    # In this order, an item that moves up and is sent stays on one page of a store's index.
-    DONE = 0
-    TURN = 1
-    BEHIND = 2
-    ASIDE = 3
+LaneKey = tuple[str, str]  # Its owner ("" for none) and its name.
 
 
-def awaits_person(item: Item) -> bool:
-    return item.state == "stuck" or item.held or item.asked_at is not None
+def lane_of(item: Item) -> LaneKey:
+    return lane_key(item.owner or "", item.lane, item.id)
 
 
-def place_of(item: Item) -> int:
+def lane_key(owner: str, lane: str | None, item_id: int) -> LaneKey:
+    """An item without a lane has one to itself, under a name that no user can give."""
+    return owner, lane or f"\x7f{item_id}"
+
+
+def awaits_person(item: Item, now: float, policy: Policy) -> bool:
+    """Whether its lane cannot send it. Its age counts only once a sender has noted that."""
+    if item.state == "stuck" or item.held:
+        return True
+    return item.asked_at is not None and question_for(item, now, policy) is not None
+
+
+def is_passed_over(item: Item, now: float, policy: Policy) -> bool:
+    """Whether its lane goes on without it."""
     if item.state == "sent":
-        return Place.DONE
-    if not item.strict_order and awaits_person(item):
-        return Place.ASIDE
-    return Place.BEHIND if item.turn_at is None else Place.TURN
+        return True
+    return not (item.strict_order and item.lane) and awaits_person(item, now, policy)
 
 
-def is_free(item: Item) -> bool:
-    """Nothing keeps it back, unless it is its lane."""
-    return item.state == "waiting" and item.delay is None and not awaits_person(item)
+class Lane(msgspec.Struct, gc=False):
+    """A lane, with as much of its queue as has been read.
 
+    Its queue is the items of its lease, those in `front`, and every unsent item of the lane from
+    the id `next_from` on. So moving to the next item changes only the lane, and an item that was
+    passed over comes back by being put in `front`.
+    """
 
-def rejoined(item: Item) -> Item:
-    """An item that stood aside comes back without the turn, which has moved on."""
-    if item.lane is not None and place_of(item) == Place.ASIDE:
-        return replace(item, turn_at=None)
-    return item
+    key: LaneKey
+    front: list[int]  # Ids, in order.
+    next_from: int | None = None
+    lease: Lease | None = None
+    # These describe its head, so that senders can choose a lane without reading any item.
+    destination: str = ""
+    route: int = 0
+    ready_at: float | None = None
+    delay: Delay | None = None
 
+    def known(self) -> list[int]:
+        """The ids in `front` that no unread item can come before."""
+        if self.next_from is None:
+            return self.front
+        return self.front[: bisect_left(self.front, self.next_from)]
 
-def lane_of(item: Item) -> Lane:
-    return item.owner or "", item.lane or ""
+    def needs_reading(self, count: int) -> bool:
+        """Whether more must be read, to know the next `count` items."""
+        return self.next_from is not None and bisect_left(self.front, self.next_from) < count
 
+    def extend(self, ids: list[int], is_all: bool) -> None:
+        """Take in the ids that were read from `next_from` on."""
+        self.next_from = None if is_all else ids[-1] + 1
+        self.insert(ids)
 
-def lined_up(new_items: Iterable[Item], taken: set[Lane]) -> list[Item]:
-    """A new item comes with the turn, and keeps it only if nobody in its lane has it."""
-    placed = []
-    for item in new_items:
-        if item.lane is not None and (lane_of(item) in taken or place_of(item) == Place.ASIDE):
-            item = replace(item, turn_at=None)
-        elif item.lane is not None:
-            taken.add(lane_of(item))
-        placed.append(item)
-    return placed
+    def insert(self, ids: Iterable[int]) -> None:
+        """Put items in their places, unless they are there already."""
+        front, leased = self.front, self.lease.items if self.lease else ()
+        for item_id in ids:
+            place = bisect_left(front, item_id)
+            if item_id not in leased and (place == len(front) or front[place] != item_id):
+                front.insert(place, item_id)
 
+    def take(self, lease: Lease) -> None:
+        """Lease the items at its front."""
+        self.lease = lease
+        self.front = [each for each in self.front if each not in lease.items]
+        self.ready_at = self.delay = None
 
-def pass_turn(first: Item, second: Item | None, now: float) -> list[tuple[Item, Item]]:
-    """Changes that give the turn to the oldest item in line, from the two that stand first."""
-    if first.turn_at is None:
-        return [(first, replace(first, turn_at=now))]
-    if second is not None and second.id < first.id and first.state != "sending":
-        return [(first, replace(first, turn_at=None)), (second, replace(second, turn_at=now))]
-    return []
+    def end_lease(self) -> None:
+        """The leased items return to the front, where those that were sent are passed over."""
+        lease, self.lease = self.lease, None
+        self.insert(lease.items if lease else ())
+
+    def schedule(self, head: Item, now: float, policy: Policy) -> None:
+        """Make it blocked, delayed or ready, as its head requires."""
+        if awaits_person(head, now, policy):
+            self.ready_at = self.delay = None
+        elif is_running(head.delay, now):
+            self.ready_at, self.delay = None, head.delay
+        elif self.ready_at is None:
+            # Just after now, so that it goes behind the lanes that were added at this instant.
+            self.ready_at, self.delay = math.nextafter(now, math.inf), None
+
+    def position(self) -> tuple[int | None, int | None]:
+        """What is stored of its queue: its head, and the id from which to look for the rest."""
+        if self.lease:
+            head, rest = min(self.lease.items), self.front[:1]
+        elif self.front:
+            head, rest = self.front[0], self.front[1:2]
+        else:
+            return None, None
+        if rest and (self.next_from is None or rest[0] < self.next_from):
+            return head, rest[0]
+        return head, self.next_from

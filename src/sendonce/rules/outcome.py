@@ -20,7 +20,10 @@ OutcomeName = Literal[
     "postponed",
     "not_run",  # It was left out of its batch, so it never left.
     "abandoned",  # It may have arrived, and the failure is not its own: the sender stopped, say.
+    "damaged",  # Its stored body does not match its checksum, so it never left.
 ]
+# Why nothing is sent to a destination for a while.
+PauseReason = Literal["offline", "rate_limit", "credentials"]
 
 MAX_ERROR_LENGTH = 1000
 _NAMES = get_args(OutcomeName)
@@ -36,6 +39,8 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     timed_out: bool = False
     # A gateway's error: the server behind it may still be at work.
     may_be_running: bool = False
+    # The answer holds for other items too, so their destination is paused.
+    pause: Literal["rate_limit", "credentials"] | None = None
 
     def __post_init__(self) -> None:
         if self.name not in _NAMES:
@@ -64,37 +69,60 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
 
     @classmethod
     def retry(cls, error: str | None = None, after: float | timedelta | None = None) -> Self:
-        """The server said "not now". Counts toward `max_attempts`."""
+        """The server said "not now" to this item. It counts toward `max_attempts`.
+
+        `error` is shown as the item's `last_error`. `after` is how long the server asked us to
+        wait, in seconds or as a `timedelta`, and is obeyed up to an hour.
+        """
         return cls("retry", error, retry_after=_in_seconds(after))
 
     @classmethod
+    def rate_limited(cls, error: str | None = None, after: float | timedelta | None = None) -> Self:
+        """The server told us to slow down. Its whole destination pauses, and no attempt is used.
+
+        `error` and `after` are as for `retry`.
+        """
+        return cls("retry", error, retry_after=_in_seconds(after), pause="rate_limit")
+
+    @classmethod
+    def unauthorized(cls, error: str | None = None) -> Self:
+        """The credentials were refused. The destination pauses for this item's owner.
+
+        `error` is shown as the item's `last_error`.
+        """
+        return cls("busy", error, pause="credentials")
+
+    @classmethod
     def busy(cls, error: str | None = None, after: float | timedelta | None = None) -> Self:
-        """An earlier attempt is still running, or credentials are needed. Does not count."""
+        """An earlier attempt is still running. No attempt is used. See `retry` for the rest."""
         return cls("busy", error, retry_after=_in_seconds(after))
 
     @classmethod
     def conflict(cls, error: str | None = None) -> Self:
-        """The server has already used this key for other content."""
+        """The server has already used this key for other content. `error` has its words."""
         return cls("conflict", error)
 
     @classmethod
     def refused(cls, error: str | None = None) -> Self:
-        """The server rejects this content, and would again."""
+        """The server rejects this content, and would again. `error` has its words."""
         return cls("refused", error)
 
     @classmethod
     def no_answer(cls, error: str | None = None, *, timed_out: bool = False) -> Self:
-        """The request may have arrived, and nobody knows."""
+        """The request may have arrived, and nobody knows.
+
+        `error` says what went wrong. With `timed_out`, the next attempt gets twice the time.
+        """
         return cls("no_answer", error, timed_out=timed_out)
 
     @classmethod
     def offline(cls, cause: str | None = None) -> Self:
-        """The connection never opened. Say this only if it is certain that nothing left."""
+        """No connection opened, for this `cause`. Say it only if nothing can have left."""
         return cls("offline", cause)
 
     @classmethod
     def postponed(cls, error: str | None = None) -> Self:
-        """This item cannot be tried now, say for want of a token, and nothing left."""
+        """This item cannot be tried now, and nothing left. `error` says why: no token, say."""
         return cls("postponed", error)
 
 

@@ -34,7 +34,7 @@ def seconds(name: str, value: object, *, unlimited: bool = True, zero: bool = Fa
     )
 
 
-def _count(name: str, value: object, most: float) -> Any:
+def count(name: str, value: object, most: float) -> Any:
     if (type(value) is int or value == math.inf) and 1 <= value <= most:
         return value
     limit = "up, or math.inf for no limit" if most == math.inf else f"to {most}"
@@ -57,7 +57,22 @@ def _delays(values: object) -> tuple[float, ...]:
 
 @dataclass(frozen=True, init=False)
 class Policy:
-    """Durations go in as seconds or a `timedelta`, and read back as seconds."""
+    """How hard an outbox tries, and when it asks a person.
+
+    Durations go in as seconds or a `timedelta`, and read back as seconds. No limit is `math.inf`.
+
+    Args:
+        max_attempts: After this many answers of "not now", an item is stuck.
+        count_unanswered: An attempt also counts if it got no answer, or met a rate limit.
+        retry_delays: The wait after each failure. The last one repeats.
+        attempt_timeout: How long an attempt may take. It doubles after each timeout.
+        give_up_after: An item that has been tried this long without any answer is stuck.
+        confirm_after: An item of this age needs confirmation before it is sent.
+        strict_order: An item that needs a person holds up its lane.
+        claim_timeout: After this long, another sender may take over a silent sender's items.
+        concurrency: How many requests a sender has in flight to each destination.
+        keep_sent: How long a sent item and its answer are kept.
+    """
 
     max_attempts: float
     count_unanswered: bool
@@ -85,7 +100,7 @@ class Policy:
         keep_sent: Duration = 7 * DAY,
     ) -> None:
         vars(self).update(
-            max_attempts=_count("max_attempts", max_attempts, math.inf),
+            max_attempts=count("max_attempts", max_attempts, math.inf),
             count_unanswered=_flag("count_unanswered", count_unanswered),
             retry_delays=_delays(retry_delays),
             attempt_timeout=seconds("attempt_timeout", attempt_timeout, unlimited=False),
@@ -93,13 +108,16 @@ class Policy:
             confirm_after=seconds("confirm_after", confirm_after),
             strict_order=_flag("strict_order", strict_order),
             claim_timeout=seconds("claim_timeout", claim_timeout, unlimited=False),
-            concurrency=_count("concurrency", concurrency, 1000),
+            concurrency=count("concurrency", concurrency, 1000),
             keep_sent=seconds("keep_sent", keep_sent, zero=True),
         )
 
     @classmethod
     def interactive(cls, **changes: Any) -> Self:
-        """For a person who is watching, and would rather hear of a failure soon."""
+        """For a person who is watching, and would rather hear of a failure soon.
+
+        `changes` are any of the arguments of `Policy`.
+        """
         preset: dict[str, Any] = {
             "max_attempts": 5,
             "count_unanswered": True,
@@ -110,7 +128,10 @@ class Policy:
 
     @classmethod
     def unattended(cls, **changes: Any) -> Self:
-        """For a program that nobody watches: it never gives up, and never asks about age."""
+        """For a program that nobody watches: it never gives up, and never asks about age.
+
+        `changes` are any of the arguments of `Policy`.
+        """
         preset: dict[str, Any] = {
             "max_attempts": math.inf,
             "retry_delays": (1, 2, 4, 8, 16, 32, 60),

@@ -1,24 +1,25 @@
-"""What a person sees. It is derived from the item and the clock, and never stored."""
+"""What a person sees. It is derived from the item and the clock."""
 
 import math
-from typing import Literal
+from typing import Literal, get_args
 
-from sendonce.rules.item import Claim, Delay, Item
+from sendonce.rules.item import Delay, Item, Lease
 from sendonce.rules.policy import MINUTE, Policy
 
 Status = Literal["waiting", "sending", "sent", "stuck", "needs_confirmation"]
+STATUSES: tuple[Status, ...] = get_args(Status)
 Question = Literal["key_expired", "held", "too_old", "age_unknown"]
 
 # A date further ahead than this came from a wrong clock.
 MAX_AHEAD = 5 * MINUTE
-# Ordinary clock corrections are smaller than this, and should end no claim or delay.
+# Ordinary clock corrections are smaller than this, and should end no lease or delay.
 CLOCK_SLACK = 1.0
 
 
 def status_of(item: Item, now: float, policy: Policy) -> Status:
     if item.state == "sent":
         return "sent"
-    if is_live(item.claim, now):
+    if is_live(item.lease, now):
         return "sending"
     if question_for(item, now, policy):
         return "needs_confirmation"
@@ -41,8 +42,8 @@ def question_for(item: Item, now: float, policy: Policy) -> Question | None:
     return "age_unknown" if age_matters and item.written_at > now + MAX_AHEAD else None
 
 
-def is_live(claim: Claim | None, now: float) -> bool:
-    return claim is not None and _within(claim.renewed_at, now, claim.lapses_at)
+def is_live(lease: Lease | None, now: float) -> bool:
+    return lease is not None and _within(lease.renewed_at, now, lease.lapses_at)
 
 
 def is_running(delay: Delay | None, now: float) -> bool:
@@ -50,5 +51,5 @@ def is_running(delay: Delay | None, now: float) -> bool:
 
 
 def _within(start: float, now: float, end: float) -> bool:
-    # A period that has not begun was stamped while the clock was ahead, and must freeze nothing.
+    # A period that has not begun yet was stamped while the clock was ahead. Treat it as over.
     return start <= now + CLOCK_SLACK and now < end

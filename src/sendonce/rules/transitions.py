@@ -1,14 +1,8 @@
-"""The state machine, as senders drive it. `actions` holds what people can do.
-
-waiting --claim--> sending --settle--> sent | stuck | waiting, after a delay
-                   sending --release--> waiting
-waiting --ask--> waiting, passed over by senders --resume--> waiting
-"""
+"""What senders do to an item. `actions` has what people can do."""
 
 from msgspec.structs import replace
 
-from sendonce.rules.item import Claim, Delay, Item, Outage, StuckReason, Tries
-from sendonce.rules.lanes import rejoined
+from sendonce.rules.item import Delay, Item, Lease, StuckReason, Tries
 from sendonce.rules.outcome import Outcome
 from sendonce.rules.policy import HOUR, Policy
 from sendonce.rules.status import MAX_AHEAD
@@ -16,11 +10,12 @@ from sendonce.rules.status import MAX_AHEAD
 MAX_JITTER = 0.2
 MAX_RETRY_AFTER = HOUR
 MAX_TIMEOUT_DOUBLINGS = 4
-MAX_PROBE_DELAY = 5.0
+
+_NEVER_LEFT = ("offline", "not_run", "postponed", "damaged")
 
 
 def timeout_for(item: Item, policy: Policy) -> float:
-    """Each timeout doubles the next, so that a large item gets through a thin link."""
+    """Each timeout doubles the next, so that a large item gets through a slow link."""
     return policy.attempt_timeout * (1 << min(item.tries.timeouts, MAX_TIMEOUT_DOUBLINGS))
 
 
@@ -38,75 +33,86 @@ def with_key_period(item: Item, now: float, key_lifetime: float | None) -> Item:
     return item
 
 
-def claim(
-    item: Item, token: str, sender: str, now: float, policy: Policy, key_lifetime: float | None
-) -> Item:
-    """Committed before any byte leaves, so it assumes that the attempt arrives."""
+def key_expiry(item: Item, now: float, key_lifetime: float | None) -> float | None:
+    """When the server may forget the key, if an attempt that starts now reaches it."""
     expires_at = with_key_period(item, now, key_lifetime).key_expires_at
     if expires_at is None and key_lifetime is not None:
         expires_at = now + key_lifetime
-    lapses_at = now + policy.claim_timeout
+    return expires_at
+
+
+def as_leased(item: Item, lease: Lease | None) -> Item:
+    """The item as a reader must see it: if its lane's lease covers it, it may have left.
+
+    Leasing writes only the lane's row, so the stored item does not show this by itself.
+    """
+    if lease is None or item.id not in lease.items:
+        return item
+    return replace(_touched(item, lease), lease=lease)
+
+
+def renew(lease: Lease, now: float, policy: Policy) -> Lease:
+    return replace(lease, renewed_at=now, lapses_at=now + policy.claim_timeout)
+
+
+def release(item: Item, lease: Lease) -> Item:
+    """Its sender is gone, and nobody knows how far the attempt got."""
+    return replace(_touched(item, lease), tries=replace(item.tries, answers_since_doubt=0))
+
+
+def sent(item: Item, outcome: Outcome, now: float) -> Item:
+    """A success is true whoever holds the lease by now, so this needs none."""
     return replace(
         item,
-        state="sending",
-        claim=Claim(token, sender, now, now, lapses_at, item.touched, item.key_expires_at),
+        state="sent",
+        sent_at=now,
+        answer=outcome.answer,
         touched=True,
-        key_expires_at=expires_at,
+        body=None,
+        parts=None,
+        delay=None,
+        error=None,
+        stuck_reason=None,
+        asked_at=None,
     )
 
 
-def renew(item: Item, held: Claim, now: float, policy: Policy) -> Item:
-    return replace(item, claim=replace(held, renewed_at=now, lapses_at=now + policy.claim_timeout))
-
-
-def release(item: Item) -> Item:
-    """Its sender is gone, and nobody knows how far the attempt got."""
-    tries = replace(item.tries, answers_since_doubt=0)
-    return replace(item, state="waiting", claim=None, tries=tries)
-
-
-def settle(
-    item: Item, token: str, outcome: Outcome, now: float, policy: Policy, chance: float
+def failed(
+    item: Item, lease: Lease, outcome: Outcome, now: float, policy: Policy, chance: float
 ) -> Item:
-    """The item after an attempt. `chance` is a random number from 0 to 1, for jitter."""
-    if item.state == "sent":
-        return item
-    if outcome.name == "sent":
-        return _sent(item, outcome, now)
-    held = item.claim
-    if held is None or held.token != token:
-        return item
+    """The item after any outcome but `sent`. `chance` is from 0 to 1, for jitter."""
     if outcome.name == "abandoned":
-        return release(item)
-    item = replace(item, state="waiting", claim=None)
+        return release(item, lease)
     if outcome.name in ("offline", "not_run"):
-        return _unclaimed(item, held, now)
-
+        return item
+    if outcome.name == "damaged":
+        return damaged(item)
     delay = _delay_after(item.tries, outcome, now, policy, chance)
     if outcome.name == "postponed":
         tries = replace(item.tries, failures=item.tries.failures + 1)
-        item = _unclaimed(item, held, now)
         return replace(item, tries=tries, delay=delay, error=outcome.error or outcome.name)
-    took = max(0.0, min(now - held.started_at, timeout_for(item, policy)))
+
+    took = max(0.0, min(now - lease.started_at, timeout_for(item, policy)))
     tries = _tries_after(item.tries, outcome, took, policy)
-    item = replace(item, tries=tries, error=outcome.error or outcome.name.replace("_", " "))
+    error = outcome.error or outcome.name.replace("_", " ")
+    item = replace(_touched(item, lease), tries=tries, error=error, delay=None)
     if reason := _reason_to_stop(tries, outcome, policy):
         return replace(item, state="stuck", stuck_reason=reason, answer=outcome.answer)
     if outcome.name == "no_answer":
-        # Only the planned pause is added, so that time offline or switched off is left out.
+        # Only the planned delay is added, so that time offline or switched off is left out.
         silence = tries.unanswered_seconds + (delay.ends_at - now)
         item = replace(item, tries=replace(tries, unanswered_seconds=silence))
     return replace(item, delay=delay)
 
 
 def behind_a_failure(outcome: Outcome) -> Outcome:
-    """When a batch fails, only the first item of each lane pays for it."""
-    has_left = outcome.name not in ("offline", "not_run", "postponed")
-    return Outcome("abandoned") if has_left else outcome
+    """When a batch fails, only the first item of each lane is charged an attempt."""
+    return outcome if outcome.name in _NEVER_LEFT else Outcome("abandoned")
 
 
-def end_delay(item: Item) -> Item:
-    return replace(item, delay=None)
+def damaged(item: Item) -> Item:
+    error = "What is stored of it does not match its checksum: the disk has damaged it."
+    return replace(item, state="stuck", stuck_reason="damaged", error=error, delay=None)
 
 
 def cut_short(item: Item, delay: Delay, now: float) -> Item:
@@ -116,60 +122,16 @@ def cut_short(item: Item, delay: Delay, now: float) -> Item:
     return replace(item, delay=None, tries=replace(item.tries, unanswered_seconds=silence))
 
 
-def ask(item: Item, now: float) -> Item:
-    """Note that it needs confirmation, so that senders stop picking it."""
-    return replace(item, asked_at=now)
-
-
-def resume(item: Item) -> Item:
-    """The question went away by itself, with a change of clock or policy."""
-    return replace(rejoined(item), asked_at=None)
-
-
-def outage_after(
-    before: Outage | None, destination: str, cause: str | None, now: float, policy: Policy
-) -> Outage:
-    """A destination that was found offline. Probes slow down as the outage goes on."""
-    since = now if before is None else min(before.since, now)
-    pause = min(MAX_PROBE_DELAY, max(policy.retry_delays[0], (now - since) / 2))
-    return Outage(destination, cause or "offline", since, Delay(now, now + pause))
-
-
-def probe_now(outage: Outage) -> Outage:
-    return replace(outage, probe=Delay(outage.since, outage.since))
-
-
-def _sent(item: Item, outcome: Outcome, now: float) -> Item:
-    return replace(
-        item,
-        state="sent",
-        sent_at=now,
-        answer=outcome.answer,
-        touched=True,
-        body=None,
-        parts=None,
-        claim=None,
-        delay=None,
-        error=None,
-        stuck_reason=None,
-        turn_at=None,
-        asked_at=None,
-    )
-
-
-def _unclaimed(item: Item, held: Claim, now: float) -> Item:
-    """As if the attempt had not been made, except that the next probe picks another item."""
-    return replace(
-        item,
-        touched=held.was_touched,
-        key_expires_at=held.was_key_expires_at,
-        turn_at=None if item.turn_at is None else now,
-    )
+def _touched(item: Item, lease: Lease) -> Item:
+    return replace(item, touched=True, key_expires_at=lease.items[item.id])
 
 
 def _tries_after(tries: Tries, outcome: Outcome, took: float, policy: Policy) -> Tries:
     unanswered = outcome.name == "no_answer"
-    counts = policy.count_unanswered if unanswered else outcome.name != "busy"
+    if unanswered or outcome.pause == "rate_limit":
+        counts = policy.count_unanswered
+    else:
+        counts = outcome.name != "busy"
     since_doubt = tries.answers_since_doubt
     if unanswered or outcome.may_be_running:
         since_doubt = 0
@@ -197,8 +159,12 @@ def _delay_after(
 ) -> Delay:
     planned = policy.retry_delays[min(tries.failures, len(policy.retry_delays) - 1)]
     # Jitter only shortens, so the policy's figures are upper bounds.
-    length = planned * (1 - MAX_JITTER * chance)
+    return delay_of(planned * (1 - MAX_JITTER * chance), outcome, now)
+
+
+def delay_of(seconds: float, outcome: Outcome, now: float) -> Delay:
+    """A delay of our own choosing, or as long as the server asked if that is longer."""
     asked = outcome.retry_after
     if asked is not None and asked > 0:
-        return Delay(now, now + max(length, min(asked, MAX_RETRY_AFTER)), asked_by_server=True)
-    return Delay(now, now + length)
+        return Delay(now, now + max(seconds, min(asked, MAX_RETRY_AFTER)), asked_by_server=True)
+    return Delay(now, now + seconds)

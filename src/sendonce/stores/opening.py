@@ -2,7 +2,7 @@
 
 from sendonce.db import Database, connect
 from sendonce.db.opening import Location
-from sendonce.stores.interface import Store
+from sendonce.stores.base import Store
 from sendonce.stores.sqlite import SqliteStore
 
 

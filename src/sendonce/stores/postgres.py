@@ -1,136 +1,139 @@
 """The store on PostgreSQL, for many senders on many machines.
 
-An update holds one lock on the whole outbox, briefly: it settles and claims many items at once,
-and no request is made under it. Adding needs no lock, since it only writes arrivals.
+No lock covers the whole outbox. An add only inserts rows, and whoever changes an item holds the
+lock on its lane.
 """
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 
-from sendonce.db import CommitUnknownError, Database, Transaction, dialect, migrate
+from sendonce.db import CommitUnknownError, Database, Transaction
+from sendonce.db.base import Failure
 from sendonce.db.joined import join
-from sendonce.db.postgres.database import PostgresDatabase
 from sendonce.errors import MisuseError, StoreError
-from sendonce.rules.item import Item
-from sendonce.stores.interface import Store, View
-from sendonce.stores.postgres_view import CallersView, GuardTakenError, PostgresView
-from sendonce.stores.schema import POSTGRES_MIGRATIONS
+from sendonce.rules.policy import Policy
+from sendonce.stores import adding
+from sendonce.stores.base import Addition, Context, Maintained, Plan, Round, Snapshot
+from sendonce.stores.maintenance import STEP
+from sendonce.stores.queries import PostgresQueries, Queries, compiled
+from sendonce.stores.reading import Reader
+from sendonce.stores.rounds import run_round
+from sendonce.stores.sql_store import SqlStore
+from sendonce.stores.unit_of_work import UnitOfWork
 
 T = TypeVar("T")
 
-# A queue's statistics are always out of date. Each query has an index made for it: insist on it.
-_PLANNING = """
-    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
-    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;
-    SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL jit = off
-"""
-_GUARD_WAIT_SECONDS = 30.0
-_NOW = dialect.NOW["postgresql"]
-_LAST_ARRIVAL = "(SELECT max(id) FROM sendonce_arrivals)"
-_OPEN = f"{_NOW}, {_LAST_ARRIVAL}, (SELECT min(destination) FROM sendonce_outages)"
-_IDENTITY = "current_database() || ' ' || to_regclass('sendonce_arrivals')::oid"
+# With no sender running, a process that adds merges the counters itself after this many adds.
+_ADDS_A_MERGE = 500
 
 
-class _UndoError(Exception):
-    """Leaves a savepoint with its writes undone."""
-
-
-class PostgresStore(Store):
-    """No sender is ever known to be gone: one that has lost its connection may still be sending."""
-
-    is_remote = True
-
+class PostgresStore(SqlStore):
     def __init__(self, database: Database) -> None:
-        self.database = cast(PostgresDatabase, database)
-        migrate(self.database, "outbox", POSTGRES_MIGRATIONS)
-        self._identity = self.database.read(lambda tx: tx.execute(f"SELECT {_IDENTITY}"))[0][0]
-        self._lock = f"SELECT pg_advisory_xact_lock({dialect.lock_number(self._identity)})"
+        super().__init__(database, PostgresQueries)
+        self._identity = database.read(lambda tx: _in_callers(tx).opening())[0][1]
+        self._adds = itertools.count(1)
+        self._has_wakeups = False
 
-    def update(self, fn: Callable[[View], T]) -> T:
-        guards: set[str] = set()
-        while True:
-            try:
-                return self.database.transact(partial(self._locked, fn, guards))
-            except GuardTakenError as taken:
-                guards.add(taken.args[0])
+    def add(
+        self, context: Context, additions: Sequence[Addition], using: object = None
+    ) -> list[Snapshot | Failure]:
+        is_conditional = any(map(adding.is_conditional, additions))
+        if using is not None:
+            add = partial(adding.add, additions=additions, may_wait=True)
+            return self._joined(context, using, add, needs_fresh_reads=is_conditional)
 
-    def append(self, items: Sequence[Item]) -> None:
-        def write(tx: Transaction) -> None:
-            PostgresView(tx, 0.0).append(items)
+        def run(work: UnitOfWork, is_repeat: bool = False) -> list[Snapshot | Failure]:
+            if is_conditional:  # Waiting here would hold a connection that other adds need.
+                work.sql.submit("wait_briefly_for_locks")
+            return adding.add(work, additions, may_wait=False, is_repeat=is_repeat)
 
+        if next(self._adds) % _ADDS_A_MERGE == 0:
+            self._merge_counters()
         try:
-            self.database.transact(write)
+            return self._write(context, run)
         except CommitUnknownError as unknown:
-            try:
-                self.database.transact(write)  # Harmless: filing drops a second copy.
-            except StoreError:
-                raise unknown from None
+            # The keys make a second try safe, unless `decide` would see the first try's item.
+            if all(each.decide is None for each in additions):
+                with suppress(StoreError):
+                    return self._write(context, partial(run, is_repeat=True))
+            raise unknown from None
 
-    def update_within(
-        self, transaction: object, fn: Callable[[View], T], committed: Callable[[T], object]
-    ) -> T:
-        """After another library's commit, `committed` is not called. Senders find it by polling."""
-        tx = join(transaction)
-        identity = None
-        if tx.engine == "postgresql":
-            about = f"{_NOW}, {_IDENTITY}, current_setting('transaction_isolation')"
-            [(now, identity, isolation)] = tx.execute(about)
-        if identity != self._identity:
-            raise MisuseError(f"using= takes a transaction on {self.database.name}.")
-        with tx.savepoint():
-            result = fn(CallersView(tx, now, isolation))
-        if tx is transaction:
-            tx.on_commit(lambda: committed(result))
-        return result
+    def add_many(
+        self, context: Context, groups: Iterable[Sequence[Addition]], using: object = None
+    ) -> None:
+        add = partial(adding.add_many, groups=groups)
+        if using is None:
+            self._write(context, add)
+        else:
+            self._joined(context, using, add, needs_fresh_reads=False)
 
-    def read(self, fn: Callable[[View], T]) -> T:
-        def if_all_filed(tx: Transaction) -> list[T]:
-            view, has_arrivals = _open(tx)
-            return [] if has_arrivals else [fn(view)]
+    def settle_and_claim(self, context: Context, plan: Plan) -> Round:
+        def run(work: UnitOfWork) -> Round:
+            wakeups = work.sql.submit("has_wakeups")
+            result = run_round(work, plan)
+            if wakeups():
+                self._has_wakeups = True
+                result.again(0)
+            return result
 
-        if enclosing := self.database.enclosing_transaction():
-            return self._peek(fn, enclosing)
-        results = self.database.read(if_all_filed)
-        return results[0] if results else self.update(fn)
+        if self._has_wakeups:
+            self._take_wakeups(context)
+        return self._write(context, run)
+
+    def maintain(
+        self, context: Context, sender: str, tokens: Container[str], due_by: float | None = None
+    ) -> Maintained:
+        self._merge_counters()
+        self._take_wakeups(context)
+        return super().maintain(context, sender, tokens, due_by)
 
     def revision(self) -> int:
-        return self.database.number(
-            f"SELECT updates * 1e19 + coalesce({_LAST_ARRIVAL}, 0) FROM sendonce_revision"
-        )
+        sql = compiled("postgresql", "revision").sql
+        return int(self.database.read(lambda tx: tx.submit(sql)())[0][0])
 
-    def close(self) -> None:
-        self.database.close()
+    def is_gone(self, sender: str) -> bool:
+        return False  # One that has lost its connection to the database may still be sending.
 
-    def _locked(self, fn: Callable[[View], T], guards: set[str], tx: Transaction) -> T:
-        for name in sorted(guards):
-            if not tx.lock(name, _GUARD_WAIT_SECONDS):
-                raise StoreError(
-                    "Another transaction, still open, has added with this key or with decide=. "
-                    "Nothing was stored."
-                )
-        tx.submit(self._lock)
-        view, has_arrivals = _open(tx)
-        if has_arrivals:
-            view.file_arrivals()
-        result = fn(view)
-        if view.has_written:
-            view.finish()
-        return result
+    def _take_wakeups(self, context: Context) -> None:
+        """Bring lanes up to date with what was added: locking a lane takes its wakeups.
 
-    def _peek(self, fn: Callable[[View], T], tx: Transaction) -> T:
-        """Read inside a caller's transaction. Undoing the savepoint frees the lock at once."""
-        results: list[T] = []
-        with suppress(_UndoError), tx.savepoint():
-            results.append(self._locked(fn, set(), tx))
-            raise _UndoError
-        return results[0]
+        It has a transaction of its own, as a round that waited for more lanes could deadlock.
+        """
+
+        def run(work: UnitOfWork) -> None:
+            work.lock(work.sql.run("wakeups", STEP))
+            work.save()
+
+        self._has_wakeups = False
+        self._write(context._replace(on_change=None), run)
+
+    def _merge_counters(self) -> None:
+        self._write(Context(Policy()), lambda work: work.sql.submit("merge_counters"))
+
+    def _joined(
+        self, context: Context, using: object, fn: Callable[[Reader], T], needs_fresh_reads: bool
+    ) -> T:
+        tx = join(using)
+        sql = _in_callers(tx) if tx.engine == "postgresql" else None
+        if sql is None or sql.opening()[0][1] != self._identity:
+            raise MisuseError(f"using= takes a transaction on {self.database.name}.")
+        isolation = sql.opening()[0][2]
+        if needs_fresh_reads and isolation != "read committed":
+            raise MisuseError(
+                f"key= and decide= must see the queue as it is now, and a {isolation} "
+                "transaction cannot. Leave them out, or use READ COMMITTED."
+            )
+        with tx.savepoint():
+            return fn(Reader(sql, context))
+
+    def _snapshot(self, fn: Callable[[Queries], T]) -> T:
+        enclosing = self.database.enclosing_transaction()
+        return fn(_in_callers(enclosing)) if enclosing else super()._snapshot(fn)
 
 
-def _open(tx: Any) -> tuple[PostgresView, bool]:
-    """A view, and whether there are arrivals."""
-    for setting in _PLANNING.split(";"):
-        tx.submit(setting)
-    [(now, last_arrival, an_outage)] = tx.execute(_OPEN)
-    return PostgresView(tx, now, an_outage is not None), last_arrival is not None
+def _in_callers(tx: Transaction) -> PostgresQueries:
+    """Queries that leave the transaction's settings alone."""
+    return PostgresQueries(tx, "about_transaction")

@@ -1,74 +1,45 @@
-"""The store on SQLite.
+"""The store on SQLite, in a file or in memory."""
 
-Each index that a commit touches is another page to sync. So a plain add writes one bare row, an
-arrival, and whatever next looks at the store first files all the arrivals in the indexes at once.
-"""
-
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from functools import partial
+from collections.abc import Callable, Container, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
-from sendonce.db import Database, Transaction, migrate
-from sendonce.errors import MisuseError, StoreError
-from sendonce.rules.item import Item
-from sendonce.stores import presence
-from sendonce.stores.interface import Store, View
-from sendonce.stores.schema import MIGRATIONS
-from sendonce.stores.sql_view import SqlView
+from sendonce.db import Database, Transaction
+from sendonce.db.base import Failure
+from sendonce.errors import DiskFullError, MisuseError
+from sendonce.stores import adding, presence
+from sendonce.stores.base import Addition, Context, Maintained, Snapshot
+from sendonce.stores.queries import Queries
+from sendonce.stores.reading import Reader
+from sendonce.stores.sql_store import SqlStore
+from sendonce.stores.unit_of_work import UnitOfWork
 
 T = TypeVar("T")
 
-# A writer files its own arrivals after this many, so that no reader is left with much to do.
-_MOST_UNFILED = 256
+# Sending needs room too, mostly for the write-ahead log. So adding stops at this much free space.
+RESERVE_BYTES = 6 * 1024 * 1024
 
 
-class SqliteStore(Store):
+class SqliteStore(SqlStore):
     def __init__(self, database: Database) -> None:
-        self.database = database
-        self._senders_folder = f"{self.database.name}-senders"
-        self._unfiled = 0
-        migrate(self.database, "outbox", MIGRATIONS)
+        super().__init__(database, Queries)
+        self._senders_folder = f"{database.name}-senders"
 
-    def update(self, fn: Callable[[View], T]) -> T:
-        self._unfiled = 0
-        return self.database.transact(partial(_after_filing, fn))
+    def add(
+        self, context: Context, additions: Sequence[Addition], using: object = None
+    ) -> list[Snapshot | Failure]:
+        return self._add(context, using, lambda it: adding.add(it, additions, may_wait=True))
 
-    def append(self, items: Sequence[Item]) -> None:
-        self._unfiled += len(items)
-        if self._unfiled > _MOST_UNFILED:
-            super().append(items)
-        else:
-            self.database.transact(lambda tx: SqlView(tx).append(items))
+    def add_many(
+        self, context: Context, groups: Iterable[Sequence[Addition]], using: object = None
+    ) -> None:
+        self._add(context, using, lambda reader: adding.add_many(reader, groups))
 
-    def update_within(
-        self, transaction: object, fn: Callable[[View], T], committed: Callable[[T], object]
-    ) -> T:
-        name = self.database.name
-        if not isinstance(transaction, Transaction) or not _is_on(transaction, name):
-            raise MisuseError(
-                f"using= takes a sendonce.db transaction on {name}. "
-                "To join psycopg, SQLAlchemy or Django, keep the outbox in PostgreSQL."
-            )
-        with transaction.savepoint():
-            result = _after_filing(fn, transaction)
-        transaction.on_commit(lambda: committed(result))
-        return result
-
-    def read(self, fn: Callable[[View], T]) -> T:
-        if enclosing := self.database.enclosing_transaction():
-            return _after_filing(fn, enclosing)
-        results: list[T] = self.database.read(
-            lambda tx: [] if SqlView(tx).has_arrivals() else [fn(SqlView(tx))]
-        )
-        if not results:
-            try:
-                self.update(lambda view: results.append(fn(view)))
-            except StoreError:
-                # On a full disk the filing cannot be kept, yet what was read is true.
-                if not results:
-                    raise
-        return results[-1]
+    def maintain(
+        self, context: Context, sender: str, tokens: Container[str], due_by: float | None = None
+    ) -> Maintained:
+        done = super().maintain(context, sender, tokens, due_by)
+        return done._replace(has_more=self.database.shrink() or done.has_more)
 
     def revision(self) -> int:
         return self.database.revision()
@@ -79,19 +50,56 @@ class SqliteStore(Store):
     def is_gone(self, sender: str) -> bool:
         return presence.is_gone(self._senders_folder, sender)
 
-    def shrink(self) -> None:
-        while self.database.shrink():
-            pass
+    def _keep_sent(self, work: UnitOfWork) -> float:
+        """An answer can be larger than its item was. On a full disk, old answers make way."""
+        return 0 if self._is_short_of(work.sql, RESERVE_BYTES * 3 // 4) else work.policy.keep_sent
 
-    def close(self) -> None:
-        self.database.close()
+    def _add(self, context: Context, using: object, fn: Callable[[Reader], T]) -> T:
+        name = self.database.name
+
+        def run(tx: Transaction) -> T:
+            sql = Queries(tx)
+            result = fn(Reader(sql, context))
+            if self._is_short_of(sql, RESERVE_BYTES):
+                raise DiskFullError(
+                    f"The disk that holds {name} is full, but for the {RESERVE_BYTES >> 20} MiB "
+                    "that sending needs. Nothing was added."
+                )
+            return result
+
+        if using is None:
+            return self.database.transact(run)
+        if not isinstance(using, Transaction) or getattr(using.database, "name", None) != name:
+            raise MisuseError(
+                f"using= takes a sendonce.db transaction on {name}. "
+                "To join psycopg, SQLAlchemy or Django, keep the outbox in PostgreSQL."
+            )
+        with using.savepoint():
+            return run(using)
+
+    def _is_short_of(self, sql: Queries, needed: int) -> bool:
+        """Free pages inside the file can hold rows, but the log cannot use them."""
+        on_disk = self.database.free_bytes()
+        if on_disk >= needed:
+            return False
+        return on_disk < needed / 2 or on_disk + sql.run("free_bytes_in_file")[0][0] < needed
 
 
-def _after_filing(fn: Callable[[View], T], tx: Transaction) -> T:
-    view = SqlView(tx)
-    view.file_arrivals()
-    return fn(view)
+class MemoryStore(SqliteStore):
+    """A store in memory, for tests. It behaves as a file does, and nothing falls back to it."""
 
+    def __init__(self) -> None:
+        from sendonce.db.sqlite.memory import MemoryDatabase
 
-def _is_on(tx: Transaction, path: str) -> bool:
-    return tx.database is not None and tx.database.name == path
+        super().__init__(MemoryDatabase())
+
+    def presence(self, sender: str) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def is_gone(self, sender: str) -> bool:
+        return False
+
+    def _add(self, context: Context, using: object, fn: Callable[[Reader], T]) -> T:
+        if using is not None:
+            raise MisuseError("A MemoryStore cannot join a transaction.")
+        return super()._add(context, using, fn)

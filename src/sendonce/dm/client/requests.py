@@ -76,10 +76,10 @@ def _error(item: ItemView, signed_in_owner: str | None) -> dict[str, Any] | None
         code, detail = "signed_out", f"Paused until you sign in as {item.owner}."
     elif item.offline_cause:
         code, detail = "offline", f"Offline: {item.offline_cause}"
-    elif item.last_error and item.last_error.startswith("HTTP 401"):
+    elif (item.pause_cause or item.last_error or "").startswith("HTTP 401"):
         code, detail = "signed_out", "Paused: the sign-in has lapsed. Run `dm login` again."
-    elif item.last_error:
-        code, detail = "retrying", item.last_error
+    elif cause := item.last_error or item.pause_cause:
+        code, detail = "retrying", cause
     else:
         return None
     return {"code": code, "detail": detail}

@@ -1,0 +1,146 @@
+"""A sender's requests in flight. Each is a task on the sender's event loop."""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from sendonce.errors import MisuseError, NotFoundError, StoreError
+from sendonce.logs import log_failure
+from sendonce.rules.item import Item
+from sendonce.rules.outcome import Outcome
+from sendonce.rules.policy import Policy
+from sendonce.rules.transitions import timeout_for
+from sendonce.stores.base import Finished, Request, Store
+from sendonce.stores.bodies import PART_BYTES, has_intact_parts, read_parts
+from sendonce.transports.base import Attempt
+from sendonce.transports.destination import Destination
+from sendonce.transports.functions import SendFunction
+from sendonce.transports.threads import in_thread
+
+
+class _Running(NamedTuple):
+    request: Request
+    attempts: list[Attempt]
+    deadline: float
+    task: asyncio.Task[None]
+
+
+class Requests:
+    def __init__(
+        self,
+        store: Store,
+        policy: Policy,
+        destinations: Mapping[str, Destination],
+        overdue: Counter[str],
+        on_finish: Callable[[], None],
+    ) -> None:
+        """`overdue` counts, by destination, attempts that were given up and have not ended yet."""
+        self._store = store
+        self._policy = policy
+        self._destinations = destinations
+        self._senders = {
+            name: each.transport or SendFunction(each.send) for name, each in destinations.items()
+        }
+        self._overdue = overdue
+        self._on_finish = on_finish
+        self._running: dict[str, _Running] = {}
+        self.finished: list[Finished] = []  # Not yet recorded in the store.
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def in_flight(self) -> list[Request]:
+        return [each.request for each in self._running.values()]
+
+    def start(self, requests: list[Request]) -> None:
+        loop, now = asyncio.get_running_loop(), time.monotonic()
+        for request in requests:
+            timeout = timeout_for(request.items[0], self._policy)
+            attempts = [Attempt(item, self._store, timeout) for item in request.items]
+            task = loop.create_task(self._make(request, attempts))
+            self._running[request.token] = _Running(request, attempts, now + timeout, task)
+
+    def next_deadline(self) -> float:
+        return min((each.deadline for each in self._running.values()), default=math.inf)
+
+    def time_out(self) -> None:
+        now = time.monotonic()
+        for late in [each for each in self._running.values() if now >= each.deadline]:
+            error = f"No answer within {late.attempts[0].timeout:g} s."
+            self._give_up(late, Outcome.no_answer(error, timed_out=True))
+
+    def abandon_all(self) -> None:
+        for each in list(self._running.values()):
+            self._give_up(each, Outcome("abandoned"))
+
+    def _give_up(self, running: _Running, outcome: Outcome) -> None:
+        request = running.request
+        del self._running[request.token]
+        self.finished.append(Finished(request, [outcome] * len(request.items)))
+        for attempt in running.attempts:
+            attempt.cancel()
+        running.task.cancel()
+        self._overdue[request.destination] += 1
+        running.task.add_done_callback(lambda _: self._end_overdue(request.destination))
+
+    def _end_overdue(self, destination: str) -> None:
+        self._overdue[destination] -= 1
+        if not self._overdue[destination]:
+            del self._overdue[destination]
+
+    async def _make(self, request: Request, attempts: list[Attempt]) -> None:
+        try:
+            outcomes = await self._send(request, attempts)
+        except BaseException as error:  # Also a user's `sys.exit()`, which would end the loop.
+            if request.token not in self._running:
+                return
+            log_failure("sendonce", "An attempt failed", error)
+            # Whatever went wrong, the request may have left.
+            outcomes = [Outcome.no_answer(f"{type(error).__name__}: {error}")] * len(attempts)
+        is_awaited = self._running.pop(request.token, None) is not None
+        # One that was given up has been recorded as such. If it succeeded after all, that counts.
+        if is_awaited or any(outcome.name == "sent" for outcome in outcomes):
+            self.finished.append(Finished(request if is_awaited else _late(request), outcomes))
+            self._on_finish()
+
+    async def _send(self, request: Request, attempts: list[Attempt]) -> list[Outcome]:
+        items, to = request.items, request.items[0].to
+        if any(item.parts for item in items):
+            try:
+                checked = await in_thread(lambda: [self._checked(item) for item in items])
+            except StoreError as error:
+                return [Outcome.postponed(str(error))] * len(items)
+            if None in checked:
+                return [Outcome("not_run" if each else "damaged") for each in checked]
+            timeout = attempts[0].timeout
+            attempts[:] = [Attempt(item, self._store, timeout) for item in filter(None, checked)]
+        if len(attempts) == 1:
+            outcomes = [await self._senders[to].send_async(attempts[0])]
+        else:
+            transport = self._destinations[to].transport
+            assert transport is not None  # Only a transport offers batches.
+            outcomes = await transport.send_batch_async(attempts)
+        if list(map(type, outcomes)) != [Outcome] * len(attempts):
+            raise MisuseError("A transport must return an Outcome for each attempt.")
+        return outcomes
+
+    def _checked(self, item: Item) -> Item | None:
+        """None if its parts are damaged. A body of a few parts is read now, off the loop."""
+        if item.parts is None:
+            return item
+        try:
+            if item.size <= 4 * PART_BYTES:
+                item = replace(item, body=b"".join(read_parts(self._store, item)))
+        except NotFoundError:
+            return None
+        return item if has_intact_parts(self._store, item) else None
+
+
+def _late(request: Request) -> Request:
+    """Under no lease's token, so that only its successes are recorded."""
+    return replace(request, token="", probes=())

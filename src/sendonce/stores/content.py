@@ -1,0 +1,59 @@
+"""What was added, as users' code sees it in an item and in an attempt."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from sendonce.rules.item import Item
+from sendonce.stores.base import Store
+from sendonce.stores.bodies import read_parts
+
+
+class Content:
+    """Has `key`, `kind`, `owner` and `lane` too. Each read of a property gives a fresh copy."""
+
+    def __init__(self, item: Item, store: Store) -> None:
+        self._item = item
+        self._store = store
+        self.key = item.key
+        self.kind = item.kind
+        self.owner = item.owner
+        self.lane = item.lane
+
+    @property
+    def to(self) -> str | None:
+        """The name of its destination in `send={...}`, if it was given one."""
+        return self._item.to or None
+
+    @property
+    def payload(self) -> Any:
+        """None for a file, and once the item is sent. One over 4 KiB is read from the store."""
+        if self.is_file or self._item.state == "sent":
+            return None
+        return msgspec.json.decode(b"".join(read_parts(self._store, self._item)))
+
+    @property
+    def is_file(self) -> bool:
+        """It was added with `add_file`."""
+        return self._item.content_type is not None
+
+    @property
+    def content_type(self) -> str:
+        """The media type of the body."""
+        return self._item.content_type or "application/json"
+
+    @property
+    def size(self) -> int:
+        """The size of the body, in bytes."""
+        return self._item.size
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """The headers that it was added with, with their names in lower case."""
+        return dict(self._item.headers or ())
+
+    @property
+    def written_at(self) -> datetime:
+        """When it was added, unless another time was given."""
+        return datetime.fromtimestamp(self._item.written_at, UTC)

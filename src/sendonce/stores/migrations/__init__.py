@@ -1,0 +1,18 @@
+"""The outbox's formats. A store is brought up to the newest when it is opened."""
+
+from collections.abc import Callable
+
+from sendonce.db import Database, Transaction, migrate
+from sendonce.stores.migrations import format_1
+from sendonce.stores.queries import Queries
+
+
+def create_or_upgrade(database: Database, queries: Callable[[Transaction], Queries]) -> None:
+    def to_format_2(tx: Transaction) -> None:
+        from sendonce.stores.migrations import format_2  # Needed once in a store's life.
+
+        format_2.upgrade(queries(tx))
+
+    is_sqlite = database.engine == "sqlite"
+    first = format_1.MIGRATIONS if is_sqlite else format_1.POSTGRES_MIGRATIONS
+    migrate(database, "outbox", [*first, to_format_2])

@@ -1,0 +1,131 @@
+"""Runs the named queries of sql/ in a transaction.
+
+A query starts with a line such as `-- name: part(name, number)`, and refers to its parameters as
+`:name`. One whose line ends in `for each` takes a list of such rows. One with no SQL is a step
+that the engine does not need.
+"""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from sendonce.db.base import Row, Transaction
+
+# Gives a query's rows. On PostgreSQL, queries wait until the rows of one are needed, and then
+# travel together.
+Pending = Callable[[], list[Row]]
+
+_HEADER = re.compile(r"^-- name: (\w+)\((.*)\)( for each)?$", re.MULTILINE)
+_COMMENT = re.compile(r"^--.*", re.MULTILINE)
+_PARAMETER = re.compile(r"(?<!:):(\w+)")
+
+
+class _Query(NamedTuple):
+    sql: str
+    order: list[int]  # Which argument each of its placeholders takes.
+
+
+def read_sql(file: str) -> str:
+    with open(os.path.join(os.path.dirname(__file__), "sql", file), encoding="utf-8") as opened:
+        return opened.read()
+
+
+@cache
+def _sources(engine: str) -> dict[str, tuple[str, str | None, str]]:
+    """By name: its parameters, whether it is for each row, and its text."""
+    pieces = _HEADER.split(read_sql("queries.sql") + read_sql(f"queries.{engine}.sql"))
+    return {
+        pieces[at]: (pieces[at + 1], pieces[at + 2], pieces[at + 3])
+        for at in range(1, len(pieces), 4)
+    }
+
+
+@cache
+def compiled(engine: str, name: str) -> _Query:
+    parameters, for_each, text = _sources(engine)[name]
+    names, sql = parameters.split(", "), _COMMENT.sub("", text).strip()
+    order = [names.index(each) for each in _PARAMETER.findall(sql)]
+    if engine == "sqlite":
+        return _Query(_PARAMETER.sub(lambda found: f"?{names.index(found[1]) + 1}", sql), order)
+    return _Query(_PARAMETER.sub("?::text" if for_each else "?", sql), order)
+
+
+class Queries:
+    """For SQLite, whose numbered placeholders take a row as it is."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self.tx = tx
+
+    def run(self, name: str, *arguments: object) -> list[Row]:
+        return self.submit(name, *arguments)()
+
+    def submit(self, name: str, *arguments: object) -> Pending:
+        sql = compiled("sqlite", name).sql
+        return self.tx.execute(sql, arguments).copy if sql else list
+
+    def submit_each(self, name: str, rows: Sequence[Sequence[Any]]) -> Pending:
+        if rows and (sql := compiled("sqlite", name).sql):
+            return self.tx.execute_many(sql, rows).copy
+        return list
+
+    def now(self) -> float:
+        """The clock that all users of the store share."""
+        return self.tx.now()
+
+    def new_ids(self, count: int) -> Sequence[int]:
+        """Ids for new items, above all that are in use."""
+        [(last,)] = self.run("last_id")
+        return range(last + 1, last + 1 + count)
+
+    @staticmethod
+    def stored_key(key: str) -> str | bytes:
+        """A key is stored twice, so keeping a UUID as 16 bytes saves 40 for each item."""
+        return bytes.fromhex(key.replace("-", "")) if _is_uuid(key) else key
+
+
+_is_uuid = re.compile("[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}").fullmatch
+
+
+def key_as_text(key: str | bytes) -> str:
+    """The reverse of `Queries.stored_key`."""
+    if isinstance(key, str):
+        return key
+    x = key.hex()
+    return f"{x[:8]}-{x[8:12]}-{x[12:16]}-{x[16:20]}-{x[20:]}"
+
+
+class PostgresQueries(Queries):
+    """`opening` is the transaction's first query, whose first column is the time."""
+
+    def __init__(self, tx: Transaction, opening: str = "begin") -> None:
+        super().__init__(tx)
+        self.opening = self.submit(opening)
+
+    def submit(self, name: str, *arguments: object) -> Pending:
+        sql, order = compiled("postgresql", name)
+        return self.tx.submit(sql, [arguments[each] for each in order])
+
+    def submit_each(self, name: str, rows: Sequence[Sequence[Any]]) -> Pending:
+        return self.submit(name, *map(_array, zip(*rows, strict=True))) if rows else list
+
+    def now(self) -> float:
+        return float(self.opening()[0][0])
+
+    def new_ids(self, count: int) -> Sequence[int]:
+        return [each for (each,) in self.run("new_ids", count)]
+
+    @staticmethod
+    def stored_key(key: str) -> str:
+        return key
+
+
+def _array(column: Sequence[Any]) -> str:
+    """An array as text, with bytes in base 64. Drivers build one value by value, far more slowly.
+
+    JSON quotes as an array does, but for control characters, which no name may hold.
+    """
+    return f"{{{msgspec.json.encode(column)[1:-1].decode()}}}"

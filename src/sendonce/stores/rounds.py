@@ -1,0 +1,52 @@
+"""A round, which is one transaction: settle, then claim."""
+
+from sendonce.rules.lanes import lane_of
+from sendonce.stores import rows, settling
+from sendonce.stores.base import Plan, Round
+from sendonce.stores.claiming import Claimer
+from sendonce.stores.pauses import Pauses
+from sendonce.stores.scheduling import Scheduler
+from sendonce.stores.unit_of_work import UnitOfWork
+
+
+def run_round(work: UnitOfWork, plan: Plan) -> Round:
+    """See `Store.settle_and_claim`."""
+    result, pauses = Round(0.0), Pauses(work.sql)
+    # All that can be asked before any answer is known goes in one trip to the database.
+    finish_locking = work.start_locking(
+        lane_of(item) for request, _ in plan.finished for item in request.items
+    )
+    finish_loading = pauses.start_loading(settling.pause_keys_of(plan.finished))
+    scheduler = Scheduler(work, pauses, plan, result)
+    if not plan.finished:
+        _find_next_check(work, plan, result)
+    finish_locking()
+    finish_loading()
+
+    result.now = work.now
+    result.sent = settling.settle_items(work, plan)
+    settling.settle_destinations(work, pauses, plan)
+    work.advance()
+    if plan.may_claim:
+        groups = scheduler.choose()
+        scheduler.record(groups, Claimer(work, pauses, plan, result).claim(groups))
+    pauses.save()
+    work.save()
+    for lane in work.lanes.values():
+        if lane.delay:
+            result.check_in(lane.delay.ends_at - work.now)
+    return result
+
+
+def _find_next_check(work: UnitOfWork, plan: Plan, result: Round) -> None:
+    leases = work.sql.submit("leases")
+    if plan.owner is None:
+        [(delay_end,)] = work.sql.run("next_delay_end")
+    else:
+        [(delay_end,)] = work.sql.run("next_delay_end_of_owner", plan.owner)
+    if delay_end is not None:
+        result.check_in(delay_end - work.now)
+    for owner, _, stored in leases():
+        lease = rows.decode_lease(stored)
+        if lease.sender != plan.sender and plan.owner in (None, owner):
+            result.check_in(lease.lapses_at - work.now)

@@ -1,0 +1,109 @@
+"""The first half of a round: recording what came of requests."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from sendonce.rules import destinations, transitions
+from sendonce.rules.destinations import PauseKey, pause_keys, reason_to_pause, route_of
+from sendonce.rules.item import Item
+from sendonce.rules.lanes import Lane, lane_of
+from sendonce.rules.outcome import Outcome
+from sendonce.stores.base import Finished, Plan, Request
+from sendonce.stores.pauses import Pauses
+from sendonce.stores.unit_of_work import UnitOfWork
+
+# These say nothing about the destination.
+_NOT_ANSWERS = ("abandoned", "postponed", "not_run", "damaged", "offline")
+
+
+def settle_items(work: UnitOfWork, plan: Plan) -> int:
+    """The items' lanes must be locked. Returns how many were sent."""
+    sent = 0
+    for request, outcomes in plan.finished:
+        # For each lane whose lease is still this request's, whether an item of it has failed.
+        ended: dict[tuple[str, str], bool] = {}
+        for item, outcome in zip(request.items, outcomes, strict=True):
+            lane = work.lanes[lane_of(item)]
+            lease = lane.lease
+            if lease is None or lease.token != request.token or item.id not in lease.items:
+                sent += outcome.name == "sent" and _record_late_success(work, lane, item, outcome)
+                continue
+            # Nobody changes an item without ending its lease, so the sender's copy is current.
+            if outcome.name == "sent":
+                after = transitions.sent(item, outcome, work.now)
+                ended.setdefault(lane.key, False)
+                sent += 1
+            else:
+                if ended.get(lane.key):
+                    outcome = transitions.behind_a_failure(outcome)
+                ended[lane.key] = True
+                chance = plan.chance()
+                after = transitions.failed(item, lease, outcome, work.now, work.policy, chance)
+            if after is item:
+                work.items[item.id] = item
+                work.leased.append(item)
+            else:
+                work.put(item, after)
+        for key in ended:
+            work.end_lease(work.lanes[key])
+    return sent
+
+
+def _record_late_success(work: UnitOfWork, lane: Lane, copy: Item, outcome: Outcome) -> bool:
+    """The lease was lost, and meanwhile the item may have been sent, replaced or leased again."""
+    work.load([copy.id])
+    item = work.items[copy.id]
+    if item is None or item.state == "sent" or _identity(item) != _identity(copy):
+        return False
+    work.put(item, transitions.sent(item, outcome, work.now))
+    if (lease := lane.lease) and item.id in lease.items:
+        others = {each: expiry for each, expiry in lease.items.items() if each != item.id}
+        lane.lease = replace(lease, items=others) if others else None
+    return True
+
+
+def _identity(item: Item) -> tuple[object, ...]:
+    return item.key, item.owner, item.lane, item.checksum
+
+
+def pause_keys_of(finished: Sequence[Finished]) -> list[PauseKey]:
+    groups = {(request.destination, request.items[0].owner or "") for request, _ in finished}
+    return [key for group in sorted(groups) for key in pause_keys(*group)]
+
+
+def settle_destinations(work: UnitOfWork, pauses: Pauses, plan: Plan) -> None:
+    """Pause the destinations that call for it, and let those that have answered recover."""
+    keys = pause_keys_of(plan.finished)
+    is_calm = not any(pauses[key] for key in keys) and not any(
+        reason_to_pause(outcome) for _, outcomes in plan.finished for outcome in outcomes
+    )
+    if is_calm:
+        return
+    pauses.lock(keys)
+    # Failures to connect come first: if any request got through, the destination is not offline.
+    for request, item, outcome in sorted(_evidence(plan), key=lambda e: e[2].name != "offline"):
+        everyone, owner = pause_keys(request.destination, item.owner or "")
+        route, reason = route_of(item.kind), reason_to_pause(outcome)
+        for key in (everyone, owner):
+            pause = pauses[key]
+            if key == (owner if reason == "credentials" else everyone if reason else None):
+                others = plan.paused_destinations
+                pause = destinations.paused(pause, outcome, route, work.now, work.policy, others)
+            elif pause and pause.reason == "offline" and outcome.name not in _NOT_ANSWERS:
+                pause = None
+            elif pause and key in request.probes:
+                if outcome.name in (*_NOT_ANSWERS, "no_answer"):
+                    pause = replace(pause, probe=None)
+                else:
+                    concurrency = plan.limits[item.to].concurrency
+                    pause = destinations.recovered(pause, route, work.now, concurrency)
+            pauses[key] = pause
+
+
+def _evidence(plan: Plan) -> Iterator[tuple[Request, Item, Outcome]]:
+    """What each request says of its destination: its outcomes that pause it, or else its first."""
+    for request, outcomes in plan.finished:
+        pairs = list(zip(request.items, outcomes, strict=True))
+        for item, outcome in [pair for pair in pairs if pair[1].pause] or pairs[:1]:
+            yield request, item, outcome

@@ -1,0 +1,103 @@
+-- The queries that are the same on every engine. queries.py says how these files are read.
+--
+-- A condition that looks needless, such as owner <> '', lets the planner use a partial index.
+
+-- name: item_by_key(key, owner)
+SELECT * FROM sendonce_all_items
+WHERE id = (SELECT id FROM sendonce_item_keys WHERE key = :key AND owner = :owner)
+
+-- name: ids_of_key(key)
+-- For a key that sendonce made, which is looked up without its owner.
+SELECT id FROM sendonce_item_keys WHERE key = :key
+
+-- name: reserve_key(key, owner, id)
+-- Returns no row if the key is taken.
+INSERT INTO sendonce_item_keys VALUES (:key, :owner, :id) ON CONFLICT DO NOTHING RETURNING id
+
+-- name: part(name, number)
+SELECT data FROM sendonce_parts WHERE name = :name AND number = :number
+
+-- name: insert_part(name, number, data)
+INSERT INTO sendonce_parts VALUES (:name, :number, :data)
+
+-- Listing. Each of these gives one page of ids, in order.
+
+-- name: backlog_ids(after, page)
+SELECT id FROM sendonce_backlog WHERE id > :after ORDER BY id LIMIT :page
+
+-- name: backlog_ids_of_owner(after, page, owner)
+SELECT id FROM sendonce_backlog
+WHERE owner = :owner AND owner <> '' AND id > :after
+ORDER BY owner, id LIMIT :page
+
+-- name: result_ids(after, page, status)
+SELECT id FROM sendonce_results WHERE status = :status AND id > :after
+ORDER BY status, id LIMIT :page
+
+-- name: result_ids_of_owner(after, page, status, owner)
+SELECT id FROM sendonce_results
+WHERE owner = :owner AND owner <> '' AND status = :status AND id > :after
+ORDER BY owner, status, id LIMIT :page
+
+-- name: unsent_result_ids_of_lane(after, page, status, lane)
+SELECT id FROM sendonce_results
+WHERE lane = :lane AND lane <> '' AND sent_at IS NULL AND status = :status AND id > :after
+ORDER BY lane, status, id LIMIT :page
+
+-- name: lane_ids(after, page, last, lane, owner)
+SELECT id FROM sendonce_lane_items
+WHERE lane = :lane AND owner = :owner AND id > :after AND id <= :last
+ORDER BY lane, owner, id LIMIT :page
+
+-- name: lane_ids_of_all_owners(after, page, last, lane)
+SELECT id FROM sendonce_lane_items
+WHERE lane = :lane AND owner <> '' AND id > :after AND id <= :last
+ORDER BY lane, id LIMIT :page
+
+-- name: id_bounds()
+-- A lane's sent items are mostly before its unsent ones. These keep a listing off the others.
+SELECT (SELECT min(id) FROM sendonce_backlog), (SELECT max(id) FROM sendonce_results)
+
+-- name: uncertain_results(now, too_old, too_new, too_new_for_policy)
+-- The items whose stored status the clock may have made wrong: those that have come to need
+-- confirmation, and those that were found to need it and may not any more.
+SELECT id FROM sendonce_results WHERE status IN ('waiting', 'stuck') AND deadline <= :now
+UNION ALL
+SELECT id FROM sendonce_results WHERE status IN ('waiting', 'stuck') AND ages_from <= :too_old
+UNION ALL
+SELECT id FROM sendonce_results WHERE status IN ('waiting', 'stuck') AND ages_from > :too_new
+UNION ALL
+SELECT id FROM sendonce_results WHERE status = 'needs_confirmation' AND deadline > :now
+UNION ALL
+SELECT id FROM sendonce_results
+WHERE status = 'needs_confirmation' AND ages_from > :too_old AND ages_from <= :too_new_for_policy
+
+-- Lanes and destinations.
+
+-- name: leases()
+SELECT owner, name, lease FROM sendonce_lanes WHERE sender IS NOT NULL
+
+-- name: delayed_lanes()
+SELECT owner, name FROM sendonce_lanes WHERE delayed_until IS NOT NULL
+
+-- name: next_delay_end()
+SELECT min(delayed_until) FROM sendonce_lanes WHERE delayed_until IS NOT NULL
+
+-- name: next_delay_end_of_owner(owner)
+SELECT min(delayed_until) FROM sendonce_lanes WHERE owner = :owner AND delayed_until IS NOT NULL
+
+-- name: all_pauses()
+SELECT destination, owner, pause FROM sendonce_destinations
+
+-- name: count_pauses(since)
+SELECT count(*) FROM sendonce_destinations WHERE paused_until > :since
+
+-- name: prune_pauses(before)
+DELETE FROM sendonce_destinations WHERE paused_until < :before
+
+-- name: next_start(name)
+SELECT next_start FROM sendonce_rates WHERE name = :name
+
+-- name: save_next_start(name, next_start)
+INSERT INTO sendonce_rates VALUES (:name, :next_start)
+ON CONFLICT (name) DO UPDATE SET next_start = excluded.next_start

@@ -1,0 +1,106 @@
+-- The outbox's tables, in format 2. schema.postgresql.sql has the same, and two tables more.
+-- "No owner" is stored as the empty string. Times are seconds since the epoch.
+
+-- Items to which nothing has happened yet. A row is written once, and deleted when the item
+-- moves to sendonce_results. A backlog may be huge, so this table is kept as lean as it can be.
+CREATE TABLE sendonce_backlog (
+    id INTEGER PRIMARY KEY,  -- In the order of adding, and unique across both tables of items.
+    key BLOB NOT NULL,       -- A UUID as its 16 bytes; any other key as text.
+    owner TEXT NOT NULL,
+    lane TEXT NOT NULL,
+    written_at REAL NOT NULL,
+    record BLOB NOT NULL     -- The rest of rules.item.Item, as MessagePack.
+);
+CREATE INDEX sendonce_backlog_by_owner ON sendonce_backlog (owner, id) WHERE owner <> '';
+-- Whole seconds take half the room.
+CREATE INDEX sendonce_backlog_by_age ON sendonce_backlog (CAST(written_at AS INTEGER));
+
+-- All other items: those that were sent, have failed, are held or have a deadline.
+CREATE TABLE sendonce_results (
+    id INTEGER PRIMARY KEY,
+    key BLOB NOT NULL,
+    owner TEXT NOT NULL,
+    lane TEXT NOT NULL,
+    written_at REAL NOT NULL,
+    status TEXT NOT NULL,    -- As it was when the row was written.
+    deadline REAL,           -- These two tell when the clock may have changed the status.
+    ages_from REAL,
+    sent_at REAL,
+    record BLOB NOT NULL
+);
+CREATE INDEX sendonce_results_by_status ON sendonce_results (status, id);
+CREATE INDEX sendonce_results_by_owner ON sendonce_results (owner, status, id) WHERE owner <> '';
+CREATE INDEX sendonce_results_by_lane ON sendonce_results (lane, status, id)
+    WHERE sent_at IS NULL AND lane <> '';
+CREATE INDEX sendonce_results_by_deadline ON sendonce_results (status, deadline)
+    WHERE deadline IS NOT NULL;
+CREATE INDEX sendonce_results_by_age ON sendonce_results (status, ages_from)
+    WHERE ages_from IS NOT NULL;
+CREATE INDEX sendonce_results_by_sent ON sendonce_results (sent_at) WHERE sent_at IS NOT NULL;
+
+CREATE VIEW sendonce_all_items AS
+    SELECT id, key, owner, lane, written_at, record, NULL AS status FROM sendonce_backlog
+    UNION ALL
+    SELECT id, key, owner, lane, written_at, record, status FROM sendonce_results;
+
+-- Two indexes over both tables of items. Sending an item leaves them alone, which matters because
+-- each lane is on a page of its own, and a commit writes every page that it touches.
+CREATE TABLE sendonce_item_keys (
+    key BLOB NOT NULL,
+    owner TEXT NOT NULL,
+    id INTEGER NOT NULL,
+    PRIMARY KEY (key, owner)
+) WITHOUT ROWID;
+CREATE TABLE sendonce_lane_items (
+    lane TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    id INTEGER NOT NULL,
+    PRIMARY KEY (lane, owner, id)
+) WITHOUT ROWID;
+CREATE INDEX sendonce_lane_items_of_owners ON sendonce_lane_items (lane, id) WHERE owner <> '';
+
+-- Each lane that has something to send. See rules.lanes.Lane.
+CREATE TABLE sendonce_lanes (
+    owner TEXT NOT NULL,
+    name TEXT NOT NULL,
+    head INTEGER,
+    next_from INTEGER,
+    destination TEXT NOT NULL,
+    route INTEGER NOT NULL,
+    ready_at REAL,
+    delayed_at REAL,
+    delayed_until REAL,
+    sender TEXT,             -- The holder of the lease.
+    lease BLOB,
+    PRIMARY KEY (name, owner)
+) WITHOUT ROWID;
+CREATE INDEX sendonce_lanes_ready ON sendonce_lanes (owner, destination, ready_at, head)
+    WHERE ready_at IS NOT NULL;
+CREATE INDEX sendonce_lanes_by_delay_start ON sendonce_lanes (delayed_at)
+    WHERE delayed_at IS NOT NULL;
+CREATE INDEX sendonce_lanes_by_delay_end ON sendonce_lanes (delayed_until)
+    WHERE delayed_until IS NOT NULL;
+CREATE INDEX sendonce_lanes_delayed_by_owner ON sendonce_lanes (owner, delayed_until)
+    WHERE delayed_until IS NOT NULL;
+CREATE INDEX sendonce_lanes_leased ON sendonce_lanes (sender) WHERE sender IS NOT NULL;
+
+-- Each destination that is paused or recovering, for one owner or for all.
+CREATE TABLE sendonce_destinations (
+    destination TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    paused_until REAL NOT NULL,
+    pause BLOB NOT NULL,     -- rules.destinations.Pause, as MessagePack.
+    PRIMARY KEY (destination, owner)
+) WITHOUT ROWID;
+CREATE INDEX sendonce_destinations_by_end ON sendonce_destinations (paused_until);
+
+-- When each name that has a rate takes its next request.
+CREATE TABLE sendonce_rates (name TEXT PRIMARY KEY, next_start REAL NOT NULL) WITHOUT ROWID;
+
+-- How many items are stored with each status, for each owner and for all of them.
+CREATE TABLE sendonce_counters (
+    owner TEXT NOT NULL,
+    status TEXT NOT NULL,
+    items INTEGER NOT NULL,
+    PRIMARY KEY (owner, status)
+) WITHOUT ROWID;

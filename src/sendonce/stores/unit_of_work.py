@@ -1,0 +1,172 @@
+"""A transaction that changes stored items: lock their lanes, change them in memory, save once.
+
+On PostgreSQL this keeps a round to a few trips to the server, however many items it handles.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+
+from msgspec.structs import replace
+
+from sendonce.db.base import Row
+from sendonce.rules import transitions
+from sendonce.rules.item import Item
+from sendonce.rules.lanes import Lane, LaneKey, is_passed_over, lane_of
+from sendonce.stores import rows, writing
+from sendonce.stores.base import Context, Snapshot
+from sendonce.stores.queries import Queries
+from sendonce.stores.reading import Reader
+
+# When a lane's next item turned out to be passed over, this many are read at the next try.
+_READ_AHEAD = 64
+
+
+class UnitOfWork(Reader):
+    def __init__(self, sql: Queries, context: Context) -> None:
+        super().__init__(sql, context)
+        self.lanes: dict[LaneKey, Lane] = {}  # Those that it has locked.
+        self.items: dict[int, Item | None] = {}  # Of those lanes, as they are now. None: removed.
+        self.leased: list[Item] = []  # For listeners, since leasing changes no stored item.
+        self._stored_lanes: dict[LaneKey, Row] = {}
+        self._stored_items: dict[int, Item] = {}  # Those that have changed, as they were before.
+        self._to_advance: dict[LaneKey, Lane] = {}
+
+    def lock(self, keys: Iterable[LaneKey]) -> None:
+        """Lock and read lanes, each with its next item. Call it once, or it may deadlock."""
+        self.start_locking(keys)()
+
+    def start_locking(self, keys: Iterable[LaneKey]) -> Callable[[], None]:
+        """`lock` in two halves, so that other queries can travel with its own."""
+        wanted = sorted(set(keys))
+        self.sql.submit_each("lock_lanes", wanted)
+        stored = self.sql.submit_each("lanes", wanted)
+        next_items = self.sql.submit_each("next_items", [(*key, None, 1) for key in wanted])
+
+        def finish() -> None:
+            for row in stored():
+                self._add_lane(row)
+            lanes = [self.lanes.get(key) or Lane(key, []) for key in wanted]
+            for lane in lanes:
+                self.lanes[lane.key] = self._to_advance[lane.key] = lane
+            self._extend(lanes, 1, next_items())
+
+        return finish
+
+    def lock_ready(self, wanted: list[tuple[str, str, int, str]]) -> list[Lane]:
+        """Lock lanes as the query `ready_lanes` picks them. Returns those it did not hold yet."""
+        lanes = []
+        for row in self.sql.submit_each("ready_lanes", wanted)():
+            if row[:2] not in self.lanes:
+                lanes.append(self._add_lane(row[: rows.LANE_COLUMNS]))
+                head = rows.item_from(row[rows.LANE_COLUMNS :])
+                self.items[head.id] = head
+        return lanes
+
+    def load(self, ids: Iterable[int]) -> None:
+        """See that `items` has these, whose lanes must be locked."""
+        if missing := [each for each in ids if each not in self.items]:
+            self.items |= dict.fromkeys(missing)
+            self.items |= {item.id: item for item in self.read_items(missing)}
+
+    def read_ahead(self, lanes: Collection[Lane], count: int) -> None:
+        """See that the next `count` items of each lane are known and loaded."""
+        if unread := [lane for lane in lanes if lane.needs_reading(count)]:
+            wanted = [(*lane.key, lane.next_from, count) for lane in unread]
+            self._extend(unread, count, self.sql.submit_each("next_items", wanted)())
+        self.load(each for lane in lanes for each in lane.front[:count])
+
+    def head_of(self, lane: Lane) -> Item:
+        """Of a lane that is ready."""
+        head = self.items[lane.front[0]]
+        assert head is not None
+        return head
+
+    def put(self, before: Item, after: Item | None) -> None:
+        """Change or remove an item. One that had been passed over gets back its place."""
+        self._stored_items.setdefault(before.id, before)
+        self.items[before.id] = after
+        lane = self.lanes[lane_of(before)]
+        self._to_advance[lane.key] = lane
+        if after is not None and after.state != "sent":
+            lane.insert([after.id])
+
+    def end_lease(self, lane: Lane) -> None:
+        lane.end_lease()
+        self._to_advance[lane.key] = lane
+
+    def release(self, lane: Lane) -> None:
+        """End a lease whose result will never be known. Its items may have arrived."""
+        if lease := lane.lease:
+            self.load(lease.items)
+            for item in filter(None, map(self.items.get, lease.items)):
+                self.put(item, transitions.release(item, lease))
+            self.end_lease(lane)
+
+    def advance(self) -> None:
+        """Move each lane that has changed on to its true head, and schedule it for that."""
+        now, policy, items = self.now, self.policy, self.items
+        lanes = [lane for lane in self._to_advance.values() if lane.lease is None]
+        self._to_advance = {}
+        count = 1
+        while lanes:
+            self.read_ahead(lanes, count)
+            undecided = []
+            for lane in lanes:
+                passed, head = 0, None
+                for each in lane.known():
+                    if each not in items:
+                        break
+                    item = items[each]
+                    if item is not None and not is_passed_over(item, now, policy):
+                        head = item
+                        break
+                    passed += 1
+                del lane.front[:passed]
+                if head is not None:
+                    lane.destination, lane.route = rows.locate(head.to, head.kind)
+                    lane.schedule(head, now, policy)
+                elif lane.front or lane.next_from is not None:
+                    undecided.append(lane)
+                else:
+                    lane.ready_at = lane.delay = None
+            lanes, count = undecided, _READ_AHEAD
+
+    def save(self) -> None:
+        """Write all that has changed. Call it once, last."""
+        self.advance()
+        changes = [(before, self.items[each]) for each, before in self._stored_items.items()]
+        if changes:
+            writing.write_changes(self.sql, changes)
+        changed, emptied = [], []
+        for key, lane in self.lanes.items():
+            if lane.lease is None and not lane.front:
+                emptied.append(key)
+            elif (row := rows.lane_row(lane)) != self._stored_lanes.get(key):
+                changed.append(row)
+        self.sql.submit_each("save_lanes", changed)
+        self.sql.submit_each("delete_lanes", emptied)
+        if self.context.on_change:
+            self.context.on_change(self._describe(changes))
+
+    def _add_lane(self, row: Row) -> Lane:
+        lane = rows.lane_from(row)
+        self.lanes[lane.key], self._stored_lanes[lane.key] = lane, row
+        return lane
+
+    def _extend(self, lanes: Iterable[Lane], count: int, found: list[Row]) -> None:
+        ids: dict[LaneKey, list[int]] = {}
+        for row in found:
+            item = rows.item_from(row)
+            self.items.setdefault(item.id, item)  # What has changed here is not written yet.
+            ids.setdefault(lane_of(item), []).append(item.id)
+        for lane in lanes:
+            its_ids = sorted(ids.get(lane.key, ()))
+            lane.extend(its_ids, is_all=len(its_ids) < count)
+
+    def _describe(self, changes: list[writing.Change]) -> list[Snapshot]:
+        """An item that got a new key is removed under its old one."""
+        removed = [before for before, after in changes if not after or after.key != before.key]
+        kept = {item.id: item for item in (*(after for _, after in changes), *self.leased) if item}
+        return [
+            *(replace(each, is_removed=True) for each in self.snapshots(removed)),
+            *self.snapshots(list(kept.values())),
+        ]

@@ -1,0 +1,176 @@
+"""Sending many items in one request, in batches that grow and shrink with the link."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+import msgspec
+
+from sendonce.protocol import batch
+from sendonce.protocol.batch import Entry
+from sendonce.protocol.classify import classify_response
+from sendonce.protocol.headers import KEY
+from sendonce.rules.item import Answer
+from sendonce.rules.outcome import Outcome
+from sendonce.stores.base import BatchLimit
+from sendonce.transports.base import Attempt
+from sendonce.transports.http_client import HttpClient, path_as_sent
+
+Prepared = tuple[str, str, dict[str, str]]  # A request's method, URL and headers.
+Prepare = Callable[[Attempt], Awaitable[Prepared | Outcome]]
+
+# Small enough for a link of a few kbit/s.
+_FIRST = BatchLimit(16, 16 * 1024)
+# The rest of a batch's 1 MiB is for paths, keys and headers.
+_MOST = BatchLimit(batch.MAX_REQUESTS, batch.MAX_BYTES * 3 // 4)
+_MAX_RESPONSE_BYTES = 16 * 1024 * 1024
+# A batch grows only as far as it is likely to take less than this share of its timeout.
+_GOOD_TIME = 1 / 8
+# Each step of growth costs a round trip, so the steps are large until a batch has failed.
+_FAST_GROWTH, _SLOW_GROWTH = 32, 2
+_SINGLES_SECONDS = 30.0
+_LEFT_BEHIND = Outcome("not_run")
+# It costs no attempt, yet it has left: a second copy of the batch, made on the way, may run it.
+_NOT_RUN = Outcome("abandoned")
+
+
+class Batcher:
+    """Knows whether one server offers batches, and how large they can be on this link."""
+
+    def __init__(self, origin: str) -> None:
+        self._origin = origin
+        self._path: str | None = None
+        self._limit = _FIRST
+        self._growth = _FAST_GROWTH
+        self._singles_until = 0.0
+
+    def limit(self) -> BatchLimit | None:
+        return self._limit if self._path and time.monotonic() >= self._singles_until else None
+
+    def note_answer(self, answer: Answer, attempts: Sequence[Attempt], started: float) -> None:
+        """Learn from an answer that is known to come from the server itself."""
+        path = answer.headers.get(batch.HEADER, "")
+        self._path = path if batch.is_path(path) else None
+        took = max(time.monotonic() - started, 1e-6)
+        growth = min(self._growth, int(attempts[0].timeout * _GOOD_TIME / took))
+        if self._path:
+            self._limit = BatchLimit(
+                max(self._limit.items, min(growth * len(attempts), _MOST.items)),
+                max(self._limit.size, min(growth * _size_of(attempts), _MOST.size)),
+            )
+
+    async def exchange(
+        self, client: HttpClient, attempts: Sequence[Attempt], prepare: Prepare
+    ) -> list[Answer | Outcome]:
+        """For each attempt its answer, or why there is none."""
+        path = self._path
+        entries, headers = await _packed(attempts, prepare)
+        going = [attempts[number] for number in entries]
+        if len(going) < len(attempts):
+            self._shrink_to(going)  # They differ too much to travel together.
+        results: list[Answer | Outcome] = [_LEFT_BEHIND] * len(attempts)
+        if path and going:
+            answers = await self._post(client, path, headers, list(entries.values()), going)
+            for number, answer in zip(entries, answers, strict=True):
+                results[number] = answer
+        return results
+
+    async def _post(
+        self,
+        client: HttpClient,
+        path: str,
+        headers: dict[str, str],
+        entries: list[Entry],
+        attempts: list[Attempt],
+    ) -> Sequence[Answer | Outcome]:
+        body = batch.encode_requests(entries)
+        if len(body) > batch.MAX_BYTES:
+            return self._failed(attempts, _LEFT_BEHIND)
+        headers |= {"content-type": "application/json", "content-encoding": "gzip"}
+        started = time.monotonic()
+        answer = await client.exchange(
+            "POST",
+            self._origin + path,
+            headers,
+            batch.gzipped(body),
+            attempts[0].timeout,
+            _MAX_RESPONSE_BYTES,
+        )
+        if isinstance(answer, Outcome):
+            return (
+                [answer] * len(attempts)
+                if answer.name == "offline"
+                else self._failed(attempts, answer)
+            )
+        answers = batch.decode_responses(answer.body, [entry.key for entry in entries])
+        if answer.status == 200 and answers and any(answers):
+            ran = [attempt for attempt, each in zip(attempts, answers, strict=True) if each]
+            self.note_answer(answer, ran, started)
+            if 2 * len(ran) < len(attempts):  # Or each round would claim many, to send few.
+                self._shrink_to(attempts[: 2 * len(ran)])
+            return [each or _NOT_RUN for each in answers]
+        return self._not_answered(attempts, answer)
+
+    def _not_answered(self, attempts: list[Attempt], answer: Answer) -> list[Outcome]:
+        """The answer is about the batch, so it must make no item in it sent or stuck."""
+        status = answer.status or 0
+        if status in (408, 413):
+            return self._failed(attempts, _NOT_RUN)
+        self._path = None  # A single request will show how things stand.
+        if 300 <= status < 500:
+            self._send_singles()
+            return [_NOT_RUN] * len(attempts)
+        if status < 300:
+            return self._failed(
+                attempts, Outcome.no_answer(f"HTTP {status} is no answer to a batch.")
+            )
+        outcome = classify_response(answer, now=time.time())
+        return self._failed(attempts, msgspec.structs.replace(outcome, answer=None))
+
+    def _failed(self, attempts: list[Attempt], outcome: Outcome) -> list[Outcome]:
+        self._shrink_to(attempts[: len(attempts) // 2])
+        return [outcome] * len(attempts)
+
+    def _shrink_to(self, attempts: Sequence[Attempt]) -> None:
+        self._growth = _SLOW_GROWTH
+        if len(attempts) < 2:
+            self._send_singles()
+            self._limit = _FIRST
+        else:
+            items, size = self._limit
+            self._limit = BatchLimit(min(items, len(attempts)), min(size, _size_of(attempts)))
+
+    def _send_singles(self) -> None:
+        """Send single requests for a while, whatever the server offers."""
+        self._singles_until = time.monotonic() + _SINGLES_SECONDS
+
+
+def _size_of(attempts: Sequence[Attempt]) -> int:
+    return sum(attempt.size for attempt in attempts)
+
+
+async def _packed(
+    attempts: Sequence[Attempt], prepare: Prepare
+) -> tuple[dict[int, Entry], dict[str, str]]:
+    """The attempts that can share a batch, by number, and the headers that they share."""
+    entries: dict[int, Entry] = {}
+    shared: dict[str, str] = {}
+    stopped_lanes = set()
+    for number, attempt in enumerate(attempts):
+        request = None if attempt.lane in stopped_lanes else await prepare(attempt)
+        if isinstance(request, tuple):
+            method, url, headers = request
+            key, path = headers.pop(KEY), path_as_sent(url)
+            own = {name: headers.pop(name) for name in headers.keys() & batch.INNER_HEADERS}
+            if (
+                method in batch.METHODS
+                and batch.is_path(path)
+                and (not entries or headers == shared)
+            ):
+                shared = headers
+                entries[number] = Entry(
+                    method, path, key, attempt.lane, own, msgspec.Raw(attempt.body)
+                )
+                continue
+        if attempt.lane is not None:
+            stopped_lanes.add(attempt.lane)
+    return entries, shared

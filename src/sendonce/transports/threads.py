@@ -1,0 +1,169 @@
+"""The event loop on which a process's senders run, and the threads for whatever may block.
+
+All are daemon threads, so a `send` that never returns holds up no exit.
+"""
+
+import asyncio
+import contextvars
+import sys
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from sendonce.db.per_process import per_process
+from sendonce.errors import MisuseError
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 30.0  # A thread of the pool ends after this long without a job.
+
+
+def start_thread(name: str, run: Callable[[], object]) -> None:
+    """A thread of the system's, even under gevent, where a greenlet would block all the others."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("threading"):
+        monkey.get_original("_thread", "start_new_thread")(run, ())
+    else:
+        threading.Thread(target=run, name=name, daemon=True).start()
+
+
+def new_event_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+def _start_loop() -> asyncio.AbstractEventLoop:
+    loop = new_event_loop()
+    start_thread("sendonce-loop", loop.run_forever)
+    return loop
+
+
+# One for the life of the process, since a user's async HTTP session is tied to its first loop.
+shared_loop = per_process(_start_loop)
+
+
+def start_on_shared_loop(coroutine: Coroutine[Any, Any, T]) -> Callable[[], T]:
+    """Returns a function that waits for the result. If a signal ends that wait, call it again."""
+    loop, current = shared_loop(), None
+    with suppress(RuntimeError):  # No loop runs on this thread.
+        current = asyncio.get_running_loop()
+    if current is loop:
+        coroutine.close()
+        raise MisuseError("An async send cannot wait for a sender. Use an AsyncOutbox there.")
+    future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+    done: SimpleQueue[Future[T]] = SimpleQueue()
+    future.add_done_callback(done.put)
+
+    def wait() -> T:
+        return (future if future.done() else done.get()).result()
+
+    return wait
+
+
+async def on_loop(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[T]) -> T:
+    """Await it on another loop. If we are cancelled, so is it."""
+
+    async def run() -> T:
+        return await awaitable
+
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run(), loop))
+
+
+async def in_thread(fn: Callable[..., T], *arguments: object, keep_result: bool = False) -> T:
+    """Call `fn` on a thread of the pool, in the caller's context.
+
+    A thread cannot be stopped, so a cancellation takes effect only once `fn` has returned. With
+    `keep_result` it is dropped, and the caller gets the result.
+    """
+    job = _Job(asyncio.get_running_loop(), partial(contextvars.copy_context().run, fn, *arguments))
+    _pool().submit(job)
+    try:
+        await job.waiter
+    except asyncio.CancelledError:
+        if not job.is_done:
+            job.waiter = job.loop.create_future()
+            await job.waiter
+        if not keep_result:
+            raise
+    if job.error is not None:
+        raise job.error
+    result: T = job.result
+    return result
+
+
+class _Job:
+    __slots__ = ("error", "fn", "is_done", "loop", "result", "waiter")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, fn: Callable[[], Any]) -> None:
+        self.loop = loop
+        self.fn = fn
+        self.waiter: asyncio.Future[None] = loop.create_future()
+        self.is_done = False
+        self.result: Any = None
+        self.error: BaseException | None = None
+
+
+class _Pool:
+    """Each job has a thread at once. Senders bound their jobs, and so the number of threads."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[_Job] = SimpleQueue()
+        self._idle: deque[None] = deque()  # An entry for each thread that no job is meant for.
+        self._done: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
+        self._done_lock = threading.Lock()
+
+    def submit(self, job: _Job) -> None:
+        if not self._take_idle():
+            start_thread("sendonce-worker", self._work)
+        self._jobs.put(job)
+
+    def _take_idle(self) -> bool:
+        try:
+            self._idle.pop()
+        except IndexError:
+            return False
+        return True
+
+    def _work(self) -> None:
+        while True:
+            try:
+                self._run(self._jobs.get(timeout=_IDLE_SECONDS))
+            except Empty:
+                if self._take_idle():
+                    return
+
+    def _run(self, job: _Job) -> None:
+        try:
+            job.result = job.fn()
+        except BaseException as error:
+            job.error = error
+        self._idle.append(None)
+        # Waking a loop is a system call, so jobs that end together share one.
+        with self._done_lock:
+            done = self._done.setdefault(job.loop, [])
+            done.append(job)
+            if len(done) > 1:
+                return
+        try:
+            job.loop.call_soon_threadsafe(self._hand_over, job.loop)
+        except RuntimeError:  # The loop has closed.
+            del self._done[job.loop]
+
+    def _hand_over(self, loop: asyncio.AbstractEventLoop) -> None:
+        with self._done_lock:
+            done = self._done.pop(loop)
+        for job in done:
+            job.is_done = True
+            if not job.waiter.done():
+                job.waiter.set_result(None)
+
+
+_pool = per_process(_Pool)
