@@ -14,7 +14,7 @@ from sendonce.rules.status import is_running, question_for
 from sendonce.stores import rows
 from sendonce.stores.base import BatchLimit, Plan, Request, Round
 from sendonce.stores.keys import new_key
-from sendonce.stores.pauses import Pause
+from sendonce.stores.pauses import Pauses
 from sendonce.stores.scheduling import Group
 from sendonce.stores.unit_of_work import UnitOfWork
 
