@@ -163,3 +163,10 @@ def pgbouncer_url(postgres_url):
         finally:
             process.kill()
             process.wait()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def path_or_url(request, tmp_path):
+    """Where a new database can be opened, on each engine."""
+    is_sqlite = request.param == "sqlite"
+    return str(tmp_path / "outbox.db") if is_sqlite else request.getfixturevalue("postgres_url")
