@@ -116,7 +116,7 @@ class Batcher:
         if status in (408, 413):
             return self._failed(attempts, _NOT_RUN)
         self._path = None  # A single request will show how things stand.
-        if 300 <= status < 500:
+        if 300 <= status < 500 and status != 429:  # A rate limit holds for single requests too.
             self._send_singles()
             return [_NOT_RUN] * len(attempts)
         if status < 300:
