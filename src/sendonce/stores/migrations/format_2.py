@@ -187,6 +187,9 @@ def _schedule(sql: Queries, keys: list[LaneKey], leases: dict[LaneKey, Lease]) -
     work = UnitOfWork(sql, _CONTEXT)
     work.lock(keys)
     work.advance()
+    for lane in work.lanes.values():
+        if lane.ready_at is not None and (delay := work.head_of(lane).delay):
+            lane.ready_at, lane.delay = None, delay  # A sender's clock decides if it has ended.
     for key, lease in leases.items():
         work.lanes[key].take(lease)
     work.save()
