@@ -180,13 +180,16 @@ AND NOT EXISTS (
 )
 
 -- name: end_delays(due_by, not_begun, now, step)
--- A delay that has not begun was stamped while the clock was ahead.
+-- A delay that has not begun was stamped while the clock was ahead. Without the outer SELECT,
+-- SQLite reads every lane.
 UPDATE sendonce_lanes SET ready_at = :now, delayed_at = NULL, delayed_until = NULL
 WHERE (name, owner) IN (
-    SELECT name, owner FROM sendonce_lanes WHERE delayed_until <= :due_by
-    UNION ALL
-    SELECT name, owner FROM sendonce_lanes WHERE delayed_at > :not_begun
-    LIMIT :step
+    SELECT * FROM (
+        SELECT name, owner FROM sendonce_lanes WHERE delayed_until <= :due_by
+        UNION ALL
+        SELECT name, owner FROM sendonce_lanes WHERE delayed_at > :not_begun
+        LIMIT :step
+    )
 )
 RETURNING 1
 
