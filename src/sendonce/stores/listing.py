@@ -74,11 +74,9 @@ def list_items(
 
 def unsent_of(reader: Reader, owner: str) -> list[Item]:
     """All of an owner's unsent items, in the order of adding."""
-    items: list[Item] = []
-    after = 0
-    while ids := heapq.nsmallest(PAGE, set(_stored_as(reader, _UNSENT, owner or None, after))):
-        items += [item for item in reader.read_items(ids) if (item.owner or "") == owner]
-        after = ids[-1]
+    sql = reader.sql
+    ids = sql.run("unsent_ids_of_owner", owner) if owner else sql.run("unsent_ids_without_owner")
+    items = read_in_pages(reader, [each for (each,) in ids])
     return sorted((item for item in items if item.state != "sent"), key=attrgetter("id"))
 
 

@@ -20,6 +20,20 @@ SELECT data FROM sendonce_parts WHERE name = :name AND number = :number
 -- name: insert_part(name, number, data)
 INSERT INTO sendonce_parts VALUES (:name, :number, :data)
 
+-- name: unsent_ids_of_owner(owner)
+SELECT id FROM sendonce_backlog WHERE owner = :owner AND owner <> ''
+UNION ALL
+SELECT id FROM sendonce_results
+WHERE owner = :owner AND owner <> '' AND status IN ('waiting', 'stuck', 'needs_confirmation')
+
+-- name: unsent_ids_without_owner()
+-- These are in no index by owner, which keeps a store without owners small. So this steps over the
+-- unsent items of any owners.
+SELECT id FROM sendonce_backlog WHERE owner = ''
+UNION ALL
+SELECT id FROM sendonce_results
+WHERE owner = '' AND status IN ('waiting', 'stuck', 'needs_confirmation')
+
 -- Listing. Each of these gives one page of ids, in order.
 
 -- name: backlog_ids(after, page)
