@@ -6,6 +6,7 @@ from functools import cached_property
 from sendonce.rules.destinations import Pause, pause_keys
 from sendonce.rules.item import Item, Lease
 from sendonce.rules.lanes import LaneKey, is_passed_over, lane_of
+from sendonce.rules.status import is_live
 from sendonce.rules.transitions import as_leased
 from sendonce.stores import rows
 from sendonce.stores.base import Context, Snapshot
@@ -63,7 +64,7 @@ class Reader:
                 return Snapshot(item, self.now)
             head, lease, head_key = heads.get(lane_of(item), _NO_HEAD)
             item = as_leased(item, lease)
-            is_first = head in (None, item.id) or item.lease is not None
+            is_first = head in (None, item.id) or is_live(item.lease, self.now)
             is_behind = not is_first and not is_passed_over(item, self.now, self.policy)
             held_by = [pauses[key] for key in _pause_keys(item) if key in pauses] if pauses else []
             pause = max((each for each in held_by if not each.successes), key=_end_of, default=None)
