@@ -121,9 +121,10 @@ def paused_until(pause: Pause, now: float, due_by: float) -> float | None:
     """When the next request may start; None if one may start now.
 
     A flush passes its own start as `due_by`. A pause that ended later is left to the next flush,
-    so that this one comes to an end.
+    so that this one comes to an end, unless a probe has succeeded since.
     """
-    if is_running(pause.delay, now) or due_by < pause.delay.ends_at <= now:
+    is_left = not pause.successes and due_by < pause.delay.ends_at <= now
+    if is_left or is_running(pause.delay, now):
         return pause.delay.ends_at
     return pause.probe.ends_at if pause.probe and is_running(pause.probe, now) else None
 
