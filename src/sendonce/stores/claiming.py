@@ -103,19 +103,22 @@ class Claimer:
                 heads.append((lane, head))
                 continue
             dated = self._dated(group, head)
-            if question_for(dated, work.now, work.policy):
-                work.put(head, dated if head.held else replace(dated, asked_at=work.now))
+            if is_running(head.delay, work.now):  # The clock was set back after its delay ended.
+                work.put(head, head)
+            elif question_for(dated, work.now, work.policy):
+                work.put(head, head if head.held else replace(dated, asked_at=work.now))
             else:
                 work.put(head, transitions.damaged(head))
             self._result.again(0)
         return heads
 
     def _may_go(self, group: Group, item: Item) -> bool:
-        question = question_for(self._dated(group, item), self._work.now, self._work.policy)
-        return question is None and is_intact(item)
+        now = self._work.now
+        question = question_for(self._dated(group, item), now, self._work.policy)
+        return question is None and not is_running(item.delay, now) and is_intact(item)
 
     def _dated(self, group: Group, item: Item) -> Item:
-        if not item.touched:
+        if not item.touched or question_for(item, self._work.now, self._work.policy):
             return item
         lifetime = group.limits.key_lifetime_for(item.kind)
         return transitions.with_key_period(item, self._work.now, lifetime)
@@ -182,7 +185,6 @@ class Claimer:
         def can_go(item: Item) -> bool:
             return (
                 item.state == "waiting"
-                and not is_running(item.delay, work.now)
                 and rows.locate(item.to, item.kind)[0] == group.destination
                 and self._may_go(group, item)
             )
