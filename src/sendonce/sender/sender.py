@@ -133,9 +133,9 @@ class Sender:
         stack.callback(self._events.wakeups.remove, self.wake_up)
 
     async def _finish(self) -> None:
-        self._stop_by = 0.0
         self._requests.abandon_all()
         if self._requests.finished:
+            self._stop_by = 0.0  # So that this round claims nothing.
             with suppress(StoreError):  # The leases will lapse, and the same keys go again.
                 await self._round()
 
