@@ -25,7 +25,6 @@ def maintain(
     tokens: Container[str],
     is_gone: Callable[[str], bool],
     due_by: float | None,
-    keep_sent: float,
 ) -> Maintained:
     """See `Store.maintain`. `is_gone` tells whether a sender is known to be dead."""
     sql, now = work.sql, work.now
@@ -63,7 +62,7 @@ def maintain(
     due_by = now if due_by is None else min(due_by, now)
     ended = sql.submit("end_delays", due_by, now + CLOCK_SLACK, now, STEP)
     sql.submit("prune_pauses", now - _KEEP_PAUSES)
-    pruned = _prune(work, now - keep_sent)
+    pruned = prune(work, now - work.policy.keep_sent)
     return Maintained(now, max(len(misfiled), len(ended()), pruned) >= STEP, pauses()[0][0])
 
 
@@ -82,7 +81,7 @@ def _with_true_status(work: UnitOfWork, item: Item) -> Item | None:
     return None if is_same and rows.watched_times(after) == rows.watched_times(item) else after
 
 
-def _prune(work: UnitOfWork, sent_by: float) -> int:
+def prune(work: UnitOfWork, sent_by: float) -> int:
     """Forget a step of the items that were sent by this time. Returns how many."""
     pruned = work.sql.run("prune_sent", sent_by, STEP)
     work.sql.submit_each("delete_keys", [(key, owner) for _, key, owner, _ in pruned])

@@ -78,7 +78,7 @@ class SqlStore(Store):
         def run(work: UnitOfWork) -> Maintained:
             # A lease of its own that the sender does not know of was left by a failed commit.
             is_gone = cache(lambda other: other == sender or self.is_gone(other))
-            return maintain(work, tokens, is_gone, due_by, self._keep_sent(work))
+            return maintain(work, tokens, is_gone, due_by)
 
         return self._write(context, run)
 
@@ -88,9 +88,6 @@ class SqlStore(Store):
     @abstractmethod
     def is_gone(self, sender: str) -> bool:
         """True only if that sender is known to be dead. Otherwise its leases have to lapse."""
-
-    def _keep_sent(self, work: UnitOfWork) -> float:
-        return work.policy.keep_sent
 
     def _read(self, context: Context, fn: Callable[[Reader], T]) -> T:
         return self._snapshot(lambda sql: fn(Reader(sql, context)))

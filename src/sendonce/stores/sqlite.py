@@ -1,14 +1,17 @@
 """The store on SQLite, in a file or in memory."""
 
+import math
 from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from sendonce.db import Database, Transaction
 from sendonce.db.base import Failure
 from sendonce.errors import DiskFullError, MisuseError
 from sendonce.stores import adding, presence
-from sendonce.stores.base import Addition, Context, Maintained, Snapshot
+from sendonce.stores.base import Addition, Context, Finished, Maintained, Plan, Round, Snapshot
 from sendonce.stores.queries import Queries
 from sendonce.stores.reading import Reader
 from sendonce.stores.sql_store import SqlStore
@@ -18,6 +21,9 @@ T = TypeVar("T")
 
 # Sending needs room too, mostly for the write-ahead log. So adding stops at this much free space.
 RESERVE_BYTES = 6 * 1024 * 1024
+# An answer can be larger than its item was. With less room than this, sent items are forgotten
+# early, so that they stop neither sending nor adding.
+_KEEP_SENT_BYTES = RESERVE_BYTES + 1024 * 1024
 
 
 class SqliteStore(SqlStore):
@@ -35,9 +41,20 @@ class SqliteStore(SqlStore):
     ) -> None:
         self._add(context, using, lambda reader: adding.add_many(reader, groups))
 
+    def settle_and_claim(self, context: Context, plan: Plan) -> Round:
+        answers = (it.answer for _, outcomes in plan.finished for it in outcomes if it.answer)
+        # Each is written twice: to the log, and then to the file.
+        answer_bytes = 2 * sum(len(answer.body) for answer in answers)
+        if plan.finished and self.database.free_bytes() < _KEEP_SENT_BYTES + answer_bytes:
+            self._make_room(context)
+            if self.database.free_bytes() < RESERVE_BYTES // 3 + answer_bytes:
+                plan = plan._replace(finished=list(map(_without_bodies, plan.finished)))
+        return super().settle_and_claim(context, plan)
+
     def maintain(
         self, context: Context, sender: str, tokens: Container[str], due_by: float | None = None
     ) -> Maintained:
+        self._make_room(context)
         done = super().maintain(context, sender, tokens, due_by)
         return done._replace(has_more=self.database.shrink() or done.has_more)
 
@@ -50,9 +67,17 @@ class SqliteStore(SqlStore):
     def is_gone(self, sender: str) -> bool:
         return presence.is_gone(self._senders_folder, sender)
 
-    def _keep_sent(self, work: UnitOfWork) -> float:
-        """An answer can be larger than its item was. On a full disk, old answers make way."""
-        return 0 if self._is_short_of(work.sql, RESERVE_BYTES * 3 // 4) else work.policy.keep_sent
+    def _make_room(self, context: Context) -> None:
+        from sendonce.stores.maintenance import STEP, prune
+
+        def forget_sent(work: UnitOfWork) -> int:
+            is_short = self._is_short_of(work.sql, _KEEP_SENT_BYTES)
+            return prune(work, math.inf) if is_short else 0
+
+        while self.database.free_bytes() < _KEEP_SENT_BYTES:
+            self.database.shrink()
+            if self._write(context, forget_sent) < STEP:
+                return
 
     def _add(self, context: Context, using: object, fn: Callable[[Reader], T]) -> T:
         name = self.database.name
@@ -83,6 +108,17 @@ class SqliteStore(SqlStore):
         if on_disk >= needed:
             return False
         return on_disk < needed / 2 or on_disk + sql.run("free_bytes_in_file")[0][0] < needed
+
+
+def _without_bodies(finished: Finished) -> Finished:
+    """That an item was sent matters more than the server's answer."""
+    outcomes = [
+        replace(each, answer=replace(each.answer, body=b"", truncated=True))
+        if each.answer and each.answer.body
+        else each
+        for each in finished.outcomes
+    ]
+    return finished._replace(outcomes=outcomes)
 
 
 class MemoryStore(SqliteStore):

@@ -87,6 +87,9 @@ class SqliteDatabase(Database):
             return space.is_worth_shrinking(tx, self._is_shrinking)
 
         if not self._is_shrinking and not self.read(is_worth_it):
+            if self.free_bytes() < 2 * space.log_bytes(self.name):
+                self._writer.refuse_nesting()
+                self._empty_log()
             return False
         self._writer.refuse_nesting()
         self._is_shrinking = True
