@@ -1,10 +1,15 @@
 """The event loop on which a process's senders run, and the threads for whatever may block.
 
 All are daemon threads, so a `send` that never returns holds up no exit.
+
+Under gevent, the loop has a thread of the system's, since a greenlet that ran it would stop all
+the others. Jobs are then greenlets of the program's own thread, to which its locks and sockets
+belong.
 """
 
 import asyncio
 import contextvars
+import queue
 import sys
 import threading
 from collections import deque
@@ -12,7 +17,6 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from sendonce.db.per_process import per_process
@@ -23,13 +27,11 @@ T = TypeVar("T")
 _IDLE_SECONDS = 30.0  # A thread of the pool ends after this long without a job.
 
 
-def start_thread(name: str, run: Callable[[], object]) -> None:
-    """A thread of the system's, even under gevent, where a greenlet would block all the others."""
+def _gevent_hub() -> Any:
+    """This thread's hub, if gevent has turned threads into greenlets."""
     monkey = sys.modules.get("gevent.monkey")
-    if monkey and monkey.is_module_patched("threading"):
-        monkey.get_original("_thread", "start_new_thread")(run, ())
-    else:
-        threading.Thread(target=run, name=name, daemon=True).start()
+    is_patched = monkey and monkey.is_module_patched("threading")
+    return sys.modules["gevent"].get_hub() if is_patched else None
 
 
 def new_event_loop() -> asyncio.AbstractEventLoop:
@@ -42,7 +44,12 @@ def new_event_loop() -> asyncio.AbstractEventLoop:
 
 def _start_loop() -> asyncio.AbstractEventLoop:
     loop = new_event_loop()
-    start_thread("sendonce-loop", loop.run_forever)
+    if _pool().hub:  # The pool is made here, on the program's thread.
+        sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")(
+            loop.run_forever, ()
+        )
+    else:
+        threading.Thread(target=loop.run_forever, name="sendonce-loop", daemon=True).start()
     return loop
 
 
@@ -59,8 +66,14 @@ def start_on_shared_loop(coroutine: Coroutine[Any, Any, T]) -> Callable[[], T]:
         coroutine.close()
         raise MisuseError("An async send cannot wait for a sender. Use an AsyncOutbox there.")
     future = asyncio.run_coroutine_threadsafe(coroutine, loop)
-    done: SimpleQueue[Future[T]] = SimpleQueue()
-    future.add_done_callback(done.put)
+    done: queue.SimpleQueue[Future[T]] = queue.SimpleQueue()
+    if hub := _gevent_hub():
+        # Only a watcher can wake a hub from another thread. It also keeps the hub running.
+        watcher = hub.loop.async_()
+        watcher.start(lambda: (watcher.close(), done.put(future)))
+        future.add_done_callback(lambda _: watcher.send())
+    else:
+        future.add_done_callback(done.put)
 
     def wait() -> T:
         return (future if future.done() else done.get()).result()
@@ -110,19 +123,40 @@ class _Job:
         self.result: Any = None
         self.error: BaseException | None = None
 
+    def run(self) -> None:
+        try:
+            self.result = self.fn()
+        except BaseException as error:
+            self.error = error
+
+    def finish(self) -> None:
+        """Called on its loop."""
+        self.is_done = True
+        if not self.waiter.done():
+            self.waiter.set_result(None)
+
+    def run_and_finish(self) -> None:
+        self.run()
+        with suppress(RuntimeError):  # The loop has closed.
+            self.loop.call_soon_threadsafe(self.finish)
+
 
 class _Pool:
     """Each job has a thread at once. Senders bound their jobs, and so the number of threads."""
 
     def __init__(self) -> None:
-        self._jobs: SimpleQueue[_Job] = SimpleQueue()
+        self.hub = _gevent_hub()
+        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._idle: deque[None] = deque()  # An entry for each thread that no job is meant for.
         self._done: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
         self._done_lock = threading.Lock()
 
     def submit(self, job: _Job) -> None:
+        if self.hub:
+            self.hub.loop.run_callback_threadsafe(sys.modules["gevent"].spawn, job.run_and_finish)
+            return
         if not self._take_idle():
-            start_thread("sendonce-worker", self._work)
+            threading.Thread(target=self._work, name="sendonce-worker", daemon=True).start()
         self._jobs.put(job)
 
     def _take_idle(self) -> bool:
@@ -136,15 +170,12 @@ class _Pool:
         while True:
             try:
                 self._run(self._jobs.get(timeout=_IDLE_SECONDS))
-            except Empty:
+            except queue.Empty:
                 if self._take_idle():
                     return
 
     def _run(self, job: _Job) -> None:
-        try:
-            job.result = job.fn()
-        except BaseException as error:
-            job.error = error
+        job.run()
         self._idle.append(None)
         # Waking a loop is a system call, so jobs that end together share one.
         with self._done_lock:
@@ -161,9 +192,7 @@ class _Pool:
         with self._done_lock:
             done = self._done.pop(loop)
         for job in done:
-            job.is_done = True
-            if not job.waiter.done():
-                job.waiter.set_result(None)
+            job.finish()
 
 
 _pool = per_process(_Pool)
