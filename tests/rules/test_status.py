@@ -1,12 +1,10 @@
 import math
 
 import pytest
-from msgspec.structs import replace
 
 from sendonce import Policy
-from sendonce.rules.item import Claim
+from sendonce.rules.item import Item, Lease
 from sendonce.rules.status import question_for, status_of
-from sendonce.testing.sample_items import sample_item
 
 NOW, DAY = 1_800_000_000.0, 24 * 3600
 OLD = NOW - 30 * DAY
@@ -14,11 +12,11 @@ NO_AGE_LIMIT = Policy(confirm_after=math.inf)
 
 
 def sending(since):
-    return {"state": "sending", "claim": Claim("t", "s", since, since, since + 30, False, None)}
+    return {"lease": Lease("token", "sender", since, since, since + 30, {})}
 
 
 def item(**fields):
-    return replace(sample_item("key"), **{"written_at": NOW, **fields})
+    return Item("note", 0, 2, b"{}", **{"written_at": NOW, **fields})
 
 
 @pytest.mark.parametrize(

@@ -1,46 +1,54 @@
+from functools import partial
+
 import pytest
 
 from sendonce import Outbox
-from sendonce.rules.lanes import Place
 from sendonce.stores import open_store
 from sendonce.testing.contract import StoreContract
 
 
 class TestPostgresStore(StoreContract):
     @pytest.fixture
-    def store(self, postgres_url):
-        store = open_store(postgres_url)
+    def store(self, postgres):
+        store = open_store(postgres.new_schema())
         yield store
         store.close()
 
 
+ROWS_READ = """
+    SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class
+    WHERE relnamespace = current_schema()::regnamespace
+"""
+
+
 @pytest.mark.parametrize("is_analyzed", [False, True])
-def test_no_call_reads_through_the_backlog(postgres_url, is_analyzed):
-    def rows_read_by(work):
-        """Inside one transaction, whose counters nobody else moves."""
-        counted = (
-            "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = ?"
-        )
+def test_no_call_reads_through_the_backlog(postgres_url, is_analyzed, monkeypatch):
+    rows_read = []
 
-        def count(view):
-            tx = outbox.store.database.enclosing_transaction()
-            [(before,)] = tx.execute(counted, ("sendonce_items",))
-            work(view)
-            return tx.execute(counted, ("sendonce_items",))[0][0] - before
+    def counting(run):
+        """Within one transaction, whose counters nobody else moves."""
 
-        return outbox.store.update(count)
+        def count(fn, tx):
+            [(before,)] = tx.execute(ROWS_READ)
+            result = fn(tx)
+            rows_read.append(tx.execute(ROWS_READ)[0][0] - before)
+            return result
 
-    def look_everywhere(view):
-        view.scan("key", [("absent", "")], 1)
-        view.scan("key", [("absent", ""), ("missing", "")], 1)
-        view.scan("state", [("sending",)], 256)
-        view.scan("lane", [("", "one", Place.ASIDE)], 256)
-        view.scan("lane", [("", "one"), ("", "two")], 1, (Place.DONE,), Place.BEHIND)
-        view.scan("ready", [("",)], 1, ("",))
-        view.put([(item, item) for item in view.get([4000, 5000])])
+        return lambda fn: run(partial(count, fn))
 
-    with Outbox(postgres_url) as outbox:
+    with Outbox(postgres_url, lambda attempt: attempt.payload) as outbox:
+        database = outbox.store.database
+        key = outbox.add("note", "refused", lane="one").key
         outbox.add_many("note", range(5000), lane="one")
         if is_analyzed:
-            outbox.store.database.transact(lambda tx: tx.execute("ANALYZE"))
-        assert 0 < rows_read_by(look_everywhere) < 20
+            database.transact(lambda tx: tx.execute("ANALYZE"))
+        monkeypatch.setattr(database, "read", counting(database.read))
+        monkeypatch.setattr(database, "transact", counting(database.transact))
+        outbox.add("note", "sent", lane="two", key="given-key")
+        assert outbox.flush().sent == 1
+        assert outbox.get("no-such-key") is None
+        assert [item.key for item in outbox.items("stuck", lane="one")] == [key]
+        assert list(outbox.items("sending")) == []
+        assert outbox.retry(key) and outbox.discard(key)
+        outbox.wake()
+        assert 0 < max(rows_read) < 100

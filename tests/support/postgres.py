@@ -102,6 +102,13 @@ class Cluster:
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
+    def new_schema(self):
+        """Returns a URL for it. It is made much sooner than a database, and is never dropped."""
+        name = f"test{next(self._numbers)}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{self.url()}?options=-csearch_path%3D{name}"
+
     def _spawn(self, program, *args):
         with open(self._folder / "log", "ab") as log:
             command = [self._binaries / program, *args]

@@ -63,19 +63,30 @@ def test_a_thin_and_distant_link_takes_at_least_its_time(server):
     assert server.seen[0].body == bytes(10_000)
 
 
-class Unlocked(MemoryStore):
-    def update(self, fn):
-        return fn(self._view)
+class CommitsEachGroup(MemoryStore):
+    def add_many(self, context, groups, using=None):
+        for group in groups:
+            super().add_many(context, [group])
+
+
+class NeverRenews(MemoryStore):
+    def maintain(self, context, sender, tokens, due_by=None):
+        return super().maintain(context, sender, (), due_by)
+
+
+class NeverDecides(MemoryStore):
+    def add(self, context, additions, using=None):
+        return super().add(context, [each._replace(decide=None) for each in additions])
 
 
 @pytest.mark.parametrize(
-    "promise",
+    ("store", "promise"),
     [
-        StoreContract.test_an_update_that_raises_changes_nothing,
-        StoreContract.test_a_failed_update_takes_no_other_with_it,
-        StoreContract.test_no_writer_comes_between_a_read_and_a_write,
+        (CommitsEachGroup, StoreContract.test_add_many_stores_all_or_none),
+        (NeverRenews, StoreContract.test_a_lease_lasts_until_its_sender_stops_renewing_it),
+        (NeverDecides, StoreContract.test_only_one_of_many_writers_finds_the_queue_empty),
     ],
 )
-def test_the_contract_fails_a_store_without_transactions(promise):
-    with pytest.raises((AssertionError, ValueError)):
-        promise(StoreContract(), Unlocked())
+def test_the_contract_fails_a_faulty_store(store, promise):
+    with pytest.raises(AssertionError):
+        promise(StoreContract(), store())

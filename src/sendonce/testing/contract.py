@@ -1,290 +1,229 @@
 """The tests that every store must pass. This module needs pytest."""
 
-import random
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import pytest
-from msgspec.structs import replace
 
-from sendonce.rules.item import Delay, Item, Outage
-from sendonce.stores import Store, View
-from sendonce.stores.indexes import INDEXES, Index, position_of
-from sendonce.stores.interface import Change, Position
-from sendonce.testing.sample_items import TIMES, sample_item, scanned, varied_item
+from sendonce.errors import KeyInUseError
+from sendonce.outbox.outbox import Outbox
+from sendonce.rules.item import Answer
+from sendonce.rules.outcome import Outcome
+from sendonce.rules.policy import DAY, Policy
+from sendonce.rules.status import STATUSES
+from sendonce.stores.base import Addition, Context, Finished, Limits, Plan, Request, Store
+from sendonce.stores.bodies import read_parts
+from sendonce.testing.clock import FakeClock
+from sendonce.transports.base import Attempt
 
-_ALL = 10_000
-_OUTAGE = Outage("https://example.com", "no route", TIMES[0], Delay(TIMES[1], TIMES[2]))
+_SENT = Outcome.sent()
 
 
 class StoreContract:
     """Subclass it as `Test...`, and add a fixture `store` that gives each test an empty store."""
 
     def test_a_new_store_is_empty(self, store: Store) -> None:
-        assert store.read(_contents) == ([], {}, None, {})
+        outbox = Outbox(store)
+        assert list(outbox.items()) == []
+        assert outbox.counts() == dict.fromkeys(STATUSES, 0)
+        assert outbox.get("no-such-key") is None
 
-    def test_items_come_back_whole_with_ids_in_the_order_of_adding(self, store: Store) -> None:
-        items = _varied(100)
-        store.update(lambda view: view.insert(items[:50]))
-        store.update(lambda view: view.insert(items[50:]))
-        assert [replace(item, id=0) for item in store.read(_items)] == items
+    def test_an_item_and_its_answer_come_back_whole(self, store: Store) -> None:
+        answer = Answer(b"\x00\xff", 422, {"location": "/notes/1"})
+        outbox = Outbox(store, lambda _: Outcome("refused", "No \x00 \U0001f44d", answer))
+        key = outbox.add("note", {"a": "\x00"}, lane="a", headers={"if-match": "1"}).key
+        outbox.flush()
+        [item] = outbox.items()
+        assert (item.key, item.kind, item.payload, item.lane) == (key, "note", {"a": "\x00"}, "a")
+        assert (item.headers, item.answer) == ({"if-match": "1"}, answer)
+        assert (item.reason, item.last_error) == ("refused", "No \x00 \U0001f44d")
 
     def test_names_are_kept_exactly(self, store: Store) -> None:
-        names = ["ann", "Ann", "ann ", "caf\xe9", "cafe\u0301", "\U0001f44d", "%_'\"\\?", "42"]
-        store.append([sample_item("one-key", owner=name, lane=name) for name in names])
+        outbox = Outbox(store)
+        names = ["ann", "Ann", "ann ", "caf\xe9", "cafe\u0301", "\U0001f44d", "%_'\"\\?", "NULL"]
         for name in names:
-            assert [item.owner for item in _scan(store, "key", ("one-key", name))] == [name]
-            assert [item.lane for item in _scan(store, "lane", (name, name))] == [name]
+            outbox.add("note", name, key="given-key", owner=name, lane=name)
+        for name in names:
+            assert [item.payload for item in outbox.items(owner=name)] == [name]
+            assert [item.payload for item in outbox.items(lane=name)] == [name]
 
-    def test_a_new_id_is_above_all_in_use(self, store: Store) -> None:
-        store.append([sample_item(key) for key in "abc"])
-        store.update(lambda view: view.put([(item, None) for item in _items(view)[:2]]))
-        store.append([sample_item("d")])
-        assert _keys(store.read(_items)) == ["c", "d"]
+    def test_items_are_listed_in_the_order_of_adding(self, store: Store) -> None:
+        outbox = Outbox(store)
+        first = outbox.add("note", "removed")
+        outbox.add_many("note", range(300), lane=lambda n: "ab"[n % 2])
+        outbox.cancel(first.key)
+        outbox.add("note", 300, lane="a")
+        assert [item.payload for item in outbox.items()] == list(range(301))
+        assert [item.payload for item in outbox.items(lane="a")] == list(range(0, 301, 2))
 
-    def test_get_returns_only_what_exists(self, store: Store) -> None:
-        store.append([sample_item("a"), sample_item("b")])
-        first, second = store.read(_items)
-        assert store.read(lambda view: view.get([second.id + 1, first.id])) == [first]
-        assert store.read(lambda view: view.get([])) == []
+    def test_counts_and_listings_follow_every_change(self, store: Store) -> None:
+        clock = FakeClock()
+        outbox = Outbox(store, lambda attempt: attempt.payload, clock=clock)
+        for owner in (None, "ann"):
+            outbox.add_many("note", ["sent", "refused", "retry", "retry"], owner=owner)
+            outbox.add("note", "sent", owner=owner, ask_after=60)
+        for change in (outbox.flush, lambda: clock.advance(60), lambda: clock.advance(30 * DAY)):
+            change()
+            for owner in (None, "ann", "nobody"):
+                items = list(outbox.items(owner=owner))
+                assert +Counter(outbox.counts(owner)) == Counter(item.status for item in items)
+                for status in STATUSES:
+                    expected = [item.key for item in items if item.status == status]
+                    assert [item.key for item in outbox.items(status, owner=owner)] == expected
 
-    def test_an_update_sees_its_own_writes_and_returns_its_result(self, store: Store) -> None:
-        seen = store.update(_write_everything)
-        assert (_keys(seen[0]), seen[1]) == (["new"], {("", "waiting"): 1})
-        assert seen[2:] == (b"data", {_OUTAGE.destination: _OUTAGE})
-        assert store.read(_contents) == seen
+    def test_a_large_body_is_kept_until_it_is_sent(self, store: Store) -> None:
+        content = bytes(range(251)) * 3000
+        Outbox(store).add_file("file", content)
+        sender = _Sender(store, "first")
+        [request] = sender.round()
+        [item] = request.items
+        assert b"".join(read_parts(store, item)) == content
+        sender.round(Finished(request, [_SENT]))
+        assert store.read_part(item.parts or "", 0) is None
 
-    def test_an_update_that_raises_changes_nothing(self, store: Store) -> None:
-        store.append([sample_item("a"), sample_item("b")])
-        before = store.read(_contents)
+    def test_a_key_is_stored_once_however_many_add_it(self, store: Store) -> None:
+        outbox = Outbox(store)
+        _in_threads(lambda _: outbox.add("note", 1, key="given-key"), 8)
+        with pytest.raises(KeyInUseError):
+            outbox.add("note", 2, key="given-key")
+        assert [item.payload for item in outbox.items()] == [1]
 
-        def fail(view: View) -> None:
-            first, second = _items(view)
-            view.put([(first, None), (second, replace(second, key="c", state="stuck"))])
-            _write_everything(view)
+    def test_only_one_of_many_writers_finds_the_queue_empty(self, store: Store) -> None:
+        outbox = Outbox(store)
+        _in_threads(lambda n: outbox.add("note", n, decide=lambda it: it[0] if it else None), 8)
+        assert len(list(outbox.items())) == 1
+
+    def test_a_refused_add_takes_no_other_with_it(self, store: Store) -> None:
+        outbox = Outbox(store)
+        refused = _addition(outbox, 2)._replace(decide=_raise)
+        store.add(Context(Policy()), [_addition(outbox, 1), refused, _addition(outbox, 3)])
+        assert [item.payload for item in outbox.items()] == [1, 3]
+
+    def test_add_many_stores_all_or_none(self, store: Store) -> None:
+        outbox = Outbox(store)
+
+        def groups() -> Iterator[list[Addition]]:
+            yield [_addition(outbox, 1)]
             raise ZeroDivisionError
 
         with pytest.raises(ZeroDivisionError):
-            store.update(fail)
-        assert store.read(_contents) == before
-        assert _keys(_scan(store, "key", ())) == ["a", "b"]
+            store.add_many(Context(Policy()), groups())
+        assert list(outbox.items()) == []
 
-    def test_no_writer_comes_between_a_read_and_a_write(self, store: Store) -> None:
-        store.append([sample_item("counter")])
+    def test_a_lane_has_one_lease_and_moves_on_only_after_a_success(self, store: Store) -> None:
+        Outbox(store).add_many("note", [1, 2], lane="a")
+        first, second = _Sender(store, "first"), _Sender(store, "second")
+        with store.presence("first"):
+            [request] = first.round()
+            assert second.round() == []
+        [again] = first.round(Finished(request, [Outcome("abandoned")]))
+        [following] = first.round(Finished(again, [_SENT]))
+        assert [each.items[0].body for each in (request, again, following)] == [b"1", b"1", b"2"]
 
-        def count_up(view: View) -> int:
-            [item] = view.scan("key", [("counter", "")], 1)
-            time.sleep(0.001)  # Gives the other threads their chance.
-            view.put([(item, replace(item, size=item.size + 1))])
-            return item.size
+    def test_many_senders_send_each_item_once_and_in_order(self, store: Store) -> None:
+        arrived = []
 
-        assert sorted(_in_threads(lambda _: store.update(count_up), 40)) == list(range(2, 42))
+        def send(attempt: Attempt) -> Outcome:
+            arrived.append(attempt.payload)
+            return _SENT
 
-    def test_only_one_of_many_writers_finds_the_queue_empty(self, store: Store) -> None:
-        def add_if_empty(key: str, view: View) -> None:
-            if not view.scan("lane", [("",)], 1):
-                time.sleep(0.005)
-                view.add([sample_item(key)])
+        outbox = Outbox(store, send, Policy(concurrency=2))
+        outbox.add_many("note", range(60), lane=lambda n: str(n % 6))
+        _in_threads(lambda _: outbox.flush(), 4)
+        outbox.flush()
+        for lane in range(6):
+            assert [n for n in arrived if n % 6 == lane] == list(range(lane, 60, 6))
 
-        _in_threads(lambda number: store.update(partial(add_if_empty, str(number))), 8)
-        assert len(store.read(_items)) == 1
+    def test_a_lease_lasts_until_its_sender_stops_renewing_it(self, store: Store) -> None:
+        clock = FakeClock()
+        outbox = Outbox(store, clock=clock)
+        key = outbox.add("note", 1).key
+        first, second = _Sender(store, "first", clock), _Sender(store, "second", clock)
+        with store.presence("first"):
+            [request] = first.round()
+            for _ in range(3):
+                clock.advance(20)
+                assert first.round(in_flight=request) == second.round() == []
+            clock.advance(30)
+            assert len(second.round()) == 1
+        assert outbox.cancel(key).reason == "in_flight"
 
-    def test_a_failed_update_takes_no_other_with_it(self, store: Store) -> None:
-        def add(number: int, view: View) -> float:
-            view.add([sample_item(str(number))])
-            return 1 / (number % 2)
+    def test_a_pause_holds_for_every_sender_until_it_ends(self, store: Store) -> None:
+        clock = FakeClock()
+        limited = Outbox(store, lambda _: Outcome.rate_limited(after=60), clock=clock)
+        other = Outbox(store, lambda _: _SENT, clock=clock)
+        limited.add("note", 1)
+        limited.flush()
+        assert other.add("note", 2).waits_for == "rate_limit"
+        other.wake()
+        assert other.flush().sent == 0
+        clock.advance(60)
+        assert other.flush().sent == 2
 
-        def succeeds(number: int) -> bool:
-            try:
-                return store.update(partial(add, number)) == 1
-            except ZeroDivisionError:
-                return False
+    def test_wake_ends_a_delay_and_maintenance_forgets_what_was_sent(self, store: Store) -> None:
+        clock, outcomes = FakeClock(), [_SENT, Outcome.retry()]
+        outbox = Outbox(store, lambda _: outcomes.pop(), clock=clock)
+        key = outbox.add("note", 1).key
+        assert outbox.flush().sent == outbox.flush().sent == 0
+        outbox.wake()
+        assert outbox.flush().sent == 1
+        clock.advance(outbox.policy.keep_sent)
+        outbox.flush()
+        assert (outbox.get(key), sum(outbox.counts().values())) == (None, 0)
 
-        assert _in_threads(succeeds, 40) == [False, True] * 20
-        assert sorted(map(int, _keys(store.read(_items)))) == list(range(1, 40, 2))
+    def test_every_change_is_reported(self, store: Store) -> None:
+        outbox, heard = Outbox(store, lambda _: _SENT), []
+        outbox.subscribe(lambda item: heard.append(item.status))
+        outbox.cancel(outbox.add("note", 1).key)
+        outbox.add_many("note", [2])
+        outbox.flush()
+        assert heard == ["waiting", "removed", "waiting", "sending", "sent"]
 
-    def test_a_read_sees_one_state(self, store: Store) -> None:
-        def look(view: View) -> int:
-            before = len(_items(view))
-            time.sleep(0.002)
-            return sum(view.tallies().values()) - before
-
-        def add_and_look(number: int) -> int:
-            store.update(lambda view: view.add([sample_item(str(number))]))
-            return store.read(look)
-
-        assert _in_threads(add_and_look, 24) == [0] * 24
-
-    def test_appends_and_updates_keep_one_order(self, store: Store) -> None:
-        items = [sample_item(str(number), lane="a") for number in range(1300)]
-        store.append(items[:1])
-        store.update(lambda view: view.add(items[1:2]))
-        store.append(items[2:3])
-        store.append(items[3:-1])
-        store.append(items[-1:])
-        assert _keys(_scan(store, "lane", ("", "a"))) == _keys(items)
-
-    def test_one_item_of_a_lane_has_the_turn(self, store: Store) -> None:
-        lanes = [(None, "a"), ("ann", "a"), (None, "b"), (None, None)]
-
-        def add(number: int) -> None:
-            owner, lane = lanes[number % 4]
-            store.append([sample_item(str(number), owner=owner, lane=lane)])
-
-        _in_threads(add, 40)
-        for owner, lane in lanes:
-            items = [
-                item for item in store.read(_items) if (item.owner, item.lane) == (owner, lane)
-            ]
-            has_turn = [item.turn_at is not None for item in items]
-            assert has_turn == [True] + [lane is None] * 9
-
-    @pytest.mark.parametrize("index", INDEXES)
-    def test_a_scan_gives_what_sorting_every_item_gives(self, store: Store, index: Index) -> None:
-        items = _fill_and_change(store)
-        listed = scanned(items, index, (), (), None)
-        assert len(listed) > 3
-
-        def check(view: View, prefix: Position, after: Position, up_to: float | None) -> None:
-            expected = scanned(items, index, prefix, after, up_to)
-            for limit in (2, _ALL):
-                found = view.scan(index, [prefix], limit, after, up_to)
-                assert found == expected[:limit], (prefix, limit, after, up_to)
-
-        def check_all(view: View) -> None:
-            position: Position = position_of(listed[len(listed) // 2], index)
-            for start in range(len(position)):
-                is_number = not isinstance(position[start], str)
-                for end in range(start, len(position) + 1):
-                    for up_to in (None, position[start]) if is_number else (None,):
-                        check(view, position[:start], position[start:end], up_to)
-
-        store.read(check_all)
-
-    def test_a_scan_takes_its_prefixes_in_turn_each_with_the_limit(self, store: Store) -> None:
-        store.append([sample_item(f"{lane}{n}", lane=lane) for n in range(3) for lane in "ab"])
-        prefixes = [("", "b"), ("", "none"), ("", "a")]
-        found = store.read(lambda view: view.scan("lane", prefixes, 2))
-        assert _keys(found) == ["b0", "b1", "a0", "a1"]
-        assert store.read(lambda view: view.scan("lane", [], 2)) == []
-
-    def test_tallies_follow_every_change(self, store: Store) -> None:
-        items = _fill_and_change(store)
-        expected = Counter((item.owner or "", item.state) for item in items)
-        assert store.read(lambda view: view.tallies()) == expected
-        for owner in ("", "ann", "nobody"):
-            own = {of: number for of, number in expected.items() if of[0] == owner}
-            assert store.read(partial(_tallies, owner)) == own
-        store.update(lambda view: view.put([(item, None) for item in items]))
-        assert store.read(_contents) == ([], {}, None, {})
-
-    def test_parts_are_kept_and_deleted_by_name(self, store: Store) -> None:
-        parts = {("a", 0): bytes(range(256)) * 1024, ("a", 1): b"end", ("ab", 0): b"other"}
-
-        def write(view: View) -> None:
-            for where, data in parts.items():
-                view.put_part(*where, data)
-
-        def read(view: View) -> list[bytes | None]:
-            return [view.part(*where) for where in [*parts, ("a", 2)]]
-
-        store.update(write)
-        assert store.read(read) == [*parts.values(), None]
-        store.update(lambda view: view.delete_parts("a"))
-        assert store.read(read) == [None, None, b"other", None]
-
-    def test_an_outage_is_replaced_and_removed(self, store: Store) -> None:
-        def put(destination: str, outage: Outage | None) -> dict[str, Outage]:
-            store.update(lambda view: view.put_outage(destination, outage))
-            return store.read(lambda view: view.outages())
-
-        other, later = replace(_OUTAGE, destination=""), replace(_OUTAGE, cause="unknown name")
-        assert put("", None) == {}
-        put("", other)
-        put(_OUTAGE.destination, _OUTAGE)
-        assert put(_OUTAGE.destination, later) == {"": other, _OUTAGE.destination: later}
-        assert put(_OUTAGE.destination, None) == {"": other}
-
-    def test_the_revision_changes_after_every_kind_of_write(self, store: Store) -> None:
+    def test_the_revision_changes_when_a_sender_gets_work(self, store: Store) -> None:
+        outbox = Outbox(store, lambda attempt: attempt.payload, clock=FakeClock())
         writes: list[Callable[[], object]] = [
-            lambda: store.append([sample_item("a")]),
-            lambda: store.update(lambda view: view.add([sample_item("b")])),
-            lambda: store.update(lambda view: view.put([(_items(view)[0], None)])),
-            lambda: store.update(lambda view: view.put_outage(_OUTAGE.destination, _OUTAGE)),
+            lambda: outbox.add("note", "refused", key="given-key"),
+            lambda: outbox.retry("given-key"),
+            lambda: outbox.add_many("note", ["offline"]),
+            outbox.wake,
         ]
         for write in writes:
-            before, deadline = store.revision(), time.monotonic() + 20
+            before = store.revision()
             write()
-            while store.revision() == before:  # The news may come over a network.
-                assert time.monotonic() < deadline, "The revision did not change."
-                time.sleep(0.005)
+            assert store.revision() != before
+            outbox.flush()
 
     def test_the_clock_is_in_seconds_since_1970(self, store: Store) -> None:
-        assert abs(store.update(lambda view: view.now()) - time.time()) < 3600
-
-    def test_a_living_sender_is_never_gone(self, store: Store) -> None:
-        with store.presence("first"), store.presence("second"):
-            assert not store.is_gone("first")
-            assert not store.update(lambda _: store.is_gone("second"))
-
-    def test_shrinking_loses_nothing(self, store: Store) -> None:
-        _fill_and_change(store)
-        before = store.update(_write_everything)
-        store.shrink()
-        assert store.read(_contents) == before
+        assert abs(store.maintain(Context(Policy()), "sender", ()).now - time.time()) < 3600
 
 
-def _varied(count: int, seed: int = 0) -> list[Item]:
-    chance = random.Random(seed)
-    return [varied_item(f"key{number:03}", chance) for number in range(count)]
+class _Sender:
+    """Runs rounds and makes no requests, so that a test can say what came of them."""
+
+    def __init__(self, store: Store, name: str, clock: FakeClock | None = None) -> None:
+        self._store = store
+        self._context = Context(Policy(), clock)
+        limits = Limits(8, None, lambda kind: None, lambda origin: None)
+        self._plan = Plan(name, "", {"": limits}, lambda: 0.0)
+
+    def round(self, *finished: Finished, in_flight: Request | None = None) -> list[Request]:
+        ours = [in_flight] if in_flight else [each.request for each in finished]
+        self._store.maintain(self._context, self._plan.sender, {each.token for each in ours})
+        plan = self._plan._replace(finished=finished)
+        return self._store.settle_and_claim(self._context, plan).requests
 
 
-def _fill_and_change(store: Store) -> list[Item]:
-    """Add items, then delete, replace and rename some. Returns what the store must now hold."""
-    store.update(lambda view: view.insert(_varied(120)))
-    stored = store.read(_items)
-    changes: list[Change] = [(item, None) for item in stored[::6]]
-    for item, other in zip(stored[1::2], _varied(60, seed=1), strict=True):
-        kept = {name: getattr(item, name) for name in ("id", "owner", "lane", "destination")}
-        key = item.key if other.strict_order else f"new{item.key}"
-        changes.append((item, replace(other, key=key, **kept)))
-    store.update(lambda view: view.put(changes))
-    latest = {before.id: after for before, after in changes}
-    return [after for item in stored if (after := latest.get(item.id, item))]
+def _addition(outbox: Outbox, payload: object) -> Addition:
+    return outbox._addition("note", payload, {})
 
 
-def _write_everything(view: View) -> tuple[Any, ...]:
-    view.add([sample_item("new")])
-    view.put_part("body", 0, b"data")
-    view.put_outage(_OUTAGE.destination, _OUTAGE)
-    return _contents(view)
+def _raise(_: object) -> None:
+    raise ZeroDivisionError
 
 
-def _contents(view: View) -> tuple[Any, ...]:
-    return _items(view), view.tallies(), view.part("body", 0), view.outages()
-
-
-def _items(view: View) -> list[Item]:
-    return sorted(view.scan("state", [()], _ALL), key=attrgetter("id"))
-
-
-def _tallies(owner: str, view: View) -> dict[tuple[str, str], int]:
-    return view.tallies(owner)
-
-
-def _scan(store: Store, index: Index, prefix: Position) -> list[Item]:
-    return store.read(lambda view: view.scan(index, [prefix], _ALL))
-
-
-def _keys(items: Iterable[Item]) -> list[str]:
-    return [item.key for item in items]
-
-
-def _in_threads(fn: Callable[[int], Any], count: int) -> list[Any]:
-    with ThreadPoolExecutor(8) as threads:
-        return list(threads.map(fn, range(count)))
+def _in_threads(fn: Callable[[int], Any], count: int) -> None:
+    with ThreadPoolExecutor(count) as threads:
+        list(threads.map(fn, range(count)))
