@@ -26,10 +26,11 @@ from sendonce.protocol import batch, headers
 from sendonce.protocol.fingerprint import fingerprint
 from sendonce.protocol.payload import encode_payload
 from sendonce.relay.urls import checked_url
-from sendonce.rules import transitions
-from sendonce.rules.item import Item
+from sendonce.rules import destinations, transitions
+from sendonce.rules.item import Item, Lease
 from sendonce.server import RefusalError, Request, Response
 from sendonce.server.batch import BATCH_PATH, Batch
+from sendonce.stores import rows
 from tests.fuzz.mutation import any_value, corrupted, mutated, mutated_bytes
 
 TARGETS = {}
@@ -221,9 +222,14 @@ def answer(random):
 
 def _settle(outcome):
     """Whatever a server says, the item can be stored and read again, and waits an hour at most."""
-    item = Item(1, "key-0001", "/", NOW, b"", 2, b"{}")
-    item = transitions.claim(item, "token", "sender", NOW, Policy(), None)
-    item = transitions.settle(item, "token", outcome, NOW, Policy(), 0.5)
+    item, lease = Item("/", 0, 2, b"{}"), Lease("token", "sender", NOW, NOW, NOW + 30, {0: None})
+    if outcome.name == "sent":
+        item = transitions.sent(item, outcome, NOW)
+    else:
+        item = transitions.failed(item, lease, outcome, NOW, Policy(), 0.5)
+    if outcome.pause:
+        pause = destinations.paused(None, outcome, 0, NOW, Policy(), 0)
+        assert NOW < rows.decode_pause(rows.encode(pause)).delay.ends_at <= NOW + 3600
     assert msgspec.msgpack.decode(msgspec.msgpack.encode(item), type=Item) == item
     assert item.delay is None or NOW < item.delay.ends_at <= NOW + 3600
 

@@ -1,10 +1,12 @@
+import math
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
-from sendonce import MemoryStore, Outbox, Policy
+from sendonce import Destination, Outbox, Policy
 from sendonce.stores import open_store
-from tests.outbox.helpers import Script
+from tests.outbox.helpers import Script, emptied
 
 
 @pytest.fixture
@@ -12,11 +14,20 @@ def path(tmp_path):
     return tmp_path / "outbox.db"
 
 
-@pytest.fixture(params=["memory", "sqlite"])
+@pytest.fixture(scope="session")
+def postgres_store(postgres):
+    """Emptying it for each test is ten times quicker than making another."""
+    with closing(open_store(postgres.new_schema())) as store:
+        yield store
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
 def store(request, path):
-    store = MemoryStore() if request.param == "memory" else open_store(path)
-    yield store
-    store.close()
+    if request.param == "postgresql":
+        yield emptied(request.getfixturevalue("postgres_store"))
+    else:
+        with closing(open_store(path)) as store:
+            yield store
 
 
 @pytest.fixture
@@ -26,10 +37,11 @@ def send():
 
 @pytest.fixture
 def make_outbox(store, send, clock):
-    """Each call is another program's outbox on the same store."""
+    """Each call is another program's outbox on the same store. Its server never forgets a key."""
 
     def make_outbox(send=send, clock=clock, **policy):
-        return Outbox(store, send, Policy(**policy), clock=clock)
+        destination = send and Destination(send, key_lifetime=math.inf)
+        return Outbox(store, destination, Policy(**policy), clock=clock)
 
     return make_outbox
 

@@ -4,6 +4,7 @@ import socketserver
 import threading
 from collections import defaultdict
 from contextlib import contextmanager, suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
 
@@ -64,6 +65,31 @@ class Gate:
 
 def statuses(outbox, **filters):
     return [item.status for item in outbox.items(**filters)]
+
+
+def emptied(postgres_store):
+    def empty(tx):
+        tables = tx.execute(
+            "SELECT tablename FROM pg_tables"
+            " WHERE schemaname = current_schema() AND tablename <> 'sendonce_formats'"
+        )
+        tx.execute(";".join(f"DELETE FROM {table}" for (table,) in tables))
+
+    postgres_store.database.transact(empty)
+    return postgres_store
+
+
+def count_calls(monkeypatch, target, *names):
+    """A list that gets the name of each of these methods when it is called."""
+    calls = []
+
+    def call(name, method, *args, **kwargs):
+        calls.append(name)
+        return method(*args, **kwargs)
+
+    for name in names:
+        monkeypatch.setattr(target, name, partial(call, name, getattr(target, name)))
+    return calls
 
 
 def flush_after_pause(outbox, clock, **options):

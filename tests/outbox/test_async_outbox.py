@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from sendonce import AsyncOutbox, Http, InvalidInputError, KeyInUseError, Outbox, Policy
-from tests.outbox.helpers import PATIENCE, Gate, raw_server
+from tests.outbox.helpers import PATIENCE, Gate, count_calls, raw_server
 
 
 def test_it_has_every_call_of_the_outbox():
@@ -56,10 +56,7 @@ def test_an_async_send_and_every_listener_run_on_the_callers_loop(store):
 
 @pytest.mark.parametrize("is_plain", [True, False])
 def test_adds_under_way_at_once_share_a_commit_and_keep_their_order(store, monkeypatch, is_plain):
-    commits = []
-    for name in ("append", "update"):
-        write = getattr(store, name)
-        monkeypatch.setattr(store, name, lambda x, write=write: commits.append(1) or write(x))
+    commits = count_calls(monkeypatch, store.database, "transact")
 
     async def main():
         outbox = AsyncOutbox(store)
@@ -92,10 +89,15 @@ def test_one_refused_add_among_many_fails_alone(store):
 def test_the_loop_goes_on_while_the_store_is_held_by_another(store, threads):
     gate = Gate()
 
+    def hold(tx):
+        if tx.engine == "postgresql":
+            tx.execute("LOCK sendonce_backlog, sendonce_lanes IN EXCLUSIVE MODE")
+        gate()
+
     async def main():
         outbox = AsyncOutbox(store, lambda attempt: "sent")
         key = (await outbox.add("note", 1)).key
-        threads.submit(store.update, gate)
+        threads.submit(store.database.transact, hold)
         gate.wait_until_reached()
         calls = [outbox.add("note", 2), outbox.add_many("note", [3]), outbox.wake()]
         calls += [outbox.get(key), outbox.retry(key), outbox.flush(), anext(outbox.items())]

@@ -9,6 +9,7 @@ import pytest
 
 from sendonce import Answer, Outbox, Outcome, Policy, Transport
 from tests.outbox.helpers import DAY, PATIENCE, YEAR, Gate, flush_after_pause, statuses
+from tests.support.servers import eventually
 
 
 def test_the_claim_is_committed_before_the_attempt_starts(make_outbox, send):
@@ -280,15 +281,15 @@ def test_after_a_takeover_only_a_success_counts(make_outbox, clock, threads, lat
     assert item.last_error == (None if late == "sent" else "the other sender's")
 
 
-def test_a_claim_is_renewed_while_its_attempt_runs(make_outbox, send, clock):
-    outbox, gate, heard = make_outbox(claim_timeout=0.04), Gate(), threading.Semaphore(0)
-    outbox.add("note", 1)
-    outbox.subscribe(lambda item: heard.release())
+def test_a_lease_is_renewed_while_its_attempt_runs(make_outbox, send, clock):
+    outbox, gate = make_outbox(claim_timeout=0.04), Gate()
+    key = outbox.add("note", 1).key
     send.default = gate
     with outbox.running():
+        gate.wait_until_reached()
         for _ in range(4):
-            assert heard.acquire(timeout=PATIENCE)
             clock.advance(0.03)
+            eventually(lambda: outbox.get(key)._item.lease.renewed_at == clock.now)
         assert make_outbox().flush().sending == 1
         gate.open()
     assert send.tried == [1]

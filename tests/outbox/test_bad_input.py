@@ -232,10 +232,16 @@ def test_a_damaged_file(path, damage):
     assert_refused_and_untouched(path, "damaged", lambda outbox: list(outbox.items()))
 
 
-def test_a_damaged_item(path):
+def test_a_damaged_item_is_stuck_and_the_others_go(path, send):
     fill(path)
-    run_sql(path, "UPDATE sendonce_items SET record = x'c1' WHERE id = 7")
-    assert_refused_and_untouched(path, r"damaged \(item 7", lambda outbox: list(outbox.items()))
+    run_sql(path, "UPDATE sendonce_backlog SET record = x'c1' WHERE id = 7")
+    with Outbox(path, send) as outbox:
+        assert len(list(outbox.items())) == 500
+        assert outbox.flush().sent == 499
+        [item] = outbox.items("stuck")
+        assert item.reason == "damaged"
+        assert outbox.discard(item.key)
+    assert 6 not in send.tried
 
 
 def test_a_database_that_may_grow_no_further(outbox):

@@ -17,6 +17,9 @@ from sendonce.testing import FaultyLink
 from tests.support.ledger_app import entries, open_ledger, write_entry
 from tests.support.servers import serving, uvicorn_process
 
+# A batch grows less after an answer that was slow for its timeout, as on a loaded machine.
+PATIENT = {"attempt_timeout": 3600}
+
 
 class Server:
     """A `Receiver` behind a gateway that notes each batch's size, and can answer in its place."""
@@ -59,7 +62,7 @@ def server(tmp_path):
 def make(server, tmp_path, clock):
     with ExitStack() as stack:
 
-        def make(policy=Policy(), **options):
+        def make(policy=Policy(**PATIENT), **options):
             http = Http(server.link.url, sendonce_server=True, **options)
             return stack.enter_context(Outbox(tmp_path / "outbox.db", http, policy, clock=clock))
 
@@ -85,7 +88,7 @@ def test_a_lane_of_a_thousand_takes_a_few_round_trips(server, make):
     expected = fill(outbox, 1000)
     assert outbox.flush().sent == 1000
     assert entries(server.database) == expected
-    assert (server.singles, server.batches) == (1, [16, 32, 64, 128, 256, 503])
+    assert (server.singles, server.batches) == (1, [32, 967])
     assert [item.answer.json() for item in outbox.items()] == [{"n": n} for n in range(1000)]
 
 
@@ -119,17 +122,18 @@ def test_a_lost_answer_leaves_one_copy_and_costs_only_the_head_a_failure(server,
         server.link.lose_next_answers = len(server.batches) == 2
 
     server.gateway = lose_the_second
-    outbox = make(Policy.interactive())
-    expected = fill(outbox, 100)
-    assert outbox.flush().sent == 17
-    assert entries(server.database) == {"a": list(range(49))}
+    outbox = make(Policy.interactive(**PATIENT))
+    expected = fill(outbox, 1100)
+    assert outbox.flush().sent == 33
+    lost = server.batches[1]
+    assert entries(server.database) == {"a": list(range(33 + lost))}
     waiting = list(outbox.items("waiting"))
-    assert [item.touched for item in waiting] == [True] * 32 + [False] * 51
-    assert [item.attempts for item in waiting] == [1] + [0] * 82
-    assert outbox.cancel(waiting[31].key).reason == "in_flight"
+    assert [item.touched for item in waiting] == [True] * lost + [False] * (1067 - lost)
+    assert [item.attempts for item in waiting] == [1] + [0] * 1066
+    assert outbox.cancel(waiting[lost - 1].key).reason == "in_flight"
     drain(outbox, clock)
     assert entries(server.database) == expected
-    assert server.batches[2] == 16
+    assert server.batches[2] == lost // 2
 
 
 def test_a_lossy_link_delivers_each_once_and_in_order(server, make, clock):
@@ -152,13 +156,13 @@ def refusing(number):
 
 
 def test_a_refusal_stops_its_lane_and_costs_the_rest_no_attempt(server, make):
-    server.handler = refusing(36)
+    server.handler = refusing(10)
     outbox = make()
     expected = fill(outbox, 100, "ab")
     outbox.flush()
-    assert entries(server.database) == {"a": list(range(36)), "b": expected["b"]}
+    assert entries(server.database) == {"a": list(range(10)), "b": expected["b"]}
     [stuck] = outbox.items("stuck")
-    assert (stuck.payload["n"], stuck.last_error) == (36, "HTTP 422: Not that one.")
+    assert (stuck.payload["n"], stuck.last_error) == (10, "HTTP 422: Not that one.")
     behind = list(outbox.items("waiting"))
     assert {(each.attempts, each.waits_behind) for each in behind} == {(0, stuck.key)}
     assert outbox.cancel(behind[-1].key).ok
@@ -167,7 +171,7 @@ def test_a_refusal_stops_its_lane_and_costs_the_rest_no_attempt(server, make):
     server.handler = write_entry
     outbox.retry(stuck.key)
     outbox.flush()
-    assert entries(server.database)["a"] == [n for n in range(99) if n != 37]
+    assert entries(server.database)["a"] == [n for n in range(99) if n != 11]
 
 
 def test_an_item_that_was_not_run_cannot_be_cancelled_since_a_copy_may_run_it(server, make):
@@ -211,6 +215,21 @@ def test_an_item_that_must_ask_is_not_swept_along(server, make, clock):
     assert outbox.cancel(held.key).ok
 
 
+def test_a_delay_that_the_clock_brings_back_stops_no_other_lane(server, make, clock):
+    outbox = make()
+    server.handler = lambda tx, request: problem(500, "busy", "Not now.")
+    outbox.add("POST /entries", {"lane": "a", "n": 0}, lane="a")
+    outbox.flush()
+    server.handler = write_entry
+    clock.advance(1)
+    outbox.flush("another-owner")  # Its maintenance ends the delay.
+    clock.advance(-1)
+    fill(outbox, 10, "b")
+    assert outbox.flush().sent == 10
+    clock.advance(1)
+    assert outbox.flush().sent == 1
+
+
 def test_a_server_that_stops_offering_gets_single_requests(server, make):
     def switch_off(requests):
         if len(server.batches) == 2:
@@ -221,7 +240,7 @@ def test_a_server_that_stops_offering_gets_single_requests(server, make):
     expected = fill(outbox, 60)
     assert outbox.flush().sent == 60
     assert entries(server.database) == expected
-    assert (server.singles, server.batches) == (44, [16, 32])
+    assert (server.singles, server.batches) == (28, [32, 27])
 
 
 @pytest.mark.parametrize(
@@ -248,24 +267,24 @@ def test_a_gateway_that_spoils_every_batch_loses_and_sticks_nothing(server, make
 
 def test_a_413_halves_the_batch_at_no_cost(server, make):
     server.gateway = lambda requests: len(requests) > 10 and Response(b"Too large", 413)
-    outbox = make(Policy(max_attempts=1))
+    outbox = make(Policy(max_attempts=1, **PATIENT))
     expected = fill(outbox, 50)
     assert outbox.flush().sent == 50
     assert entries(server.database) == expected
-    assert server.batches[:2] == [16, 8]
+    assert server.batches[:3] == [32, 16, 8]
 
 
 def test_items_in_a_batch_in_flight_cannot_be_cancelled_and_later_ones_can(server, make):
     outbox = make()
-    fill(outbox, 20)
+    fill(outbox, 40)
     keys = [item.key for item in outbox.items()]
     results = []
     server.gateway = lambda requests: (
-        len(server.batches) == 1 and results.extend(map(outbox.cancel, keys[16:18]))
+        len(server.batches) == 1 and results.extend(map(outbox.cancel, keys[32:34]))
     )
     outbox.flush()
     assert [result.reason for result in results] == ["in_flight", None]
-    assert entries(server.database) == {"a": [n for n in range(20) if n != 17]}
+    assert entries(server.database) == {"a": [n for n in range(40) if n != 33]}
 
 
 def test_a_link_that_goes_down_leaves_a_whole_batch_cancellable(server, make):
@@ -273,7 +292,7 @@ def test_a_link_that_goes_down_leaves_a_whole_batch_cancellable(server, make):
     fill(outbox, 1)
     outbox.flush()
     # A new client has no open connection, which could break after a request was written.
-    outbox._send._client._clients.clear()
+    outbox._destinations[""].transport.client._clients.clear()
     server.link.go_down()
     fill(outbox, 10)
     assert outbox.flush().waiting == 10
@@ -332,13 +351,14 @@ def test_a_link_of_20_kbit_a_second_gets_there(server, make, clock):
 def test_a_server_that_dies_in_mid_batch_keeps_none_of_it(tmp_path, clock):
     location = tmp_path / "server.db"
     database = open_ledger(location)
-    (tmp_path / "server.db.die").write_text("30")
+    (tmp_path / "server.db.die").write_text("50")
     app = "tests.support.ledger_app:from_environment"
     with uvicorn_process(app, "--factory", env={"LEDGER": str(location)}) as server:
-        outbox = Outbox(tmp_path / "o.db", Http(server.url, sendonce_server=True), clock=clock)
+        http = Http(server.url, sendonce_server=True)
+        outbox = Outbox(tmp_path / "o.db", http, Policy(**PATIENT), clock=clock)
         expected = fill(outbox, 100)
-        assert outbox.flush().sent == 17
-        assert entries(database) == {"a": list(range(17))}
+        assert outbox.flush().sent == 33
+        assert entries(database) == {"a": list(range(33))}
         server.restart()
         drain(outbox, clock)
     assert entries(database) == expected
@@ -349,12 +369,13 @@ def test_a_sender_that_dies_in_mid_batch_resumes_with_the_same_keys(server, make
     expected = fill(outbox, 100)
     code = (
         "import sys; from sendonce import *; "
-        "Outbox(sys.argv[1], Http(sys.argv[2], sendonce_server=True), Policy.unattended()).flush()"
+        f"policy = Policy.unattended(**{PATIENT}); "
+        "Outbox(sys.argv[1], Http(sys.argv[2], sendonce_server=True), policy).flush()"
     )
     started = threading.Event()
 
     def kill_the_sender(tx, request):
-        if request.json()["n"] == 30:
+        if request.json()["n"] == 50:
             started.wait()
             sender.kill()
         return write_entry(tx, request)
@@ -363,6 +384,6 @@ def test_a_sender_that_dies_in_mid_batch_resumes_with_the_same_keys(server, make
     sender = subprocess.Popen([sys.executable, "-c", code, tmp_path / "outbox.db", server.link.url])
     started.set()
     assert sender.wait() < 0
-    assert outbox.counts()["sent"] == 17
-    assert outbox.flush().sent == 83
+    assert outbox.counts()["sent"] == 33
+    assert outbox.flush().sent == 67
     assert entries(server.database) == expected

@@ -94,14 +94,14 @@ def test_a_headers_function_that_raises_sends_nothing(make, server):
     assert ("KeyError" in item.last_error, item.offline_cause) == (True, None)
 
 
-def test_a_kind_cannot_take_the_credentials_elsewhere(make, server, path):
+def test_a_kind_cannot_take_the_credentials_elsewhere(make, server, path, clock):
     outbox = make(server.url + "/v1")
     with raw_server() as other:
         for kind in (other.url + "/v1/a", server.url + "/v10", "/../a", "/%2e%2E/a", "note"):
             with pytest.raises(InvalidInputError):
                 outbox.add(kind, 1)
         with Outbox(path) as queue_only:
-            key = queue_only.add(other.url + "/v1/a", 1, written_at=outbox._queue.clock()).key
+            key = queue_only.add(other.url + "/v1/a", 1, written_at=clock.now).key
         outbox.flush()
     assert (outbox.get(key).reason, other.seen) == ("refused", [])
     assert send_one(outbox, server.url + "/v1/a").status == "sent"

@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from sendonce import AsyncOutbox, Outbox, Outcome
 from sendonce.errors import InvalidInputError, KeyInUseError
+from tests.outbox.helpers import count_calls
 from tests.support.servers import eventually
 
 LARGE = "x" * 600_000
@@ -136,7 +137,7 @@ def test_an_open_transaction_holds_up_no_sender_and_its_item_goes_later(outbox, 
 
 def someone_waits(url):
     with psycopg.connect(url) as connection:
-        sql = "SELECT 1 FROM pg_stat_activity WHERE wait_event IN ('advisory', 'PgSleep')"
+        sql = "SELECT 1 FROM pg_stat_activity WHERE wait_event IN ('advisory', 'transactionid')"
         return connection.execute(sql).fetchall()
 
 
@@ -147,14 +148,16 @@ def someone_waits(url):
     ids=["key", "decide"],
 )
 def test_a_second_add_waits_to_see_the_first(
-    outbox, caller, postgres_url, options, second_is_joined
+    outbox, caller, postgres_url, options, second_is_joined, monkeypatch
 ):
     first = outbox.add("note", 1, using=caller, **options)
     assert outbox.add("note", 1, using=caller, **options).key == first.key
     with ThreadPoolExecutor(1) as pool, psycopg.connect(postgres_url) as other:
         using = other if second_is_joined else None
+        tries = count_calls(monkeypatch, outbox.store, "add")
         second = pool.submit(outbox.add, "note", 1, using=using, **options)
-        eventually(lambda: someone_waits(postgres_url))
+        # An add of the outbox's own holds no connection while it waits, and tries again.
+        eventually(lambda: someone_waits(postgres_url) if second_is_joined else len(tries) > 1)
         assert outbox.flush().sent == 0
         caller.commit()
         assert second.result().key == first.key

@@ -134,11 +134,11 @@ def test_a_fork_waits_for_a_transaction_that_needs_a_lock_file_and_another_datab
         outbox, other = Outbox(sys.argv[1], lambda attempt: "sent"), Outbox(sys.argv[1] + "2")
         outbox.flush()
         inside, forking = threading.Event(), threading.Event()
-        def update(view):
+        def update(tx):
             inside.set(), forking.wait(), threading.Event().wait(0.2)
             outbox.store.is_gone("someone")
             other.add("note", 1), Outbox(sys.argv[1] + "3")
-        threading.Thread(target=outbox.store.update, args=(update,)).start()
+        threading.Thread(target=outbox.store.database.transact, args=(update,)).start()
         inside.wait(), forking.set()
         if (child := os.fork()) == 0:
             os._exit(other.counts()["waiting"] != 1)

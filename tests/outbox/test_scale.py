@@ -1,33 +1,58 @@
 """What makes a million items cost no more than a thousand, shown at a small size."""
 
-import pytest
-from sendonce.stores.indexes import INDEXES
+import re
 
-from sendonce import Outbox, Policy
-from sendonce.db.sqlite.transaction import SqliteTransaction
-from sendonce.outbox import upkeep
-from tests.outbox.helpers import DAY
+from sendonce import MemoryStore, Outbox, Policy
+from sendonce.rules.status import STATUSES
+from sendonce.stores import listing, maintenance, queries
+from tests.outbox.helpers import DAY, count_calls
 
 
-def steps_of_each_call(path, send, clock, backlog):
-    """How many instructions SQLite runs for each call."""
-    outbox = Outbox(path, send, Policy(concurrency=1000), clock=clock)
-    outbox.add_many("note", range(backlog), owner="ann", lane=lambda n: f"lane-{n % 50}")
+def fill(outbox, send, clock, size):
+    """With this many of each: sent, stuck and too old items, owners, lanes and items of a lane."""
+    outbox.add_many("note", range(size), owner="old", lane=lambda n: f"old-{n % 50}")
+    clock.advance(31 * DAY)
+    outbox.add_many("note", range(size), owner="ann", lane=lambda n: f"lane-{n % 50}")
     outbox.flush("ann")
-    outbox.add_many("note", range(backlog), owner="bob", lane=lambda n: f"lane-{n // 2}")
-    send.plan(f"head {backlog}", "refused")
-    key = outbox.add("note", f"head {backlog}", owner="ann", lane="lane-0").key
-    outbox.add_many("note", range(backlog), owner="ann", lane="lane-0")
+    outbox.add_many("note", range(size), owner="bob", lane=lambda n: f"lane-{n // 2}")
+    send.default = "refused"
+    outbox.add_many("note", range(size), owner="stuck", lane=lambda n: f"stuck-{n}")
+    outbox.flush("stuck")
+    send.default = "sent"
+
+    def add_owners(tx):
+        for n in range(size):
+            outbox.add("note", n, owner=f"owner-{n}", lane="chat", using=tx)
+
+    outbox.store.database.transact(add_owners)
+
+
+def steps_of_each_call(path, send, clock, size):
+    """How many instructions SQLite runs for each call."""
+    outbox = Outbox(path, send, Policy(keep_sent=99 * DAY), clock=clock)
+    fill(outbox, send, clock, size)
+    send.plan(f"head {size}", "refused")
+    key = outbox.add("note", f"head {size}", owner="ann", lane="lane-0").key
+    outbox.add_many("note", range(size), owner="ann", lane="lane-0")
+
+    def first(*filters):
+        return lambda: next(outbox.items(*filters), None)
+
     calls = {
         "add": lambda: outbox.add("note", 1, owner="ann", lane="lane-1").waits_behind,
         "add with a key": lambda: outbox.add("note", 1, owner="ann", key="order-0001"),
         "decide": lambda: outbox.add("note", 1, owner="cat", decide=lambda items: None),
         "flush": lambda: outbox.flush("ann"),
+        "flush without an owner": outbox.flush,
         "get": lambda: outbox.get(key),
         "counts": outbox.counts,
-        "stuck items": lambda: list(outbox.items("stuck")),
-        "asking items": lambda: list(outbox.items("needs_confirmation")),
-        "first item": lambda: next(outbox.items("waiting")),
+        "counts of an owner": lambda: outbox.counts("ann"),
+        **{
+            f"items({status}, {lane}, {owner})": first(status, lane, owner)
+            for status in (None, *STATUSES)
+            for lane in (None, "lane-0", "chat", "absent")
+            for owner in (None, "ann", "absent")
+        },
         "wake": outbox.wake,
         "retry": lambda: outbox.retry(key),
         "discard": lambda: outbox.discard(key),
@@ -46,16 +71,19 @@ def steps_of_each_call(path, send, clock, backlog):
     return steps
 
 
-def test_no_call_works_harder_with_a_larger_backlog_or_history(tmp_path, send, clock):
-    small, large = (steps_of_each_call(tmp_path / str(n), send, clock, n) for n in (300, 2400))
+def test_no_call_works_harder_with_a_larger_backlog_or_history(tmp_path, send, clock, monkeypatch):
+    monkeypatch.setattr(listing, "PAGE", 2)  # So that the small store fills a page of any listing.
+    small, large = (steps_of_each_call(tmp_path / str(n), send, clock, n) for n in (100, 800))
     assert all(small.values())
+    # No index has a lane's sent items alone, so this listing steps over the lane's unsent ones.
+    del small["items(sent, chat, None)"]
     assert {
-        name: (small[name], large[name]) for name in small if large[name] > 2 * small[name]
+        name: (small[name], large[name]) for name in small if large[name] > 1.5 * small[name]
     } == {}
 
 
 def test_the_file_is_small_again_after_keep_sent(path, send, clock, monkeypatch):
-    monkeypatch.setattr(upkeep, "STEP", 100)
+    monkeypatch.setattr(maintenance, "STEP", 100)
     with Outbox(path, send, clock=clock) as outbox:
         outbox.close()
         new_size = path.stat().st_size
@@ -80,28 +108,27 @@ def test_a_removed_file_leaves_no_parts_behind(path):
 
 def test_a_round_settles_many_attempts_in_one_commit(outbox, monkeypatch):
     outbox.add_many("note", range(1000), lane=lambda n: str(n % 50))
-    rounds, update = [], outbox.store.update
-    monkeypatch.setattr(outbox.store, "update", lambda fn: rounds.append(fn) or update(fn))
+    commits = count_calls(monkeypatch, outbox.store.database, "transact")
     assert outbox.flush().sent == 1000
-    assert len(rounds) < 500
+    assert len(commits) < 500
 
 
-@pytest.mark.parametrize("index", INDEXES)
-def test_every_scan_uses_its_index_and_sorts_nothing(path, index, monkeypatch):
-    plans, execute_many = [], SqliteTransaction.execute_many
+NOT_A_TABLE = r"SCAN (CONSTANT|sendonce_all_items|found|pragma_|\(subquery)"
+FULL_SCANS = {
+    "all_pauses": "SCAN sendonce_destinations",
+    "unsent_ids_without_owner": "SCAN sendonce_backlog",
+}
 
-    def explain(tx, sql, parameters):
-        plans.append([row[-1] for row in execute_many(tx, f"EXPLAIN QUERY PLAN {sql}", parameters)])
-        return []
 
-    with Outbox(path) as outbox:
-        monkeypatch.setattr(SqliteTransaction, "execute_many", explain)
-        columns = len(INDEXES[index])
-        for start in range(columns + 1):
-            for length in range(columns + 2 - start):
-                for up_to in (None, 1):
-                    scan = (index, [(0,) * start], 1, (0,) * length, up_to)
-                    outbox.store.read(lambda view, scan=scan: view.scan(*scan))
-                    [plan] = plans.pop()
-                    assert f"USING INDEX sendonce_by_{index}" in plan, scan
-                    assert plan.startswith("SEARCH") or not (start or length or up_to), scan
+def test_every_query_uses_an_index_and_sorts_nothing():
+    database, faults = MemoryStore().database, []
+    for name in queries._sources("sqlite"):
+        sql, order = queries.compiled("sqlite", name)
+        explain = f"EXPLAIN QUERY PLAN {sql}", [1] * (max(order, default=-1) + 1)
+        plan = database.read(lambda tx, explain=explain: tx.execute(*explain)) if sql else []
+        faults += [
+            (name, step)
+            for *_, step in plan
+            if re.search("SCAN|TEMP B-TREE|AUTOMATIC", step) and not re.search(NOT_A_TABLE, step)
+        ]
+    assert dict(faults) == FULL_SCANS

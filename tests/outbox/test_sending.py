@@ -7,8 +7,7 @@ import pytest
 
 from sendonce import FlushReport, InvalidInputError, MemoryStore, NotFoundError, Outbox, Policy
 from sendonce.sender import sender
-from tests.outbox.helpers import DAY, PATIENCE, Gate, statuses
-from tests.support.servers import eventually
+from tests.outbox.helpers import DAY, PATIENCE, Gate, count_calls, statuses
 
 
 def test_a_flush_reports_what_it_sent_and_what_is_left(outbox, send):
@@ -18,7 +17,7 @@ def test_a_flush_reports_what_it_sent_and_what_is_left(outbox, send):
     outbox.add("note", "asks", ask_after=0)
     outbox.add("note", "another's", owner="ann")
     report = outbox.flush()
-    assert report == FlushReport(2, 1, 0, 1, 1, report.next_check_in)
+    assert report == FlushReport(2, 1, 0, 1, 1, report.next_check_in, other_owners=1)
     assert 0.79 < report.next_check_in <= 1
 
 
@@ -59,7 +58,7 @@ def test_a_running_sender_sends_what_another_program_adds_and_retries_it(make_ou
 
 
 def test_refresh_makes_a_sender_that_rarely_polls_look_now(make_outbox, monkeypatch):
-    monkeypatch.setattr(sender, "UPKEEP_SECONDS", DAY)
+    monkeypatch.setattr(sender, "MAINTENANCE_SECONDS", DAY)
     sending, queueing = make_outbox(claim_timeout=DAY), make_outbox(None)
     with sending.running(poll_every=DAY):
         for n in range(3):
@@ -81,12 +80,12 @@ def test_an_idle_or_paused_sender_writes_nothing_and_does_not_spin(outbox, send,
     send.default = "offline"
     outbox.add_many("note", range(3))
     outbox.flush()
-    updates, update, revision = [], outbox.store.update, outbox.store.revision()
-    monkeypatch.setattr(outbox.store, "update", lambda fn: updates.append(fn) or update(fn))
+    rounds = count_calls(monkeypatch, outbox.store, "settle_and_claim")
+    revision = outbox.store.revision()
     started = time.monotonic()
     with outbox.running():
         time.sleep(0.2)
-    assert len(updates) <= 3 + 2 * (time.monotonic() - started)
+    assert len(rounds) <= 3 + 2 * (time.monotonic() - started)
     assert outbox.store.revision() == revision
 
 
@@ -98,15 +97,14 @@ def test_leaving_running_lets_an_attempt_end_and_starts_no_other(outbox, send):
         patch.setattr(sender.Sender, "stop", lambda *args: (stopping(*args), gate.open()))
         gate.wait_until_reached()
     assert statuses(outbox) == ["sent", "waiting"]
-    eventually(lambda: all(t.name != "sendonce-sender" for t in threading.enumerate()))
+    assert outbox._events.wakeups == []
 
 
-def test_an_attempt_that_outlasts_running_is_abandoned_and_goes_again(outbox, send, monkeypatch):
-    monkeypatch.setattr(sender.Sender.stop, "__defaults__", (0.01,))
+def test_an_attempt_that_outlasts_running_is_abandoned_and_goes_again(outbox, send):
     gate = Gate("refused")
     send.plan(1, gate)
     key = outbox.add("note", 1).key
-    with outbox.running():
+    with outbox.running(grace=0.01):
         gate.wait_until_reached()
     assert (outbox.get(key).status, outbox.get(key).touched) == ("waiting", True)
     assert outbox.flush().sent == 1
@@ -139,12 +137,9 @@ def test_a_listener_hears_each_change_until_it_unsubscribes(outbox):
 
 def test_a_listener_hears_in_the_order_of_commits_when_the_adding_thread_stalls(send):
     class Stalling(MemoryStore):
-        def update(self, fn):
-            result = super().update(fn)
-            if threading.current_thread() is threading.main_thread():
-                other = threading.Thread(target=outbox.flush)
-                other.start()
-                other.join()
+        def add(self, *arguments):
+            result = super().add(*arguments)
+            outbox.flush()
             return result
 
     outbox, heard = Outbox(Stalling(), send), []
@@ -157,8 +152,12 @@ def test_a_listener_hears_nothing_of_an_update_that_failed_to_commit(send):
     class FailsOnce(MemoryStore):
         divisors = iter([0, 1])
 
-        def update(self, fn):
-            return super().update(lambda view: (fn(view), 1 / next(self.divisors))[0])
+        def add(self, context, *arguments):
+            def report_then_divide(snapshots):
+                context.on_change(snapshots)
+                return 1 / next(self.divisors)
+
+            return super().add(context._replace(on_change=report_then_divide), *arguments)
 
     outbox, heard = Outbox(FailsOnce(), send), []
     outbox.subscribe(lambda item: heard.append(item.payload))

@@ -1,24 +1,26 @@
-"""Random histories of writers, senders, a server and a clock, run on both stores side by side."""
+"""Random histories of writers, senders, a server and a clock, on both engines side by side."""
 
 import math
-import tempfile
 from collections import Counter
 from contextlib import ExitStack
-from functools import partial
 from itertools import count
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
-from sendonce.outbox.dispatcher import Dispatcher
-from sendonce.outbox.settling import Landing
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
-from sendonce import MemoryStore, Outbox, Outcome, Policy, Transport
-from sendonce.stores import open_store
+from sendonce import MemoryStore, Outbox, Outcome, Policy
+from sendonce.stores.base import Context, Finished, Limits, Plan
 from sendonce.testing import FakeClock
-from tests.outbox.helpers import DAY, YEAR
+from tests.outbox.helpers import DAY, YEAR, emptied
 
-POLICY = {"max_attempts": 2, "concurrency": 3, "keep_sent": math.inf}
+POLICY = {"max_attempts": 2, "keep_sent": math.inf}
 # Each sender's name, and the owner that it sends for.
 SENDERS = {"first": "", "second": "", "ann's": "ann"}
 NEVER_LEFT = ("offline", "postponed", "not_run")
@@ -29,14 +31,9 @@ FATES += [
 ]
 
 
-class Server(Transport):
-    """It remembers a key for ten days."""
-
-    def __call__(self, attempt):
-        raise AssertionError("The machine makes the attempts.")
-
-    def key_lifetime_for(self, kind):
-        return 10 * DAY
+# The server remembers a key for ten days, and takes no batches. The limit is never reached: among
+# lanes that became ready at one instant, the engines may choose differently.
+LIMITS = {"": Limits(200, None, lambda kind: 10 * DAY, lambda origin: None)}
 
 
 class World:
@@ -50,8 +47,8 @@ class World:
         }
         self.outbox = self.outboxes[True]
         self.added, self.keys = {}, {}  # By number: (owner, lane, strict), and the current key.
-        self.flights = []  # Under way: (sender, flight).
-        self.landings = {sender: [] for sender in SENDERS}
+        self.in_flight = []  # Under way: (sender, request).
+        self.finished = {sender: [] for sender in SENDERS}
         self.left = set()  # Numbers that may have left the device.
         self.arrived = []  # Numbers, once for each key that the server took.
         self.taken_keys = set()
@@ -65,26 +62,36 @@ class World:
         item = outbox.add(kind, number, owner=owner, lane=lane, **options.get(special, {}))
         self.added[number], self.keys[number] = (owner, lane, strict), item.key
 
-    def round(self, sender, tend):
-        dispatcher = Dispatcher(sender, SENDERS[sender], Server(), lambda: 0.5)
-        own = [flight for whose, flight in self.flights if whose == sender]
-        update = partial(dispatcher.round, landings=self.landings[sender], in_flight=own, tend=tend)
+    def round(self, sender, maintain):
+        store, context = self.outbox.store, Context(self.outbox.policy, self.clock)
+        own = [request for whose, request in self.in_flight if whose == sender]
+        finished, self.finished[sender] = self.finished[sender], []
         asking = {item.key for item in self.outbox.items("needs_confirmation")}
         # A key's period is taken back if it turns out that nothing left.
-        asking -= {flight.items[0].key for flight, _ in self.landings[sender]}
-        result = self.outbox._queue.update(update)
-        self.landings[sender] = []
-        for flight in result.flights:
-            [item] = flight.items
-            assert item.key == self.keys[int(item.body)], "An item keeps its key."
-            assert (item.owner or "") == SENDERS[sender]
-            assert item.key not in asking, "It went without the person's say."
-            self.flights.append((sender, flight))
-        return [int(flight.items[0].body) for flight in result.flights], result.next_check_in
+        asking -= {request.items[0].key for request, _ in finished}
+        if maintain:
+            tokens = {request.token for request in (*own, *(each for each, _ in finished))}
+            store.maintain(context, sender, tokens)
+        numbers = []
+        plan = Plan(sender, SENDERS[sender], LIMITS, lambda: 0.5, finished, own)
+        while True:
+            result = store.settle_and_claim(context, plan)
+            for request in result.requests:
+                [item] = request.items
+                assert item.key == self.keys[int(item.body)], "An item keeps its key."
+                assert (item.owner or "") == SENDERS[sender]
+                assert item.key not in asking, "It went without the person's say."
+                numbers.append(int(item.body))
+                self.in_flight.append((sender, request))
+            if not plan.finished and result.again_in != 0:
+                break
+            plan = plan._replace(finished=(), in_flight=[*plan.in_flight, *result.requests])
+        self.in_flight.sort(key=lambda each: int(each[1].items[0].body))
+        return sorted(numbers), result.next_check_in
 
-    def land(self, index, name, is_taken):
-        sender, flight = self.flights.pop(index % len(self.flights))
-        [item] = flight.items
+    def finish(self, index, name, is_taken):
+        sender, request = self.in_flight.pop(index % len(self.in_flight))
+        [item] = request.items
         if item.key in self.taken_keys and name in ("refused", "conflict"):
             name = "sent"  # A server replays its answer.
         if name not in NEVER_LEFT:
@@ -92,13 +99,13 @@ class World:
         if is_taken and item.key not in self.taken_keys:
             self.taken_keys.add(item.key)
             self.arrived.append(int(item.body))
-        self.landings[sender].append(Landing(flight, [Outcome(name)]))
+        self.finished[sender].append(Finished(request, [Outcome(name)]))
 
     def crash(self, sender):
         """Its requests arrive, and it comes back knowing nothing."""
-        while own := [i for i, (whose, _) in enumerate(self.flights) if whose == sender]:
-            self.land(own[0], "no_answer", True)
-        self.landings[sender] = []
+        while own := [i for i, (whose, _) in enumerate(self.in_flight) if whose == sender]:
+            self.finish(own[0], "no_answer", True)
+        self.finished[sender] = []
 
     def act(self, action, number):
         before = self.outbox.get(self.keys[number])
@@ -106,7 +113,9 @@ class World:
         assert (result.reason == "not_found") == (number in self.removed)
         if result.ok and action in ("cancel", "discard"):
             self.removed.add(number)
-            is_under_way = any(int(flight.items[0].body) == number for _, flight in self.flights)
+            is_under_way = any(
+                int(request.items[0].body) == number for _, request in self.in_flight
+            )
             assert result.may_have_arrived or not (number in self.left or is_under_way)
             assert not (action == "cancel" and result.may_have_arrived)
         if result.ok and result.key != self.keys[number]:
@@ -148,10 +157,10 @@ class World:
     def heal(self):
         """With a good link and a person who says yes, everything that was kept is sent."""
         for _ in range(3 * len(self.added) + 3):
-            while self.flights:
-                self.land(0, "sent", True)
+            while self.in_flight:
+                self.finish(0, "sent", True)
             for sender in SENDERS:
-                self.round(sender, tend=True)
+                self.round(sender, maintain=True)
             statuses = {item.key: item.status for item in self.outbox.items()}
             if set(statuses.values()) <= {"sent"}:
                 return
@@ -165,19 +174,18 @@ class World:
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, postgres_store):
         super().__init__()
         self.stack = ExitStack()
-        sql = open_store(self.stack.enter_context(tempfile.TemporaryDirectory()) + "/outbox.db")
-        self.stack.callback(sql.close)
-        self.worlds = [World(store, FakeClock(), self.stack) for store in (MemoryStore(), sql)]
+        stores = MemoryStore(), emptied(postgres_store)
+        self.worlds = [World(store, FakeClock(), self.stack) for store in stores]
         self.numbers = count()
         self.has_failed = False
 
     def both(self, method, *arguments):
         self.has_failed = True
-        in_memory, in_sql = (method(world, *arguments) for world in self.worlds)
-        assert in_memory == in_sql
+        in_sqlite, in_postgres = (method(world, *arguments) for world in self.worlds)
+        assert in_sqlite == in_postgres
         self.has_failed = False
 
     @rule(
@@ -191,20 +199,20 @@ class Machine(RuleBasedStateMachine):
         for each in strict:
             self.both(World.add, next(self.numbers), owner, lane, each, kind, special)
 
-    @rule(sender=st.sampled_from(list(SENDERS)), tend=st.booleans())
-    def round(self, sender, tend):
-        self.both(World.round, sender, tend)
+    @rule(sender=st.sampled_from(list(SENDERS)), maintain=st.booleans())
+    def round(self, sender, maintain):
+        self.both(World.round, sender, maintain)
 
-    @precondition(lambda self: self.worlds[0].flights)
+    @precondition(lambda self: self.worlds[0].in_flight)
     @rule(index=st.integers(0, 5), fate=st.sampled_from(FATES), settle=st.booleans())
-    def land(self, index, fate, settle):
-        flights = self.worlds[0].flights
-        sender = flights[index % len(flights)][0]
-        self.both(World.land, index, *fate)
+    def finish(self, index, fate, settle):
+        in_flight = self.worlds[0].in_flight
+        sender = in_flight[index % len(in_flight)][0]
+        self.both(World.finish, index, *fate)
         if settle:
             self.both(World.round, sender, True)
 
-    @precondition(lambda self: self.worlds[0].flights)
+    @precondition(lambda self: self.worlds[0].in_flight)
     @rule(sender=st.sampled_from(list(SENDERS)))
     def crash(self, sender):
         self.both(World.crash, sender)
@@ -229,5 +237,6 @@ class Machine(RuleBasedStateMachine):
                 self.both(World.check)
 
 
-TestMachine = Machine.TestCase
-TestMachine.settings = settings(max_examples=40, stateful_step_count=50)
+def test_both_engines_keep_every_promise_and_agree(postgres_store):
+    limits = settings(max_examples=25, stateful_step_count=50)
+    run_state_machine_as_test(lambda: Machine(postgres_store), settings=limits)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from sendonce import InvalidInputError
 from sendonce.protocol.payload import encode_payload
-from sendonce.protocol.target import destination_of, parse_target
+from sendonce.protocol.target import origin_of, parse_target
 
 _SCALARS = st.none() | st.booleans() | st.integers() | st.text()
 _JSON = st.recursive(
@@ -31,7 +31,7 @@ def test_another_parser_reads_back_exactly_what_was_encoded(payload):
 )
 def test_a_kind_is_a_method_and_a_path_or_url(kind, target):
     assert parse_target(kind) == target
-    assert destination_of(kind) == target[1]
+    assert origin_of(kind) == target[1]
 
 
 @pytest.mark.parametrize(

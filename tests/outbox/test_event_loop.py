@@ -11,7 +11,8 @@ import threading
 import pytest
 
 from sendonce import Http, MemoryStore, Outbox, Policy
-from tests.outbox.helpers import PATIENCE, Gate, raw_server, reply, statuses
+from sendonce.transports import threads
+from tests.outbox.helpers import PATIENCE, Gate, count_calls, raw_server, reply, statuses
 
 
 @pytest.fixture
@@ -25,16 +26,13 @@ def outbox(server):
     return Outbox(MemoryStore(), Http(server.url))
 
 
-def attempt_threads():
-    return {thread for thread in threading.enumerate() if thread.name == "sendonce-attempt"}
-
-
-def test_small_requests_need_no_threads(outbox):
-    before, during = attempt_threads(), set()
-    outbox.add_many("/notes", range(20))
-    outbox.subscribe(lambda item: during.update(attempt_threads()))
-    assert outbox.flush().sent == 20
-    assert during <= before
+def test_small_requests_need_no_threads(outbox, monkeypatch):
+    jobs, submit = [], threads._Pool.submit
+    monkeypatch.setattr(threads._Pool, "submit", lambda *args: jobs.append(1) or submit(*args))
+    outbox.add_many("/notes", range(60))
+    rounds = count_calls(monkeypatch, outbox.store, "settle_and_claim", "maintain")
+    assert outbox.flush().sent == 60
+    assert len(jobs) - len(rounds) < 10
 
 
 def test_small_and_large_items_of_a_lane_keep_their_order(outbox, server):
