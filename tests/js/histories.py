@@ -10,20 +10,16 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-from sendonce.outbox.attempt import Attempt, Transport
-from sendonce.outbox.claiming import next_check_in
-from sendonce.outbox.dispatcher import Dispatcher
-from sendonce.outbox.ledger import Ledger
-from sendonce.outbox.settling import Landing
-from sendonce.outbox.upkeep import prune
 
 import sendonce.js
-from sendonce import InvalidInputError, NotFoundError, Outbox, Outcome, Policy
+from sendonce import Attempt, InvalidInputError, NotFoundError, Outbox, Outcome, Policy, Result
 from sendonce.emergency import EmergencyOutbox, sms_link
 from sendonce.protocol.classify import classify_response
 from sendonce.rules.item import Answer
+from sendonce.rules.status import is_running
 from sendonce.rules.transitions import timeout_for
 from sendonce.stores import MemoryStore
+from sendonce.stores.base import Context, Finished, Limits, Plan, Selection
 
 STEPS = 14
 START = 1_800_000_000
@@ -79,19 +75,12 @@ HEADERS = {
 }
 
 
-class _Server(Transport):
-    def __init__(self, key_lifetime):
-        self.key_lifetime = key_lifetime
-
-    def __call__(self, attempt):
-        raise AssertionError("A history says what comes of each attempt.")
-
-    def key_lifetime_for(self, kind):
-        return self.key_lifetime
-
-
 def _options(given):
     return {name: math.inf if value == "inf" else value for name, value in given.items()}
+
+
+def _fields(record, names):
+    return {name: getattr(record, name) for name in names.split()}
 
 
 class Player:
@@ -100,8 +89,8 @@ class Player:
     def __init__(self, start, policy, emergency, key_lifetime):
         self.now = start
         self.store = MemoryStore()
-        self.server = _Server(key_lifetime)
-        self.flights = []
+        self.limits = {"": Limits(64, None, lambda kind: key_lifetime, lambda origin: None)}
+        self.requests = []  # Each with its sender.
         self.names = {}
         if emergency:
             self.emergency = EmergencyOutbox(self.store, clock=self._now, **_options(emergency))
@@ -140,64 +129,66 @@ class Player:
         return [outcome.name, outcome.error, outcome.retry_after, outcome.may_be_running]
 
     def round(self, owner, sender, land, in_flight, chance, claim):
-        dispatcher = Dispatcher(sender, owner or "", self.server, lambda: chance)
-        landings = [Landing(self.flights[n], [self._outcome(**given)]) for n, given in land]
-        flying = [self.flights[number] for number in in_flight]
+        store, context = self.store, Context(self.outbox.policy, self._now)
+        finished = [Finished(self.requests[n][1], [self._outcome(**given)]) for n, given in land]
+        plan = Plan(sender, owner or "", self.limits, lambda: chance)
+        store.settle_and_claim(context, plan._replace(finished=finished, may_claim=False))
+        # A browser keeps no pauses of destinations.
+        store.database.transact(lambda tx: tx.execute("DELETE FROM sendonce_destinations"))
+        for _ in range(2):  # An item that the first releases is looked at by the second.
+            store.maintain(context, sender, {self.requests[n][1].token for n in in_flight})
+        self._forget_ended_delays(context)
         new = []
-
-        def update(view):
-            has_more = True
-            while has_more:
-                ledger = self._ledger(view)
-                done = dispatcher.round(ledger, landings, flying + new, tend=True, claim=claim)
-                # A browser keeps no record of outages: it asks navigator.onLine.
-                view.put_outage("", None)
-                landings.clear()
-                new.extend(done.flights)
-                has_more = done.has_more or "" in ledger.outages
-            prune(self._ledger(view))
-            return next_check_in(self._ledger(view), owner or "", sender)
-
-        next_check = self.store.update(update)
-        new.sort(key=lambda flight: flight.items[0].id)
-        self.flights += new
-        return [next_check, [self._attempt(flight.items[0]) for flight in new]]
+        while True:
+            done = store.settle_and_claim(context, plan._replace(may_claim=claim))
+            new += done.requests
+            if done.again_in is None:
+                break
+        new.sort(key=lambda request: request.items[0].id)
+        self.requests += [(sender, request) for request in new]
+        return [done.next_check_in, [self._attempt(request.items[0]) for request in new]]
 
     def items(self):
-        def describe(view):
-            ledger = self._ledger(view)
-            self.stored = sorted(ledger.walk("key", ()), key=lambda item: item.id)
-            return [self._described(item, ledger.show(item)) for item in self.stored]
+        context = Context(self.outbox.policy, self._now)
+        snapshots, _ = self.store.list_items(context, Selection(), 0)
+        self.stored = [each.item for each in snapshots]
+        return [self._described(each.item, self.outbox._events.view(each)) for each in snapshots]
 
-        return self.store.read(describe)
+    def _forget_ended_delays(self, context):
+        """As a browser does. Python keeps them, so they run again if the clock is set back."""
+
+        def forget(item, *_):
+            return msgspec.structs.replace(item, delay=None), Result(True, item.key)
+
+        for item in (each.item for each in self.store.list_items(context, Selection(), 0)[0]):
+            if item.delay and not is_running(item.delay, self.now):
+                self.store.act(context, forget, [item.key], item.owner)
 
     def _described(self, item, shown):
-        as_list = msgspec.to_builtins
-        return [
-            self._name(item.key),
-            *(item.id, item.state, item.touched, item.turn_at, item.key_expires_at, item.sent_at),
-            *(item.error, item.stuck_reason, item.held, item.ask_by, item.asked_at),
-            *(item.approved_at, item.key_given),
-            item.claim and list(as_list(item.claim))[1:],
-            list(as_list(item.tries)),
-            item.delay and list(as_list(item.delay)),
-            item.answer and item.answer.status,
-            *(shown.status, shown.reason, shown.payload, self._name(shown.waits_behind)),
-            shown.next_try_at is not None,
-        ]
+        lease, delay = item.lease, item.delay if is_running(item.delay, self.now) else None
+        return {
+            "key": self._name(item.key),
+            **_fields(item, "state touched sent_at error stuck_reason held ask_by"),
+            **_fields(item, "approved_at key_given"),
+            "key_expires_at": None if item.state == "sent" else item.key_expires_at,
+            "lease": lease and _fields(lease, "sender started_at renewed_at lapses_at"),
+            "tries": msgspec.structs.asdict(item.tries),
+            "delay": delay and msgspec.structs.asdict(delay),
+            "answer": item.answer and item.answer.status,
+            **_fields(shown, "status reason payload"),
+            "waits_behind": self._name(shown.waits_behind),
+            "is_delayed": shown.next_try_at is not None,
+        }
 
     def _attempt(self, item):
         timeout = timeout_for(item, self.outbox.policy)
-        return [item.id, timeout, Attempt(item, self.store, timeout).may_be_running]
+        return [self._name(item.key), timeout, Attempt(item, self.store, timeout).may_be_running]
 
     def _outcome(self, answer=None, how=None, **plain):
         if answer is None:
             return Outcome(**plain)
         answer = Answer(answer["body"].encode(), answer["status"], answer["headers"])
         return classify_response(answer, now=self.now, **how)
-
-    def _ledger(self, view):
-        return Ledger(self.store, view, self.now, self.outbox.policy)
 
     def _now(self):
         return self.now
@@ -276,13 +267,13 @@ class Author:
         return "jump", {"seconds": self.pick(JUMPS)}
 
     def _round(self):
-        """A sender may leave flights behind, as a dead one does, and report on them much later."""
+        """A sender may leave requests behind, as a dead one does, and report on them much later."""
         pick, owner = self.pick, self.pick(self.owners)
         sender = f"{owner}-{pick('xxxy')}"
         ours = [
             number
-            for number, flight in enumerate(self.player.flights)
-            if flight.items[0].claim.sender == sender and number not in self.landed
+            for number, (whose, _) in enumerate(self.player.requests)
+            if whose == sender and number not in self.landed
         ]
         fates = {number: pick(["lands"] * 6 + ["flies", "is lost"]) for number in ours}
         land = [[number, self._outcome()] for number in ours if fates[number] == "lands"]

@@ -9,12 +9,16 @@ const { EmergencyOutbox, smsLink } = await load("emergency");
 const { KeyValueStore } = await load("key-value-store");
 const { Ledger } = await load("ledger");
 const { nextCheckIn, runRound } = await load("round");
-const { mayBeRunning, timeoutFor } = await load("rules");
+const { CLOCK_SLACK, mayBeRunning, questionFor, rejoined, timeoutFor, within } =
+  await load("rules");
+
+const OWNERS = [null, "ada"];
 
 const camel = (name) => name.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
 const options = (given) =>
   Object.fromEntries(Object.entries(given).map(([k, v]) => [camel(k), v === "inf" ? Infinity : v]));
-const values = (record, names) => record && names.split(" ").map((name) => record[name]);
+const fields = (record, names) =>
+  record && Object.fromEntries(names.split(" ").map((name) => [name, record[camel(name)]]));
 
 class Player {
   now = 0;
@@ -72,7 +76,7 @@ class Player {
   }
 
   async wake() {
-    for (const owner of [null, "ada"]) await this.open(owner).outbox.wake();
+    for (const owner of OWNERS) await this.open(owner).outbox.wake();
   }
 
   async write({ owner, text, kind }) {
@@ -119,7 +123,10 @@ class Player {
     const claimed = [];
     const next = await this.store.update(async (view) => {
       const ledger = this.ledger(view, owner);
-      for (let hasMore = true; hasMore; plan.landings = []) {
+      await runRound(ledger, { ...plan, mayClaim: false });
+      plan.landings = [];
+      for (const each of OWNERS) await this.maintain(this.ledger(view, each), plan);
+      for (let hasMore = true; hasMore; ) {
         const round = await runRound(ledger, plan);
         for (const item of round.claimed) plan.inFlight.add(item.claim.token);
         claimed.push(...round.claimed);
@@ -128,7 +135,23 @@ class Player {
       return nextCheckIn(ledger, sender);
     });
     this.flights.push(...claimed.sort((a, b) => a.id - b.id));
-    return [next, claimed.map((it) => [it.id, timeoutFor(it, this), mayBeRunning(it)])];
+    const attempt = (item) => [this.name(item.key), timeoutFor(item, this), mayBeRunning(item)];
+    return [next, claimed.map(attempt)];
+  }
+
+  // Python's maintenance serves every owner, and notes at once each item that needs confirmation.
+  // A browser serves one owner, and notes such an item when it comes to the front of its lane.
+  async maintain(ledger, plan) {
+    await runRound(ledger, { ...plan, mayClaim: false });
+    for (const { key } of await ledger.list(false)) {
+      const item = await ledger.find(key);
+      if (item.held || item.claim || item.delay) continue;
+      if (questionFor(item, ledger)) {
+        await ledger.save({ ...item, askedAt: item.askedAt ?? this.now });
+      } else if (item.askedAt > this.now && item.askedAt <= this.now + CLOCK_SLACK) {
+        await ledger.save({ ...rejoined(item), askedAt: null });
+      }
+    }
   }
 
   items() {
@@ -137,19 +160,25 @@ class Player {
       const found = [];
       for (const item of (await ledger.scan(["key"])).sort((a, b) => a.id - b.id)) {
         const shown = await this.ledger(view, item.owner).show(item);
-        const claim = item.claim && { ...item.claim, ...item.claim.was };
-        found.push([
-          this.name(item.key),
-          ...values(item, "id state touched turnAt keyExpiresAt sentAt error stuckReason"),
-          ...values(item, "held askBy askedAt approvedAt keyGiven"),
-          values(claim, "sender startedAt renewedAt lapsesAt touched keyExpiresAt"),
-          values(item.tries, "counted failures timeouts unansweredSeconds answersSinceDoubt"),
-          values(item.delay, "startedAt endsAt askedByServer"),
-          item.answer?.status ?? null,
-          ...values(shown, "status reason payload"),
-          this.name(shown.waitsBehind),
-          shown.nextTryAt !== null,
-        ]);
+        const { claim, delay } = item;
+        const isDelayed = delay && within(delay.startedAt, this.now, delay.endsAt);
+        found.push({
+          key: this.name(item.key),
+          state: item.state === "sending" ? "waiting" : item.state,
+          ...fields(item, "touched sent_at error stuck_reason held ask_by"),
+          ...fields(item, "approved_at key_given"),
+          key_expires_at: item.state === "sent" ? null : item.keyExpiresAt,
+          lease: fields(claim, "sender started_at renewed_at lapses_at"),
+          tries: fields(
+            item.tries,
+            "counted failures timeouts unanswered_seconds answers_since_doubt",
+          ),
+          delay: isDelayed ? fields(delay, "started_at ends_at asked_by_server") : null,
+          answer: item.answer?.status ?? null,
+          ...fields(shown, "status reason payload"),
+          waits_behind: this.name(shown.waitsBehind),
+          is_delayed: shown.nextTryAt !== null,
+        });
       }
       return found;
     });

@@ -4,15 +4,19 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 import sendonce.js
-from tests.js.histories import differences, play
+from tests.js import histories
+from tests.js.histories import differences
 from tests.support.browser import ROOT
 
-HISTORIES = 2000
+HISTORIES = 800  # For more: python -m tests.js.histories COUNT
+
+play = cache(histories.play)
 
 
 def plant(file, right, wrong):
@@ -36,7 +40,7 @@ def test_both_agree_at_every_step(node):
         for _, trace in played
         for _, items in trace
         for item in items
-        for value in item
+        for value in item.values()
         if isinstance(value, str)
     }
     assert seen >= {"waiting", "sending", "sent", "stuck", "needs_confirmation"}

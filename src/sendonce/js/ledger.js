@@ -122,7 +122,9 @@ export class Ledger {
     const { id, key, kind, owner, lane, contentType, size, answer, touched, held } = item;
     const { body, delay, stuckReason } = item;
     const status = item.isRemoved ? "removed" : rules.statusOf(item, this);
-    const isBehind = item.state !== "sending" && rules.placeOf(item) === rules.BEHIND;
+    const place = rules.placeOf(item);
+    const isBack = place === rules.ASIDE && status === "waiting";
+    const isBehind = isBack || (item.state !== "sending" && place === rules.BEHIND);
     const isPaused = delay && rules.within(delay.startedAt, this.now, delay.endsAt);
     return {
       ...{ id, key, kind, owner, lane, contentType, size, answer, touched, held, stuckReason },

@@ -22,7 +22,8 @@ export async function runRound(ledger, plan) {
   const claimed = [];
   const room = plan.mayClaim ? ledger.policy.concurrency - plan.inFlight.size : 0;
   for (const item of room > 0 ? await ledger.scan(["ready", ledger.owner], room) : []) {
-    const dated = rules.withKeyPeriod(item, ledger, plan.keyLifetime);
+    const asks = rules.questionFor(item, ledger);
+    const dated = asks ? item : rules.withKeyPeriod(item, ledger, plan.keyLifetime);
     if (rules.questionFor(dated, ledger)) {
       await ledger.save({ ...dated, askedAt: ledger.now });
       hasMore = true;

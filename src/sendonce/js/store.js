@@ -14,7 +14,7 @@ export function positionsOf(item) {
     ["state", state, owner],
     ["lane", owner, item.lane, rules.placeOf(item)],
     ["ready", owner, isFree ? item.turnAt : null],
-    ["delayed", owner, delay?.endsAt],
+    ["delayed", owner, item.turnAt === null ? null : delay?.endsAt],
     ["stamped", owner, delay?.startedAt ?? askedAt],
     ["asked", owner, asksForAge && item.approvedAt === null ? item.writtenAt : null],
     ["sent", item.sentAt],
