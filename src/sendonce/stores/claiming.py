@@ -15,7 +15,7 @@ from sendonce.stores import rows
 from sendonce.stores.base import BatchLimit, Plan, Request, Round
 from sendonce.stores.keys import new_key
 from sendonce.stores.pauses import Pauses
-from sendonce.stores.scheduling import Group
+from sendonce.stores.scheduling import Group, listed
 from sendonce.stores.unit_of_work import UnitOfWork
 
 # Enough to keep both ends busy, and few enough to share a slow link.
@@ -50,12 +50,7 @@ class Claimer:
         """For each group, lock this many of its stored lanes, leaving out these routes."""
         groups = {(group.owner, group.destination): group for group, _, _ in wanted}
         queries = [
-            (
-                group.owner,
-                group.destination,
-                count,
-                f",{','.join(map(str, avoid))}," if avoid else "",
-            )
+            (group.owner, group.destination, count, listed(avoid))
             for group, count, avoid in wanted
             if group.may_have_stored_lanes
         ]

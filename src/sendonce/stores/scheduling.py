@@ -6,14 +6,14 @@ which they have been waiting, as far as pauses, rates and the sender's capacity 
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import msgspec
 
 from sendonce.db.base import Row
 from sendonce.rules import destinations
 from sendonce.rules.capacity import Capacity, total_for
-from sendonce.rules.destinations import Pause, PauseKey, pause_keys, split_destination
+from sendonce.rules.destinations import EVERY_OWNER, Pause, PauseKey, pause_keys, split_destination
 from sendonce.rules.lanes import Lane
 from sendonce.rules.status import CLOCK_SLACK
 from sendonce.stores.base import Limits, Plan, Round
@@ -56,6 +56,7 @@ class Scheduler:
         self._probes = Counter(key for request in plan.in_flight for key in request.probes)
         self._next_starts: dict[str, float] = {}  # By name, for those that have a rate.
         self._paused: list[tuple[str, str, float]] = []  # Owner, destination, and until when.
+        self._has_other_route: dict[str, bool] = {}  # By destination.
         self._first_page = self._read_page(plan.cursor or self._start)
 
     def choose(self) -> list[Group]:
@@ -116,17 +117,22 @@ class Scheduler:
             found = page()
             groups = [group for row in found if (group := self._group_for(row, held))]
             self._pauses.load(key for each in groups for key in _pause_keys(each))
-            chosen = [group for group in groups if self._may_serve(group)]
+            chosen += [group for group in groups if self._may_serve(group)]
             is_last = len(found) < _PAGE
             position = self._start if is_last else self._position_after(*found[-1][:2])
-            if chosen or (is_last and is_from_start) or self._capacity.free <= 0:
+            # Under a slow rate, a flush may get no further than its first round. So that one reads
+            # every page, to find who has waited longest.
+            is_enough = chosen and (plan.cursor or not chosen[0].limits.rate)
+            if is_enough or (is_last and is_from_start) or self._capacity.free <= 0:
                 break
             is_from_start |= is_last
             page = self._read_page(position)
-        has_seen_all = is_last and is_from_start
+        has_seen_all = is_last and is_from_start and len(chosen) <= _PAGE
+        chosen = sorted(chosen, key=lambda group: group.oldest)[:_PAGE]
         if not has_seen_all and self._capacity.free > 0:
             self._result.again(_SOON)
-        self._result.cursor = position
+        # With nothing served, the page whose turn it was keeps it.
+        self._result.cursor = position if chosen else plan.cursor
 
         self._pauses.load(key for group in held.values() for key in _pause_keys(group))
         for group in held.values():
@@ -175,6 +181,8 @@ class Scheduler:
         pauses = [pause for _, pause in self._pauses_of(group)]
         ends = [destinations.paused_until(pause, now, due_by or now) for pause in pauses]
         until = max(filter(None, ends), default=None)
+        if until is None and pauses:
+            until = self._gives_way_until(group)
         if until is None and pauses and self._probes.total() >= self._total * _PROBE_SHARE:
             if due_by is not None:  # A flush waits for its probes, and then goes on.
                 return False
@@ -188,6 +196,24 @@ class Scheduler:
                 return True
             self._result.again(self._next_starts[split_destination(group.destination)[0]] - now)
         return False
+
+    def _gives_way_until(self, group: Group) -> float | None:
+        """An owner who has only refused routes would pause the destination again for all others.
+
+        So they go first, but not for long: they may have no sender.
+        """
+        sql, now, destination = self._work.sql, self._work.now, group.destination
+        pause = self._pauses[destination, EVERY_OWNER]
+        if pause is None or not pause.suspects:
+            return None
+        until, avoid = pause.delay.ends_at + destinations.MAX_PROBE_DELAY, listed(pause.suspects)
+        if not pause.delay.ends_at <= now < until:
+            return None
+        if sql.run("other_route_of_owner", destination, avoid, group.owner):
+            return None
+        if destination not in self._has_other_route:
+            self._has_other_route[destination] = bool(sql.run("other_route", destination, avoid))
+        return until if self._has_other_route[destination] else None
 
     def _lock(self, groups: list[Group]) -> list[Group]:
         """Only one sender at a time may probe a destination, or spend its rate."""
@@ -228,6 +254,11 @@ class Scheduler:
             stored = next((each for (each,) in self._work.sql.run("next_start", name)), None)
             self._next_starts[name] = destinations.next_start(stored, rate, now)
         return destinations.requests_allowed(self._next_starts[name], rate, now)
+
+
+def listed(routes: Collection[int]) -> str:
+    """As queries take them in `avoid`."""
+    return f",{','.join(map(str, routes))}," if routes else ""
 
 
 def _pause_keys(group: Group) -> tuple[PauseKey, PauseKey]:

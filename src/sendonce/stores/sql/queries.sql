@@ -100,6 +100,19 @@ SELECT min(delayed_until) FROM sendonce_lanes WHERE delayed_until IS NOT NULL
 -- name: next_delay_end_of_owner(owner)
 SELECT min(delayed_until) FROM sendonce_lanes WHERE owner = :owner AND delayed_until IS NOT NULL
 
+-- name: other_route(destination, avoid)
+-- Whether a lane is ready whose route is not in `avoid`, which is as in ",12,34,".
+SELECT 1 FROM sendonce_lanes
+WHERE destination = :destination AND ready_at IS NOT NULL
+AND replace(:avoid, ',' || route || ',', '') = :avoid
+ORDER BY owner LIMIT 1
+
+-- name: other_route_of_owner(destination, avoid, owner)
+SELECT 1 FROM sendonce_lanes
+WHERE owner = :owner AND destination = :destination AND ready_at IS NOT NULL
+AND replace(:avoid, ',' || route || ',', '') = :avoid
+ORDER BY ready_at LIMIT 1
+
 -- name: all_pauses()
 SELECT destination, owner, pause FROM sendonce_destinations
 

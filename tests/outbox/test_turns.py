@@ -1,0 +1,51 @@
+"""Owners who share a destination all get their turn, however many there are."""
+
+import pytest
+
+from sendonce import Destination, Outbox, Outcome, Policy
+
+
+def test_a_rate_is_shared_by_more_owners_than_one_round_reads(tmp_path, clock):
+    served = []
+
+    async def send(attempt):
+        served.append(attempt.owner)
+        return "sent"
+
+    with Outbox(tmp_path / "outbox", Destination(send, rate=1), clock=clock) as outbox:
+        for number in range(70):
+            outbox.add_many("note", range(5), owner=f"owner-{number:02}", lane="notes")
+        while len(served) < 140:
+            outbox.flush(all_owners=True)
+            clock.advance(1)
+    assert len(set(served)) == 70
+
+
+@pytest.mark.parametrize(
+    "senders", [[{"owner": "ada"}, {"owner": "bob"}], [{"all_owners": True}]], ids=["two", "one"]
+)
+def test_one_owners_refused_route_does_not_keep_another_owner_out(path_or_url, clock, senders):
+    async def send(attempt):
+        return Outcome.rate_limited("No.", 10) if attempt.kind == "report" else "sent"
+
+    with Outbox(path_or_url, send, Policy(concurrency=1), clock=clock) as outbox:
+        outbox.add_many("report", range(20), owner="ada")
+        outbox.flush("ada")
+        clock.advance(1)
+        outbox.add_many("note", range(10), owner="bob")
+        clock.advance(10)
+        for sender in senders:  # Ada's is the first to see that the pause has ended.
+            outbox.flush(**sender)
+        assert outbox.counts("bob")["sent"] == 10
+
+
+def test_an_owner_who_has_no_sender_holds_up_a_probe_only_briefly(path_or_url, clock):
+    answers = [Outcome.sent(), Outcome.rate_limited("No.", 10)]
+    with Outbox(path_or_url, lambda attempt: answers.pop(), clock=clock) as outbox:
+        outbox.add("report", 1, owner="ada")
+        outbox.add("note", 1, owner="bob")
+        outbox.flush("ada")
+        clock.advance(10)
+        assert outbox.flush("ada").next_check_in == 5
+        clock.advance(5)
+        assert outbox.flush("ada").sent == 1
