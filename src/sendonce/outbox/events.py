@@ -94,16 +94,22 @@ class Events:
     def notify(self, but_for: object = None) -> None:
         """What a listener changes is delivered after it returns."""
         self.wake_others(but_for)
-        while self.has_undelivered() and self._delivering.acquire(blocking=False):
+        while self.has_undelivered():
+            acquired: list[bool] = []
             try:
+                # One call into C takes the lock and records it, so no signal can come in between.
+                acquired.extend(map(self._delivering.acquire, [False]))
+                if acquired != [True]:
+                    return
                 self.delivering_thread = threading.get_ident()
                 while self.has_undelivered():
                     update, snapshots = self._queue.popleft()
                     for snapshot in snapshots if snapshots is update.snapshots else ():
                         self._deliver(self.view(snapshot))
             finally:
-                self.delivering_thread = None
-                self._delivering.release()
+                if acquired == [True]:
+                    self.delivering_thread = None
+                    self._delivering.release()
 
     def has_undelivered(self) -> bool:
         if self._queue:
