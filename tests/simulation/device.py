@@ -1,19 +1,33 @@
 """The device: one store, and sender processes that run `flush` and `running` until they die."""
 
+import math
 from contextlib import contextmanager, suppress
 
 from greenlet import GreenletExit
 
-from sendonce import Http, Outbox, Store, StoreError
+from sendonce import Destination, Http, Outbox, StoreError
 from sendonce.db import CommitUnknownError
-from tests.simulation.setting import KEY_LIFETIME
+from sendonce.stores.queries import Queries
+from sendonce.stores.sqlite import SqliteStore
+from tests.simulation import tables
+from tests.simulation.setting import HOOKS, KEY_LIFETIME, URLS, account_of
 from tests.simulation.world import Process
 
-URL = "http://api.test"
+# An idle sender looks less often than a real one, or looking would be most of the work.
+_POLL_SECONDS = 0.7
+# Time for a sender that is stopping to end its commit and make a last one.
+_SECONDS_TO_STOP = 1.0
 
 
-def account_of(owner):
-    return owner or "device"
+class CtrlC(BaseException):
+    pass
+
+
+class AlarmError(Exception):
+    pass
+
+
+INTERRUPTS = CtrlC, AlarmError  # What signal handlers raise.
 
 
 class Device:
@@ -21,130 +35,191 @@ class Device:
         self.world = world
         self.setting = setting
         self.store = store
+        self.judge = judge
         self.homes = {}  # The process of each sender that has not ended.
-        self._judge = judge
-        self._senders = []
+        self._threads = []  # The main one of each process.
         self._started = 0
 
     def start_senders(self):
-        for owner in self.setting.owners * self.setting.senders_each:
-            self._start(owner)
+        for role in self.setting.roles:
+            self._start(role)
 
     @contextmanager
-    def watching_claims(self, view, process):
-        """Only a success may end the claim of another process that lives and has renewed it."""
+    def watching_leases(self, tx, process):
+        """Only a success may end the lease of another process that lives and has renewed it."""
         now = self.world.clock()
         theirs = {
-            item.id: item.claim
-            for item in view.scan("state", [("sending",)], 1000)
-            if (home := self.homes.get(item.claim.sender)) not in (None, process)
+            item: lease
+            for item, lease in tables.leases(tx).items()
+            if (home := self.homes.get(lease.sender)) not in (None, process)
             and not home.is_dead
-            and 0 <= now - item.claim.renewed_at < self.setting.policy.claim_timeout - 1e-3
+            and 0 <= now - lease.renewed_at < self.setting.policy.claim_timeout - 1e-3
         }
         yield
-        if theirs:
-            items = view.get(list(theirs))
-            kept = [item for item in items if item.state == "sent" or item.claim == theirs[item.id]]
-            self.world.require(len(kept) == len(theirs), "a live claim is left alone")
+        after = tables.leases(tx) if theirs else {}
+        for item, lease in theirs.items():
+            is_kept = after.get(item) == lease or tables.is_sent(tx, item)
+            self.world.require(is_kept, "a live lease is left alone")
 
-    def after_commit(self):
-        if not self.setting.policy.strict_order:
-            self._judge.note_who_asks()
+    def set_clock(self, skew):
+        if skew != self.world.skew:
+            self.world.skew = skew
+            self.judge.traffic.clock_changed()
 
     def misbehave(self):
         world, random = self.world, self.world.random
-        process, owner = random.choice(self._senders)
+        thread = random.choice(self._threads)
+        process = thread.process
         if world.strikes("sender killed", process.name):
             process.is_dead = True
-            self._senders.remove((process, owner))
-            self._start(owner)
+            self._threads.remove(thread)
+            self._start(process.role)
         elif world.strikes("sender frozen", process.name):
-            process.frozen_until = world.now + random.uniform(1, 15)
+            process.frozen_until = max(process.frozen_until, world.now + random.uniform(1, 15))
+        elif process.doing and world.strikes("sender interrupted", process.name):
+            world.note(f"interrupted in {process.doing}")
+            process.interrupted_at.append(world.now)
+            world.interrupt(thread, random.choice(INTERRUPTS)())
         for fault, sign in (("clock jumps ahead", 1), ("clock jumps back", -1)):
             jump = sign * random.choice([0.5, 10, 400, 4000, 365 * 86400])
             if world.strikes(fault, jump):
-                world.skew += jump
+                self.set_clock(world.skew + jump)
             elif fault in world.rates and world.skew * sign < 0 and random.random() < 0.3:
                 world.note("clock is put right")
-                world.skew = 0.0
+                self.set_clock(0.0)
 
-    def _start(self, owner):
+    def _start(self, role):
         self._started += 1
-        process = Process(f"sender {self._started}")
-        self._senders.append((process, owner))
-        self.world.spawn(lambda: self._send(process, owner), process)
+        program = _Program(f"sender {self._started}", role, self)
+        self._threads.append(self.world.spawn(program.run, program))
 
-    def _send(self, process, owner):
-        world, random, is_foreign = self.world, self.world.random, self.setting.foreign_server
+
+class _Program(Process):
+    def __init__(self, name, role, device):
+        super().__init__(name)
+        self.role = role
+        self.doing = None  # Set while an interrupt would reach sendonce.
+        self.interrupted_at = []
+        self._stop_by = math.inf
+        self._has_left_one = False  # A sender, which was still stopping.
+        self._device = device
+        self._world = device.world
+        self._setting = device.setting
+
+    def run(self):
+        world, role = self._world, self.role
         world.pause(0, 2)
-        http = Http(
-            URL,
-            # With a function, each attempt gets a thread. Without, most go on the event loop.
-            headers=random.choice([self._credentials, {"authorization": account_of(owner)}]),
+        send = {name: self._destination(name) for name in role.names}
+        outbox = Outbox(FaultyStore(self._device, self), send, self._setting.policy)
+        outbox.subscribe(self._device.judge.heard)
+        while True:
+            self.interrupted_at, pause = [], 1
+            with suppress(StoreError, *INTERRUPTS):
+                pause = (self._keep_sending if world.random.random() < 0.5 else self._flush)(outbox)
+            self.doing = None
+            world.pause(pause / 2, pause * 2)
+
+    def _keep_sending(self, outbox):
+        world, role = self._world, self.role
+        grace = world.random.choice([0, 0.3, 5])
+        options = {"all_owners": role.all_owners, "grace": grace, "poll_every": _POLL_SECONDS}
+        with self._ending(), outbox.running(role.owner, **options):
+            self.doing = "a running block"
+            try:
+                world.pause(2, world.random.choice([5, 60]))
+            finally:
+                self.doing, self._stop_by = "a block's grace", world.now + grace
+                self.interrupted_at = []
+        world.note("sender stopped", self.name)
+        return 0
+
+    def _flush(self, outbox):
+        world, role = self._world, self.role
+        self.doing = "a flush"
+        with self._ending():
+            try:
+                report = outbox.flush(role.owner, all_owners=role.all_owners)
+            finally:
+                self._stop_by = min(self.interrupted_at, default=world.now)
+                del self.interrupted_at[:1]
+        world.note("flush ended", self.name)
+        for name in report.unknown_destinations:
+            world.note("flush reported a name that it lacks", name)
+            world.require(name not in role.names, "a flush's report is true")
+        return min(5, report.next_check_in or 5)
+
+    @contextmanager
+    def _ending(self):
+        """Its sender must end with the block, unless the wait for that is interrupted too."""
+        world, homes = self._world, self._device.homes
+        earlier = set(homes)
+        was_stalled = world.seen["store stalls"]
+        try:
+            yield
+        finally:
+            if not world.is_over and not self.interrupted_at:
+                left = [it for it, home in homes.items() if home is self and it not in earlier]
+                # An earlier sender that is slow to stop may not even have begun by then.
+                world.require(not left or self._has_left_one, "a sender ends with its call")
+                is_late = world.now > max(self._stop_by, self.frozen_until) + _SECONDS_TO_STOP
+                if world.seen["store stalls"] == was_stalled:
+                    world.require(not is_late, "a sender stops within its grace", self.name)
+            self._has_left_one |= bool(self.interrupted_at)
+
+    def _destination(self, name):
+        world, limits = self._world, self._setting.destinations[name]
+        https = {url: self._http(url) for url in (HOOKS if name == "hooks" else [URLS[name]])}
+
+        def http_for(attempt):
+            return next((it for url, it in https.items() if url in attempt.kind), first)
+
+        def plain(attempt):
+            world.seen["sent through a plain function"] += 1
+            return http_for(attempt)(attempt)
+
+        async def asynchronous(attempt):
+            world.seen["sent through an async function"] += 1
+            return await http_for(attempt).send_async(attempt)
+
+        first = next(iter(https.values()))
+        send = world.random.choice([plain, asynchronous] + [first] * 8 * (name != "hooks"))
+        lifetime = KEY_LIFETIME if self._setting.foreign_server else math.inf
+        return Destination(send, **vars(limits), key_lifetime=None if send is first else lifetime)
+
+    def _http(self, url):
+        is_foreign, fixed = self._setting.foreign_server, account_of(self.role.owner)
+        is_fixed = not self.role.all_owners and self._world.random.random() < 0.5
+        return Http(
+            url,
+            headers={"authorization": fixed} if is_fixed else self._credentials,
             sendonce_server=not is_foreign,
             key_lifetime=KEY_LIFETIME if is_foreign else None,
         )
-        outbox = Outbox(FaultyStore(self, process), http, self.setting.policy)
-        outbox.subscribe(self._judge.heard)
-        while True:
-            if random.random() < 0.5:
-                with outbox.running(owner):
-                    world.pause(2, 60)
-                world.note("sender stopped", process.name)
-                continue
-            pause = 5
-            with suppress(StoreError):
-                pause = min(pause, outbox.flush(owner).next_check_in or pause)
-                world.note("flush ended", process.name)
-            world.pause(pause / 2, pause * 2)
 
     def _credentials(self, attempt):
-        if self.world.strikes("headers function raises", attempt.key):
+        if self._world.strikes("headers function raises", attempt.key):
             raise LookupError("There is no token.")
-        if self.world.strikes("token expired", attempt.key):
+        if self._world.strikes("token expired", attempt.key):
             return {}
-        if attempt.owner and self.world.strikes("another account signed in", attempt.key):
+        if attempt.owner and self._world.strikes("another account signed in", attempt.key):
             return {"authorization": "eve"}
         return {"authorization": account_of(attempt.owner)}
 
 
-class FaultyStore(Store):
+class FaultyStore(SqliteStore):
     """The device's store as one process sees it. Without a process, it fails only cleanly."""
 
     def __init__(self, device, process=None):
+        self.database = _FaultyDatabase(device, process)
+        self._queries = Queries
         self._device = device
-        self._world = device.world
-        self._store = device.store
         self._process = process
 
-    def update(self, fn):
-        def fail_at_commit(view):
-            with self._device.watching_claims(view, self._process):
-                result = fn(view)
-            if self._world.strikes("store fails"):
-                raise StoreError("The disk failed.")
-            return result
+    def settle_and_claim(self, context, plan):
+        def judge(tx, result):
+            self._device.judge.traffic.round_committed(self._process, plan, result, tx)
 
-        self._take_time()
-        result = self._store.update(fail_at_commit)
-        self._device.after_commit()
-        self._take_time()
-        if self._process and self._world.strikes("commit's fate unknown"):
-            raise CommitUnknownError("The connection broke.")
-        return result
-
-    def append(self, items):
-        if self._world.strikes("store fails"):
-            raise StoreError("The disk failed.")
-        self._store.append(items)
-
-    def read(self, fn):
-        if self._world.is_over:
-            raise GreenletExit
-        return self._store.read(fn)
-
-    def revision(self):
-        return self._store.revision()
+        return self._watched(judge).settle_and_claim(context, plan)
 
     @contextmanager
     def presence(self, sender):
@@ -157,6 +232,68 @@ class FaultyStore(Store):
     def is_gone(self, sender):
         home = self._device.homes.get(sender)
         return self._device.setting.sees_dead_senders and (home is None or home.is_dead)
+
+    def _watched(self, on_commit):
+        store = SqliteStore.__new__(SqliteStore)
+        store.database = _FaultyDatabase(self._device, self._process, on_commit)
+        store._queries = Queries
+        return store
+
+    def _add(self, context, using, fn):
+        world = self._device.world
+        if not world.strikes("add interrupted"):
+            return super()._add(context, using, fn)
+        error = world.random.choice(INTERRUPTS)()
+
+        def interrupted(reader):
+            fn(reader)
+            raise error
+
+        super()._add(context, using, world.random.choice([fn, interrupted]))
+        raise error
+
+
+class _FaultyDatabase:
+    def __init__(self, device, process, on_commit=None):
+        self._device = device
+        self._world = device.world
+        self._database = device.store.database
+        self._process = process
+        self._on_commit = on_commit
+
+    def __getattr__(self, name):
+        return getattr(self._database, name)
+
+    def transact(self, fn):
+        def fail_at_commit(tx):
+            with self._device.watching_leases(tx, self._process):
+                result = fn(tx)
+            if self._world.strikes("store fails"):
+                raise StoreError("The disk failed.")
+            if self._on_commit:
+                self._on_commit(tx, result)
+            return result
+
+        self._take_time()
+        result = self._database.transact(fail_at_commit)
+        if not self._device.setting.policy.strict_order:
+            self._device.judge.note_who_asks()
+        self._take_time()
+        if self._process and self._world.strikes("commit's fate unknown"):
+            raise CommitUnknownError("The connection broke.")
+        return result
+
+    def read(self, fn):
+        if self._world.is_over:
+            raise GreenletExit
+        return self._database.read(fn)
+
+    def free_bytes(self):
+        """The real disk must have no say in a history."""
+        return math.inf
+
+    def shrink(self):
+        return False
 
     def _take_time(self):
         """Others act meanwhile, and the process can die on either side of its commit."""

@@ -7,17 +7,18 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from sendonce.outbox.carrier import new_event_loop
-
 from sendonce import MemoryStore
 from sendonce.db import connect, migrate
-from sendonce.outbox import sender
+from sendonce.outbox import sending  # noqa: F401 (loaded late otherwise, and so not swapped)
+from sendonce.rules import capacity
+from sendonce.sender import sender
 from sendonce.server import create_tables
-from sendonce.stores import open_store
+from sendonce.stores import listing, maintenance, open_store, scheduling, unit_of_work
+from sendonce.transports import threads
 from sendonce.transports.http_client import HttpClient
 from tests.simulation.device import Device
 from tests.simulation.judge import Judge
-from tests.simulation.network import Network
+from tests.simulation.network import Network, WatchedRequests
 from tests.simulation.people import People
 from tests.simulation.server import EFFECTS, Server
 from tests.simulation.setting import setting_for
@@ -25,11 +26,22 @@ from tests.simulation.world import Loop, World, installed
 
 MOST_SECONDS_TO_SETTLE = 600
 # An idle sender looks less often than a real one, or looking would be most of the work.
-_SLOWER = {"POLL_SECONDS": (sender.POLL_SECONDS, 0.7), "UPKEEP_SECONDS": (sender.UPKEEP_SECONDS, 3)}
+_SLOWER = {"MAINTENANCE_SECONDS": (sender.MAINTENANCE_SECONDS, 3)}
+_SMALL_STEPS = {
+    "_PAGE": (scheduling._PAGE, 2),
+    "_MANY_PAUSED": (scheduling._MANY_PAUSED, 0),
+    "_LARGE_GROUP": (scheduling._LARGE_GROUP, 2),
+    "MIN_TOTAL": (capacity.MIN_TOTAL, 4),
+    "STEP": (maintenance.STEP, 2),
+    "PAGE": (listing.PAGE, 7),
+    "_MANY": (listing._MANY, 2),
+    "_READ_AHEAD": (unit_of_work._READ_AHEAD, 2),
+}
 
 
 class Databases(NamedTuple):
     device: object
+    memory: object
     server: object
 
 
@@ -43,7 +55,7 @@ def databases():
     ):
         create_tables(server)
         migrate(server, "effects", [EFFECTS])
-        yield Databases(open_store(device), server)
+        yield Databases(open_store(device), MemoryStore(), server)
 
 
 def _empty(tx):
@@ -54,20 +66,25 @@ def _empty(tx):
 
 def run_history(seed, files):
     """Returns its world, with `violation`, `trace` and `seen`."""
-    files.device.update(lambda view: None)
-    files.device.database.transact(_empty)
-    files.server.transact(_empty)
-
     world = World(seed)
     setting = setting_for(world.random)
+    store = files.memory if setting.in_memory else files.device
+    store.database.transact(_empty)
+    files.server.transact(_empty)
     world.rates = dict(setting.rates)
     world.trace.append((0.0, setting))
     judge = Judge(world, setting)
     network = Network(world, Server(world, setting, files.server, judge), judge)
-    swaps = {"HttpClient": (HttpClient, lambda *_, **__: network), **_SLOWER}
-    swaps["new_event_loop"] = (new_event_loop, partial(Loop, world))
+    swaps = {
+        "HttpClient": (HttpClient, lambda *_, **__: network),
+        "Requests": (sender.Requests, partial(WatchedRequests, judge)),
+        "shared_loop": (threads.shared_loop, world.per_process(partial(Loop, world))),
+        "_pool": (threads._pool, world.per_process(threads._Pool)),
+        **_SLOWER,
+        **(_SMALL_STEPS if setting.small_steps else {}),
+    }
     with installed(world, swaps), _failing_on_logged_errors(world):
-        device = Device(world, setting, MemoryStore() if setting.in_memory else files.device, judge)
+        device = Device(world, setting, store, judge)
         people = People(world, setting, device, files.server, judge)
         try:
             world.run(lambda: _direct(world, device, network, people, judge))
@@ -89,7 +106,7 @@ def _direct(world, device, network, people, judge):
     world.rates = {}
     world.note("faults stop")
     if world.random.random() < 0.5 and not device.setting.foreign_server:
-        world.skew = 0.0
+        device.set_clock(0.0)
     give_up_at = world.now + MOST_SECONDS_TO_SETTLE
     while people.mend() or network.under_way:
         world.require(world.now < give_up_at, "it settles once the faults stop")

@@ -4,8 +4,8 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tests.simulation.device import account_of
-from tests.simulation.setting import KEY_LIFETIME
+from tests.simulation.setting import KEY_LIFETIME, URLS, account_of
+from tests.simulation.traffic import Traffic
 
 _ASKING = ("stuck", "needs_confirmation")
 
@@ -18,11 +18,15 @@ class Story:
     owner: str | None
     lane: str | None
     written_at: float
+    to: str | None
+    origin: str  # Empty unless its kind is a whole URL.
+    path: str
     key: str = ""
     key_given: bool = False
     is_held: bool = False
     ask_after: float = math.inf
     is_approved: bool = False
+    leases: int = 0
     requests: int = 0
     server_said: set = field(default_factory=set)
     copies: int = 0
@@ -36,6 +40,22 @@ class Story:
     def number(self):
         return self.content["n"]
 
+    @property
+    def kind(self):
+        return f"POST {self.origin}{self.path}"
+
+    @property
+    def destination(self):
+        return self.to, self.origin
+
+    @property
+    def group(self):
+        return self.destination, self.owner
+
+    def precedes(self, other):
+        in_lane = self.lane is not None and (self.owner, self.lane) == (other.owner, other.lane)
+        return in_lane and self.number < other.number
+
 
 class Judge:
     def __init__(self, world, setting):
@@ -46,6 +66,10 @@ class Judge:
         self._setting = setting
         self._policy = setting.policy
         self._by_key = {}
+        self.traffic = Traffic(world, setting, self.story_of)
+
+    def knows(self, key):
+        return key in self._by_key
 
     def story_of(self, key):
         return self._by_key[key]
@@ -55,12 +79,14 @@ class Judge:
         self.stories.append(story)
         self._by_key[key] = story
 
-    def left_the_device(self, keys):
+    def left_the_device(self, keys, origin):
         for key in keys:
             self._require(key in self._by_key, "only accepted items leave, under their keys", key)
             if story := self._by_key.get(key):
                 story.requests += 1
                 self._require(story.is_approved or not story.is_held, "a held item waits", key)
+                is_its_own = origin == (story.origin or URLS[story.to])
+                self._require(is_its_own, "an item goes to its own destination", key)
 
     def server_said(self, key, code):
         self._by_key[key].server_said.add(code)
@@ -110,11 +136,15 @@ class Judge:
             elif not story.is_removed:
                 self._world.note("pruned", story.number)
                 self._require(story.copies, "nothing is lost", story.number)
+        unsent = [
+            self._by_key[it.key] for it in items if it.status != "sent" and self.knows(it.key)
+        ]
         for story, item in zip(listed, items, strict=True):
             if story:
                 self._check_status(story, item)
                 is_whole = item.status == "sent" or item.is_file or item.payload == story.content
                 self._require(is_whole, "an unsent item is whole", story.number)
+                self._check_wait(story, item, unsent)
 
         counts = +Counter(self.outbox.counts())
         self._require(counts == Counter(item.status for item in items), "counts are true", counts)
@@ -142,6 +172,28 @@ class Judge:
             in_lane = (head.owner, head.lane) == (story.owner, story.lane)
             is_ahead = head.number < story.number or story.has_asked
             require(in_lane and is_ahead and not head.is_removed, "it waits behind its own lane")
+
+    def _check_wait(self, story, item, unsent):
+        reason, now = item.waits_for, self._world.clock()
+        next_try = item.next_try_at.timestamp() if item.next_try_at else None
+        if item.status != "waiting":
+            is_true = reason is None
+        elif reason in ("offline", "rate_limit", "credentials"):
+            is_true = self.traffic.may_be_paused(story, reason) and item.pause_cause
+        elif reason == "lane":
+            is_true = item.waits_behind and self._by_key[item.waits_behind] in unsent
+        else:
+            may_pass = not self._policy.strict_order
+            is_true = all(may_pass and it.has_asked for it in unsent if it.precedes(story))
+            if reason == "retry":
+                is_true = is_true and story.leases and next_try and next_try > now - 1e-3
+            else:
+                is_true = is_true and reason == "sender" and next_try is None
+        if item.status == "waiting":
+            self._world.seen[f"waits for: {reason}"] += 1
+            if until := self.traffic.asked_to_wait_until(story):
+                is_true = is_true and item.pause_cause and next_try and next_try > until - 1e-3
+        self._require(is_true, "what an item waits for is true", story.number, reason)
 
     def _check_sent(self, story, item):
         story.said_to_be_sent = True

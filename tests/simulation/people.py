@@ -1,16 +1,15 @@
 """People who write, look, and press every button, whether or not it makes sense."""
 
 import json
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from sendonce import Outbox, StoreError
 from sendonce.server import Request, handle_idempotent
-from tests.simulation.device import URL, FaultyStore, account_of
+from tests.simulation.device import INTERRUPTS, FaultyStore
 from tests.simulation.judge import Story
+from tests.simulation.setting import BAD_ROUTE, HOOKS, URLS, account_of
 
 ACTIONS = ["cancel", "approve", "retry", "discard"]
-# A path and a whole URL are two destinations, which a lane can mix.
-KINDS = ["POST /entries"] * 9 + [f"POST {URL}/entries"]
 
 
 class People:
@@ -30,9 +29,16 @@ class People:
     def mend(self):
         """Look, and deal with all that asks for a person. Returns whether anything is unsent."""
         unsent = [item for item in self._judge.look() if item.status != "sent"]
-        for item in unsent:
-            story = self._judge.story_of(item.key)
-            if item.status in ("stuck", "needs_confirmation"):
+        stories = [self._judge.story_of(item.key) for item in unsent]
+        # A route that never works is given up only once all that it does not hold up has arrived.
+        only_bad_are_left = not self._world.rates and all(
+            any(it.path == BAD_ROUTE and (it is story or it.precedes(story)) for it in stories)
+            for story in stories
+        )
+        for item, story in zip(unsent, stories, strict=True):
+            if story.path == BAD_ROUTE and only_bad_are_left:
+                self._press("discard", story)
+            elif item.status in ("stuck", "needs_confirmation"):
                 is_hopeless = story.content.get("invalid") or self._random.random() < 0.1
                 action = "retry" if item.status == "stuck" else "approve"
                 self._press("discard" if is_hopeless else action, story)
@@ -48,18 +54,27 @@ class People:
         result = getattr(self._outbox, action)(story.key, owner=story.owner)
         self._judge.acted(action, story, before, result)
 
-    def _story(self, owner, lane, number=0):
+    def _address(self):
+        """A name, an origin and a path. A path and a whole URL are two destinations."""
+        random = self._random
+        to = random.choice(list(self._setting.destinations))
+        origin = random.choice(HOOKS if to == "hooks" else [""] * 9 + [URLS[to]])
+        is_bad = self._setting.bad_route and random.random() < 0.25
+        return to, origin, BAD_ROUTE if is_bad else "/entries"
+
+    def _story(self, owner, lane, address, number=0):
         content = {"n": len(self._judge.stories) + number}
         if self._random.random() < 0.04:
             content["invalid"] = True
         if self._random.random() < 0.06:
             content["padding"] = "x" * self._random.choice([5000, 12000])
-        return Story(content, owner, lane, self._world.clock())
+        return Story(content, owner, lane, self._world.clock(), *address)
 
     def _add(self):
         random, outbox = self._random, self._outbox
-        story = self._story(random.choice(self._setting.owners), random.choice(self._setting.lanes))
-        kind, options = random.choice(KINDS), {"owner": story.owner, "lane": story.lane}
+        owner, lane = random.choice(self._setting.owners), random.choice(self._setting.lanes)
+        story = self._story(owner, lane, self._address())
+        options = {"owner": owner, "lane": lane, "to": story.to}
         manner = random.choice(["plain"] * 6 + ["file", "held", "ask_after", "key", "used key"])
         if manner == "held":
             options["decide"], story.is_held = lambda _: "hold", True
@@ -67,30 +82,51 @@ class People:
             options["ask_after"] = story.ask_after = 3
         elif "key" in manner:
             options["key"] = f"given-key-{story.number}"
-        if manner == "file":
-            body = json.dumps(story.content).encode()
-            item = outbox.add_file(kind, body, content_type="application/json", **options)
-        else:
-            item = outbox.add(kind, story.content, **options)
-        if manner == "used key":
-            self._use_for_something_else(item.key, story.owner)
         story.key_given = "key" in options
-        self._judge.accepted(story, item.key)
-        self._world.note(f"added: {manner}", story.number, item.key, story.owner, story.lane)
+        with self._storing([story], manner):
+            if manner == "file":
+                body = json.dumps(story.content).encode()
+                item = outbox.add_file(story.kind, body, content_type="application/json", **options)
+            else:
+                item = outbox.add(story.kind, story.content, **options)
+            story.key = item.key
+            if manner == "used key":
+                self._use_for_something_else(item.key, owner)
 
     def _add_many(self):
-        owner, lanes = self._random.choice(self._setting.owners), self._setting.lanes
-        count = self._random.randint(2, 5)
-        stories = [self._story(owner, self._random.choice(lanes), each) for each in range(count)]
-        by_number = {story.number: story for story in stories}
-        contents = [story.content for story in stories]
-        self._outbox.add_many(
-            KINDS[0], contents, owner=owner, lane=lambda content: by_number[content["n"]].lane
-        )
-        for item in list(self._outbox.items("waiting", owner=owner))[-count:]:
-            story = by_number[item.payload["n"]]
-            self._judge.accepted(story, item.key)
-            self._world.note("added: many", story.number, item.key, owner, story.lane)
+        random, address = self._random, self._address()
+        owner, lanes = random.choice(self._setting.owners), self._setting.lanes
+        stories = [
+            self._story(owner, random.choice(lanes), address, each)
+            for each in range(random.randint(2, 5))
+        ]
+        lane_of = {story.number: story.lane for story in stories}
+        with self._storing(stories, "many"):
+            self._outbox.add_many(
+                stories[0].kind,
+                [story.content for story in stories],
+                owner=owner,
+                to=stories[0].to,
+                lane=lambda content: lane_of[content["n"]],
+            )
+
+    @contextmanager
+    def _storing(self, stories, manner):
+        """Tell the judge of the items that the block has stored."""
+        world, is_interrupted = self._world, False
+        try:
+            yield
+        except INTERRUPTS:
+            is_interrupted = True
+        keys = [story.key for story in stories if story.key]
+        keys = keys or [it.key for it in self._outbox.items() if not self._judge.knows(it.key)]
+        if is_interrupted:
+            world.note(f"interrupted add was {'stored' if keys else 'not stored'}")
+        if keys or not is_interrupted:
+            world.require(len(keys) == len(stories), "an add stores all its items, once")
+        for story, key in zip(stories, keys, strict=False):
+            self._judge.accepted(story, key)
+            world.note(f"added: {manner}", story.number, key, story.owner, story.lane, story.group)
 
     def _use_for_something_else(self, key, owner):
         request = Request("POST", "/other", {"idempotency-key": key}, owner=account_of(owner))

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from functools import partial
 
 from sendonce import Answer
@@ -9,8 +10,11 @@ from sendonce.db import Transaction
 from sendonce.server import RefusalError, Response, forget_result, handle_idempotent, problem
 from sendonce.server.batch import BATCH_PATH, Batch
 from sendonce.server.idempotent import with_echo
+from tests.simulation.setting import BAD_ROUTE
 
 EFFECTS = "CREATE TABLE effects (id {serial}, account TEXT, key TEXT, body BYTEA)"
+# With a rate limit, each host takes this many requests in each window.
+_WINDOW_REQUESTS, _WINDOW_SECONDS = 3, 3
 
 
 class DiedError(BaseException):
@@ -30,6 +34,17 @@ class Server:
         self._running = set()
         self._last_effect = 0
         self._first_seen = {}
+        self._admitted = Counter()
+
+    def over_limit(self, host):
+        """The gateway's refusal, if the host has had its share. A batch is one request to it."""
+        window, elapsed = divmod(self._world.now, _WINDOW_SECONDS)
+        self._admitted[host, window] += 1
+        if not self._setting.server_limit or self._admitted[host, window] <= _WINDOW_REQUESTS:
+            return None
+        self._world.note("server limits its rate", host)
+        response = self._refusal(*self._setting.server_limit, math.ceil(_WINDOW_SECONDS - elapsed))
+        return Answer(response.body, response.status, dict(response.headers))
 
     def answer(self, request):
         """None if the server died over it."""
@@ -94,9 +109,10 @@ class Server:
     def _handle(self, request, tx):
         world, key = self._world, request.key
         if world.strikes("server overloaded", key):
-            response = problem(world.random.choice([429, 503]), "overloaded", "Not now.")
-            response.headers.append(("retry-after", "2"))
-            return response
+            return self._refusal(world.random.choice([429, 503]), world.random.random() < 0.7, 2)
+        if request.path == BAD_ROUTE:
+            world.note(f"a route always answers {self._setting.bad_route[0]}", key)
+            return self._refusal(*self._setting.bad_route, 1)
         request.owner = request.headers.get("authorization")
         if self._setting.foreign_server:
             self._forget_if_old(tx, request)
@@ -112,6 +128,13 @@ class Server:
             world.note("answer replayed", key)
         elif world.strikes("result deleted", key):
             forget_result(tx, request.owner, key)
+        return response
+
+    def _refusal(self, status, says_how_long, seconds):
+        self._world.note(f"{status} {'with' if says_how_long else 'without'} Retry-After")
+        response = problem(status, "not_now", "Not now.")
+        if says_how_long:
+            response.headers.append(("retry-after", str(seconds)))
         return response
 
     def _handler(self, tx, request):

@@ -14,7 +14,7 @@ FAULTS = {
     "request delayed": 0.25,
     "request doubled": 0.3,
     "proxy changes the query": 0.15,
-    "proxy refuses a batch": 0.3,
+    "proxy refuses a batch": 0.7,
     "gateway gives up": 0.15,
     "answer lost": 0.3,
     "answer delayed": 0.2,
@@ -39,10 +39,42 @@ FAULTS = {
     "commit's fate unknown": 0.1,
     "sender killed": 0.15,
     "sender frozen": 0.15,
+    "sender interrupted": 0.4,
+    "add interrupted": 0.3,
 }
 LONGEST_DELAY = 15.0
 KEY_LIFETIME = 3.0
 _MAKE_LATE = {"request delayed", "gateway gives up", "server slow", "store stalls", "sender frozen"}
+
+
+# By name, the base URL of each destination. "hooks" has none: its items have whole URLs.
+URLS = {None: "http://api.test", "pay": "http://pay.test", "mail": "http://mail.test"}
+HOOKS = ["http://one.test", "http://two.test"]
+BAD_ROUTE = "/reports"
+
+
+def account_of(owner):
+    return owner or "device"
+
+
+@dataclass
+class Limits:
+    """What a `Destination` is given."""
+
+    rate: float | None
+    concurrency: int | None
+
+
+@dataclass
+class Role:
+    """What one sender process is for."""
+
+    owner: str | None
+    all_owners: bool
+    names: list
+
+    def serves(self, owner, name):
+        return name in self.names and (self.all_owners or owner == self.owner)
 
 
 @dataclass
@@ -51,12 +83,17 @@ class Setting:
     policy: Policy
     owners: list
     lanes: list
-    senders_each: int
+    destinations: dict  # The `Limits` of each name.
+    roles: list
     in_memory: bool
-    sees_dead_senders: bool  # As on SQLite. Otherwise a claim has to lapse.
+    sees_dead_senders: bool  # As on SQLite. Otherwise a lease has to lapse.
     foreign_server: bool  # It echoes no key, takes no batch, and forgets keys.
     batches: bool
     batch_shares_commit: bool
+    small_steps: bool  # Pages and thresholds are so small that a few items exceed them.
+    # These two last for the whole history.
+    server_limit: tuple | None  # Each host's refusal, as a status and whether it says for how long.
+    bad_route: tuple | None  # Likewise, what `BAD_ROUTE` always answers.
 
     @property
     def forgets_after(self):
@@ -90,16 +127,39 @@ def setting_for(random):
         concurrency=random.choice([1, 2, 64]),
         keep_sent=random.choice([5, 3600, 3600]),
     )
-    owners = random.choice([[None], ["ada"], [None, "ada"], ["ada", "bob"]])
+    owners = random.choice([[None], ["ada"], [None, "ada"], ["ada", "bob"], [None, "ada", "bob"]])
+    names = random.choice([[None], [None], ["pay"], [None, "pay"], ["pay", "mail", "hooks"]])
+    destinations = {
+        name: Limits(random.choice([None] * 5 + [1, 4]), random.choice([None, None, 1, 3]))
+        for name in names
+    }
+    refusals = [(429, True), (429, False), (503, True)]
     return Setting(
         rates,
         policy,
         owners,
         lanes=random.choice([["a"], ["a", "b"], ["a", "b", None]]),
-        senders_each=random.choice([1, 2] if len(owners) > 1 else [1, 2, 3]),
-        in_memory=random.random() < 0.2,
+        destinations=destinations,
+        roles=_roles(random, owners, names),
+        in_memory=random.random() < 0.6,
         sees_dead_senders=random.random() < 0.5,
         foreign_server=foreign_server,
         batches=not foreign_server and random.random() < 0.7,
         batch_shares_commit=random.random() < 0.5,
+        small_steps=random.random() < 0.25,
+        server_limit=random.choice(refusals) if random.random() < 0.15 else None,
+        bad_route=random.choice([*refusals[:2], (401, False)]) if random.random() < 0.15 else None,
     )
+
+
+def _roles(random, owners, names):
+    """Up to four. Between them, they serve every owner and name."""
+    if len(owners) > 2 or random.random() < 0.2:
+        needed = [Role(None, True, names)]
+    else:
+        needed = [Role(owner, False, names) for owner in owners]
+    others = [
+        Role(None, True, names),
+        *(Role(owner, False, some) for owner in owners for some in (names, names[:1])),
+    ]
+    return needed + random.choices(others, k=random.randint(0, 2))

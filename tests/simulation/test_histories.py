@@ -9,9 +9,10 @@ from tests.simulation.campaign import SITUATIONS, run_campaign
 from tests.simulation.history import databases, run_history
 
 
-@pytest.mark.parametrize("first_seed", range(0, 1000, 250))
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("first_seed", [0, 500])
 def test_every_promise_holds_through_every_kind_of_fault(first_seed):
-    seen = run_campaign(range(first_seed, first_seed + 250))
+    seen = run_campaign(range(first_seed, first_seed + 500))
     assert [situation for situation in SITUATIONS if not seen[situation]] == []
 
 

@@ -3,18 +3,19 @@
 A thread is a greenlet that runs until it waits, and one seeded generator decides all else.
 """
 
+import asyncio
 import heapq
 import itertools
 import math
 import os
+import queue
 import random
 import sys
 import threading
 import time
 from collections import Counter, deque
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
-from queue import Empty, SimpleQueue
 from types import SimpleNamespace
 
 from greenlet import GreenletExit, getcurrent, greenlet
@@ -26,15 +27,18 @@ TICK = 1e-4  # Every wait takes this much longer, so that time always moves.
 class Process:
     """Its threads die together, and are frozen together."""
 
-    def __init__(self, name, is_dead=False):
+    def __init__(self, name):
         self.name = name
-        self.is_dead = is_dead
+        self.is_dead = False
         self.frozen_until = 0.0
+        self.values = {}  # See `World.per_process`.
 
 
 class Task(greenlet):
     process = None
     ticket = None  # Of the one entry in the schedule that may wake it.
+    loop = None  # The event loop that it runs.
+    interrupt = None  # An exception to raise from its wait.
 
 
 class World:
@@ -50,6 +54,7 @@ class World:
         self._schedule = []
         self._tickets = itertools.count()
         self._tasks = []
+        self.coroutines = []  # Of every event loop's tasks.
         self._main = getcurrent()
 
     def clock(self):
@@ -90,6 +95,24 @@ class World:
         if seconds != math.inf:
             self.wake(getcurrent(), seconds)
         self._main.switch()
+        task = getcurrent()
+        if task.interrupt:
+            error, task.interrupt = task.interrupt, None
+            raise error
+
+    def interrupt(self, task, error):
+        """Raise `error` in a task that is waiting, as a signal handler does."""
+        task.interrupt = error
+        self.wake(task)
+
+    def per_process(self, make):
+        """As sendonce's `per_process`, for simulated processes."""
+
+        def ours():
+            values = getcurrent().process.values
+            return values[make] if make in values else values.setdefault(make, make())
+
+        return ours
 
     def pause(self, least, most):
         self.sleep(self.random.uniform(least, most))
@@ -108,11 +131,21 @@ class World:
                     self.wake(task, process.frozen_until - when)
                 else:
                     task.ticket = None
+                    # asyncio keeps the running loop by thread, and all greenlets share one.
+                    asyncio._set_running_loop(task.loop)
                     task.switch()
         finally:
-            self.is_over = True
-            for task in self._tasks:
-                task.throw()
+            asyncio._set_running_loop(None)
+            self._end()
+
+    def _end(self):
+        """Left to the garbage collector, `finally` blocks would run in some later history."""
+        self.is_over = True
+        for task in self._tasks:
+            task.throw()
+        for coroutine in self.coroutines:
+            with suppress(RuntimeError):  # It tried to await, and no loop runs.
+                coroutine.close()
 
 
 class Mailbox:
@@ -132,95 +165,68 @@ class Mailbox:
         ends_at = self._world.now + timeout
         while not self._messages:
             if self._world.now > ends_at:
-                raise Empty
+                raise queue.Empty
             self._waiting.append(getcurrent())
-            self._world.sleep(ends_at - self._world.now)
-            if getcurrent() in self._waiting:
-                self._waiting.remove(getcurrent())
+            try:
+                self._world.sleep(ends_at - self._world.now)
+            finally:
+                if getcurrent() in self._waiting:
+                    self._waiting.remove(getcurrent())
         return self._messages.popleft()
-
-    def get_nowait(self):
-        return self.get(-1)
-
-    def empty(self):
-        return not self._messages
-
-    def qsize(self):
-        return len(self._messages)
 
 
 class Thread:
     def __init__(self, world, target, **_):
         self._world = world
         self._target = target
-        self._ended = Mailbox(world)
 
     def start(self):
-        self._world.spawn(self._run, getcurrent().process)
-
-    def join(self):
-        self._ended.get()
-
-    def _run(self):
-        self._target()
-        self._ended.put(None)
+        self._world.spawn(self._target, getcurrent().process)
 
 
-class Loop:
-    """An event loop. Its tasks move only while it runs, and a task's wait is its greenlet's."""
+class Loop(asyncio.BaseEventLoop):
+    """asyncio's own loop, on a thread of the current process. Its `select` is a simulated wait."""
 
     def __init__(self, world):
+        super().__init__()
+        self.set_debug(False)
         self._world = world
-        self._stops = Mailbox(world)
-        self._is_running = False
-        self._paused = []
+        self._selector = self
+        self._is_selecting = False
+        self._thread = world.spawn(self._run, getcurrent().process)
+        self._thread.loop = self
 
-    def create_task(self, coroutine):
-        def run():
-            with closing(coroutine), suppress(StopIteration):
-                self.wait_until_running()
-                coroutine.send(None)
+    def time(self):
+        return self._world.now
 
-        task = self._world.spawn(run, getcurrent().process)
-        task.loop = self
-        cancelled = []
+    def select(self, timeout):
+        if timeout != 0:
+            self._is_selecting = True
+            self._world.sleep(math.inf if timeout is None else timeout)
+            self._is_selecting = False
 
-        def cancel():
-            task.process = Process("cancelled", is_dead=True)
-            cancelled.append(True)
+    def create_task(self, coroutine, **options):
+        self._world.coroutines.append(coroutine)
+        return super().create_task(coroutine, **options)
 
-        return SimpleNamespace(get_loop=lambda: self, cancel=cancel, done=lambda: bool(cancelled))
+    def call_exception_handler(self, context):
+        if not self._world.is_over:
+            self._world.require(False, "nothing raises by surprise", context)
 
-    def wait_until_running(self):
-        while not self._is_running:
-            self._paused.append(getcurrent())
-            self._world.sleep(math.inf)
+    def _run(self):
+        while True:
+            self._run_once()
 
-    def call_later(self, seconds, callback):
-        timer = self._world.spawn(callback, getcurrent().process)
-        self._world.wake(timer, seconds)
-        return SimpleNamespace(cancel=lambda: setattr(timer, "ticket", None))
+    def _write_to_self(self):
+        if self._is_selecting:
+            self._is_selecting = False
+            self._world.wake(self._thread)
 
-    def call_soon_threadsafe(self, callback):
-        callback()
+    def _process_events(self, events):
+        """It has no sockets."""
 
-    def run_forever(self):
-        self._is_running = True
-        while self._paused:
-            self._world.wake(self._paused.pop(0))
-        self._stops.get()
-        self._world.sleep(0)  # The pass that is under way is finished.
-        self._stops = Mailbox(self._world)
-        self._is_running = False
-
-    def stop(self):
-        self._stops.put(None)
-
-    def set_exception_handler(self, handler):
-        """Here an error ends the whole history."""
-
-    def close(self):
-        """It holds nothing."""
+    def __del__(self):
+        """It holds nothing to close."""
 
 
 @contextmanager
@@ -241,7 +247,7 @@ def installed(world, more):
         "os": like(os, urandom=world.random.randbytes),
         "random": (random, world.random),
         "threading": like(threading, Thread=partial(Thread, world)),
-        "SimpleQueue": (SimpleQueue, partial(Mailbox, world)),
+        "queue": like(queue, SimpleQueue=partial(Mailbox, world)),
         **more,
     }
     found = [
