@@ -1,4 +1,4 @@
-"""Random histories of writers, senders, a server and a clock, on both engines side by side."""
+"""Random histories of writers, senders, a server and a clock, on one engine or on both."""
 
 import math
 from collections import Counter
@@ -9,6 +9,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
@@ -31,16 +32,13 @@ FATES += [
 ]
 
 
-# The server remembers a key for ten days, and takes no batches. The limit is never reached: among
-# lanes that became ready at one instant, the engines may choose differently.
-LIMITS = {"": Limits(200, None, lambda kind: 10 * DAY, lambda origin: None)}
-
-
 class World:
     """One store, its senders, and what truly happened. Items are known by their payload."""
 
-    def __init__(self, store, clock, presences):
+    def __init__(self, store, clock, presences, concurrency):
         self.clock = clock
+        # The server remembers a key for ten days, and takes no batches.
+        self.limits = {"": Limits(concurrency, None, lambda kind: 10 * DAY, lambda origin: None)}
         self.outboxes = {
             strict: Outbox(store, None, Policy(strict_order=strict, **POLICY), clock=clock)
             for strict in (True, False)
@@ -73,7 +71,7 @@ class World:
             tokens = {request.token for request in (*own, *(each for each, _ in finished))}
             store.maintain(context, sender, tokens)
         numbers = []
-        plan = Plan(sender, SENDERS[sender], LIMITS, lambda: 0.5, finished, own)
+        plan = Plan(sender, SENDERS[sender], self.limits, lambda: 0.5, finished, own)
         while True:
             result = store.settle_and_claim(context, plan)
             for request in result.requests:
@@ -177,15 +175,24 @@ class Machine(RuleBasedStateMachine):
     def __init__(self, postgres_store):
         super().__init__()
         self.stack = ExitStack()
-        stores = MemoryStore(), emptied(postgres_store)
-        self.worlds = [World(store, FakeClock(), self.stack) for store in stores]
+        self.stores = {"sqlite": MemoryStore, "postgresql": lambda: emptied(postgres_store)}
+        self.worlds = []
         self.numbers = count()
         self.has_failed = False
 
-    def both(self, method, *arguments):
+    @initialize(engines=st.sampled_from([["sqlite", "postgresql"], ["sqlite"], ["postgresql"]]))
+    def open(self, engines):
+        """Two engines must agree, so they get no choice: they may break a tie between lanes
+        differently, and PostgreSQL may see that a delay is over before maintenance does.
+        """
+        concurrency = 3 if len(engines) == 1 else 200
+        for engine in engines:
+            self.worlds.append(World(self.stores[engine](), FakeClock(), self.stack, concurrency))
+
+    def each(self, method, *arguments):
         self.has_failed = True
-        in_sqlite, in_postgres = (method(world, *arguments) for world in self.worlds)
-        assert in_sqlite == in_postgres
+        results = [method(world, *arguments) for world in self.worlds]
+        assert results[:1] == results[-1:]
         self.has_failed = False
 
     @rule(
@@ -197,44 +204,44 @@ class Machine(RuleBasedStateMachine):
     )
     def add(self, owner, lane, strict, kind, special):
         for each in strict:
-            self.both(World.add, next(self.numbers), owner, lane, each, kind, special)
+            self.each(World.add, next(self.numbers), owner, lane, each, kind, special)
 
     @rule(sender=st.sampled_from(list(SENDERS)), maintain=st.booleans())
     def round(self, sender, maintain):
-        self.both(World.round, sender, maintain)
+        self.each(World.round, sender, maintain or len(self.worlds) > 1)
 
     @precondition(lambda self: self.worlds[0].in_flight)
     @rule(index=st.integers(0, 5), fate=st.sampled_from(FATES), settle=st.booleans())
     def finish(self, index, fate, settle):
         in_flight = self.worlds[0].in_flight
         sender = in_flight[index % len(in_flight)][0]
-        self.both(World.finish, index, *fate)
+        self.each(World.finish, index, *fate)
         if settle:
-            self.both(World.round, sender, True)
+            self.each(World.round, sender, True)
 
     @precondition(lambda self: self.worlds[0].in_flight)
     @rule(sender=st.sampled_from(list(SENDERS)))
     def crash(self, sender):
-        self.both(World.crash, sender)
+        self.each(World.crash, sender)
 
     @precondition(lambda self: self.worlds[0].added)
     @rule(action=st.sampled_from(["cancel", "approve", "retry", "discard"]), n=st.integers(0, 99))
     def act(self, action, n):
-        self.both(World.act, action, n % len(self.worlds[0].added))
+        self.each(World.act, action, n % len(self.worlds[0].added))
 
     @rule(by=st.sampled_from([2, 2, 31, 61, 11 * DAY, 31 * DAY, YEAR, -YEAR, -20, None]))
     def move_the_clock_or_wake(self, by):
-        self.both(lambda world: world.clock.advance(by) if by else world.outbox.wake())
+        self.each(lambda world: world.clock.advance(by) if by else world.outbox.wake())
 
     @invariant()
     def what_a_person_sees_is_true(self):
-        self.both(World.check)
+        self.each(World.check)
 
     def teardown(self):
         with self.stack:
             if not self.has_failed:
-                self.both(World.heal)
-                self.both(World.check)
+                self.each(World.heal)
+                self.each(World.check)
 
 
 def test_both_engines_keep_every_promise_and_agree(postgres_store):
