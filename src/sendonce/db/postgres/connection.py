@@ -66,10 +66,10 @@ class Connection:
 
     def run(self, statements: Sequence[Statement]) -> None:
         """Give each statement its rows, up to the first that fails, and raise that one's error."""
-        if self._pipeline is None:
-            self._pipeline = self._pipeline_mode.enter_context(self.driver.pipeline())
         cursors = []
         try:
+            if self._pipeline is None:
+                self._pipeline = self._pipeline_mode.enter_context(self.driver.pipeline())
             try:
                 for each in statements:
                     cursors.append(

@@ -10,6 +10,7 @@ from typing import TypeVar
 from sendonce.db.base import Database, Transaction, nesting_error, run_callbacks
 from sendonce.db.per_process import per_process
 from sendonce.db.postgres.address import Address
+from sendonce.db.postgres.connection import Connection
 from sendonce.db.postgres.pool import Pool
 from sendonce.db.postgres.transaction import PostgresTransaction
 from sendonce.errors import StoreError
@@ -90,21 +91,27 @@ class PostgresDatabase(Database):
         here = threading.get_ident(), self._address.identity, writes
         outer = _running.get(here)
         retries = _DEADLOCK_RETRIES
+        tx: PostgresTransaction | None
+
+        def run(connection: Connection) -> T:
+            nonlocal tx
+            tx = PostgresTransaction(self, self._address, connection, writes=writes)
+            try:
+                _running[here] = outer or tx
+                return fn(tx)
+            finally:
+                tx.has_ended = True
+                if outer is None:
+                    _running.pop(here, None)
+
         while True:
             try:
                 tx = None
-                with (self._writers if writes else self._readers)().connection() as connection:
-                    tx = PostgresTransaction(self, self._address, connection, writes=writes)
-                    try:
-                        _running[here] = outer or tx
-                        return fn(tx)
-                    finally:
-                        tx.has_ended = True
-                        if outer is None:
-                            _running.pop(here, None)
+                return (self._writers if writes else self._readers)().lend(run)
             except StoreError:
                 if tx is None:
                     raise
+                connection = tx.connection
                 if connection.closed and connection.is_reused and not tx.has_begun:
                     self.close()  # It broke while idle, so the others probably have too.
                 elif tx.met_deadlock and retries and not connection.closed:

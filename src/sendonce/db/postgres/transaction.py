@@ -48,6 +48,8 @@ class PostgresTransaction(Transaction):
         self._address = address
         self._savepoints = itertools.count()
         self._has_failed = False
+        # What cut a trip short, such as a signal's exception. No savepoint can undo that.
+        self._interruption: BaseException | None = None
         level = "READ COMMITTED" if writes else "REPEATABLE READ READ ONLY"
         self._set_up = Statement(
             _SET_UP_WRITE if writes else _SET_UP_READ, (f"{FROZEN_AFTER_SECONDS}s",)
@@ -108,9 +110,13 @@ class PostgresTransaction(Transaction):
 
     def flush(self) -> None:
         """Send the queued statements, and wait for their results."""
+
+        def send(statements: list[Statement]) -> None:
+            self._queue = []
+            self.connection.run(statements)
+
         if self._queue:
-            statements, self._queue = self._queue, []
-            self._call(self.connection.run, statements)
+            self._call(send, self._queue)
 
     def send_remaining(self) -> None:
         """Run what was submitted and never asked for, so that its errors are raised."""
@@ -148,7 +154,7 @@ class PostgresTransaction(Transaction):
     def _check_unfailed(self) -> None:
         """PostgreSQL would answer a COMMIT with a silent ROLLBACK."""
         if self._has_failed:
-            raise MisuseError(
+            raise self._interruption or MisuseError(
                 "A statement failed and its error was ignored, so nothing was stored. "
                 "To go on after an error, run the statement in tx.savepoint()."
             )
@@ -156,10 +162,15 @@ class PostgresTransaction(Transaction):
     def _call(self, run: Callable[[Any], T], argument: object) -> T:
         if self.has_ended:
             raise StoreError(ALREADY_ENDED)
+        if self._interruption:
+            raise self._interruption
         try:
             result = run(argument)
         except BaseException as error:
             self._has_failed = True
+            if not isinstance(error, psycopg.Error | UnicodeError):
+                self._interruption = error
+                self.connection.close()
             self.met_deadlock |= isinstance(error, psycopg.errors.DeadlockDetected)
             if isinstance(error, psycopg.Error) and (
                 isinstance(error, STORAGE_FAULTS) or self.connection.closed
