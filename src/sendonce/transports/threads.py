@@ -70,7 +70,12 @@ def start_on_shared_loop(coroutine: Coroutine[Any, Any, T]) -> Callable[[], T]:
     if hub := _gevent_hub():
         # Only a watcher can wake a hub from another thread. It also keeps the hub running.
         watcher = hub.loop.async_()
-        watcher.start(lambda: (watcher.close(), done.put(future)))
+
+        def on_done() -> None:
+            watcher.close()
+            done.put(future)
+
+        watcher.start(on_done)
         future.add_done_callback(lambda _: watcher.send())
     else:
         future.add_done_callback(done.put)
