@@ -84,8 +84,8 @@ def test_a_store_killed_in_mid_drain_opens_whole_and_drains_in_order(run_old, pa
         assert sorted(arrived) == sorted(["new", old["arrivals"][-1]])
         clock.advance(3600)
         assert outbox.flush(all_owners=True).sending == 0
-        blocked = {item.lane for item in outbox.items("waiting")}
-        assert blocked == {f"strict {each}" for each in "refused conflict held late old".split()}
+        blocked = {f"strict {each}" for each in ("refused", "conflict", "held", "late", "old")}
+        assert {item.lane for item in outbox.items("waiting")} == blocked
 
         stuck = [item.key for item in outbox.items("stuck")]
         new_keys = {key: it.key for key, it in zip(stuck, outbox.retry_many(stuck), strict=True)}
