@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
 from tests.simulation import campaign
-from tests.soak import planted, power
+from tests.soak import late, planted, power
 
 
 def simulation(options):
@@ -32,11 +32,16 @@ def sqlite(options):
 
 
 def postgresql(options):
-    from tests.support.postgres import INSTALL, Cluster, find_binaries
-
-    with Cluster(find_binaries() or sys.exit(f"No PostgreSQL. Try: {INSTALL}")) as cluster:
+    with _cluster() as cluster:
         crash = partial(cluster.restart, crash=True)
         return _kills(options, cluster.new_database(), cluster.new_database(), crash)
+
+
+def late_commits(options):
+    with _cluster() as cluster:
+        seen = late.run_late_commits(cluster.new_database(), options.late_items, options.seed)
+    _show(seen, late.SITUATIONS)
+    return f"{seen['items accepted']:,} items from open transactions"
 
 
 def planted_faults(options):
@@ -56,10 +61,17 @@ def planted_faults(options):
 PARTS = {
     "sqlite": sqlite,
     "postgresql": postgresql,
+    "late": late_commits,
     "power": power_loss,
     "planted": planted_faults,
     "simulation": simulation,
 }
+
+
+def _cluster():
+    from tests.support.postgres import INSTALL, Cluster, find_binaries
+
+    return Cluster(find_binaries() or sys.exit(f"No PostgreSQL. Try: {INSTALL}"))
 
 
 def _kills(options, outbox_at, server_at, crash_database=None):
@@ -97,6 +109,7 @@ def main():
         ("--histories", 100_000, "for the simulation"),
         ("--items", 100_000, "for each engine"),
         ("--kills", 500, "for each engine"),
+        ("--late-items", 5000, "added in open transactions"),
         ("--power-trials", 500, f"of {power.STOPS_EACH} stops each"),
         ("--seed", 0, "the first"),
         ("--workers", os.cpu_count(), "processes side by side"),

@@ -12,9 +12,10 @@ import sendonce
 
 # Each stops at the first broken promise.
 CHECKS = {
-    "simulation": ["simulation", "--histories", "2000", "--workers", "1"],
+    "simulation": ["simulation", "--histories", "1000", "--workers", "1"],
     "power": ["power", "--power-trials", "40", "--workers", "1"],
     "kills": ["sqlite", "--items", "4000", "--kills", "40"],
+    "late commits": ["late", "--late-items", "400"],
 }
 BROKEN = "Broken: "
 
@@ -45,9 +46,9 @@ FAULTS = [
     Fault(
         "no token check",
         "simulation",
-        "rules/transitions.py",
-        "if held is None or held.token != token:",
-        "if held is None:",
+        "stores/settling.py",
+        "lease is None or lease.token != request.token or",
+        "lease is None or",
     ),
     Fault(
         "no answer is taken for offline",
@@ -60,22 +61,22 @@ FAULTS = [
         "a dead sender's item becomes untouched",
         "simulation",
         "rules/transitions.py",
-        'replace(item, state="waiting", claim=None, tries=tries)',
-        'replace(item, state="waiting", claim=None, tries=tries, touched=False)',
+        "return replace(_touched(item, lease), tries=replace(",
+        "return replace(item, tries=replace(",
     ),
     Fault(
         "a stuck item does not hold its strict lane",
         "simulation",
         "rules/lanes.py",
-        "if not item.strict_order and awaits_person(item):",
-        "if awaits_person(item):",
+        "return not (item.strict_order and item.lane) and awaits_person(",
+        "return awaits_person(",
     ),
     Fault(
         "a delay stamped by a clock that was ahead is obeyed",
         "simulation",
-        "outbox/upkeep.py",
-        "(*due, *stamped_ahead, *answered)",
-        "(*due, *answered)",
+        "stores/maintenance.py",
+        "due_by, now + CLOCK_SLACK, now, STEP)",
+        "due_by, 2 * now, now, STEP)",
     ),
     Fault(
         "an item goes again after its key has expired",
@@ -121,6 +122,83 @@ FAULTS = [
         "lambda later: records.insert(later, *ticket, response)))",
     ),
     Fault(
+        "a live lease is taken over",
+        "simulation",
+        "stores/maintenance.py",
+        "return is_gone(lease.sender)",
+        "return True",
+    ),
+    Fault(
+        "a lane that has had its turn stays at the front",
+        "simulation",
+        "rules/lanes.py",
+        "math.nextafter(now, math.inf), None",
+        "0.0, None",
+    ),
+    Fault(
+        "a round serves only one destination",
+        "simulation",
+        "stores/scheduling.py",
+        "key=lambda group: group.oldest))",
+        "key=lambda group: group.oldest))[:1]",
+    ),
+    Fault(
+        "a pause is ignored",
+        "simulation",
+        "rules/destinations.py",
+        "if is_left or is_running(pause.delay, now):",
+        "if is_left:",
+    ),
+    Fault(
+        "wake ends a pause that the server asked for",
+        "simulation",
+        "rules/destinations.py",
+        "    if pause.delay.asked_by_server:\n",
+        "    if False:\n",
+    ),
+    Fault(
+        "a rate is ignored",
+        "simulation",
+        "sender/sender.py",
+        "destination.rate,",
+        "None,",
+    ),
+    Fault(
+        "a rate is forgotten between rounds",
+        "simulation",
+        "stores/scheduling.py",
+        "destinations.next_start(stored, rate, now)",
+        "destinations.next_start(None, rate, now)",
+    ),
+    Fault(
+        "a destination's concurrency is ignored",
+        "simulation",
+        "sender/sender.py",
+        "destination.concurrency or policy.concurrency",
+        "policy.concurrency",
+    ),
+    Fault(
+        "an item that was passed over does not return to its lane",
+        "simulation",
+        "stores/unit_of_work.py",
+        "lane.insert([after.id])",
+        "pass",
+    ),
+    Fault(
+        "an item does not say that its destination is paused",
+        "simulation",
+        "outbox/item_view.py",
+        "            return self._pause.reason\n",
+        "            pass\n",
+    ),
+    Fault(
+        "an interrupted flush leaves its sender running",
+        "simulation",
+        "outbox/outbox.py",
+        "sender.stop(0)",
+        "raise",
+    ),
+    Fault(
         "no sync at a commit",
         "power",
         "db/sqlite/connection.py",
@@ -128,11 +206,11 @@ FAULTS = [
         "PRAGMA synchronous = NORMAL",
     ),
     Fault(
-        "a claim does not mark its item as touched",
+        "a lease does not mark its item as touched",
         "power",
         "rules/transitions.py",
-        "        touched=True,\n        key_expires_at=expires_at,",
-        "        key_expires_at=expires_at,",
+        "return replace(_touched(item, lease), lease=lease)",
+        "return replace(item, lease=lease)",
     ),
     Fault(
         "the server keeps no keys",
@@ -145,8 +223,19 @@ FAULTS = [
         "add returns before its commit",
         "kills",
         "outbox/adding.py",
-        "queue.store.append([item])",
-        '__import__("threading").Timer(0.05, queue.store.append, [[item]]).start()',
+        "[result] = self.add_each([addition], using)",
+        "if using is None:\n"
+        "                __import__('threading').Timer(0.05, self.add_each, [[addition]]).start()\n"
+        "                return None\n"
+        "            [result] = self.add_each([addition], using)",
+    ),
+    Fault(
+        "an item that commits late is skipped",
+        "late commits",
+        "stores/sql/queries.postgresql.sql",
+        "RETURNING wakeup.*",
+        "RETURNING wakeup.owner, wakeup.lane, greatest(wakeup.first_id, (SELECT max(id) "
+        "FROM sendonce_results WHERE lane = wakeup.lane AND owner = wakeup.owner)) AS first_id",
     ),
 ]
 

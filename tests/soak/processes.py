@@ -19,13 +19,13 @@ from tests.support.servers import eventually, listening_socket, url_of
 # What a writer knows of each number. It is in shared memory, which outlives the writer.
 UNUSED, BEGUN, ACCEPTED, REFUSED = range(4)
 WRITERS = 2
-# On PostgreSQL a dead sender's claims must lapse. So short a time lets live ones lapse too.
+# On PostgreSQL a dead sender's leases must lapse. So short a time lets live ones lapse too.
 _POLICY = Policy.unattended(retry_delays=(0.02, 0.1), claim_timeout=0.4, attempt_timeout=5)
 # A fork of a process that has imported everything starts in milliseconds.
 _FORKS = multiprocessing.get_context("forkserver")
 _PRELOADED = [
     __name__,
-    *("sendonce.outbox.sender", "sendonce.stores.postgres", "filelock"),
+    *("sendonce.outbox.sending", "sendonce.stores.postgres", "filelock", "uvloop"),
     *("uvicorn.loops.uvloop", "uvicorn.protocols.http.auto", "uvicorn.lifespan.on"),
 ]
 
