@@ -89,9 +89,11 @@ def test_the_file_is_small_again_after_keep_sent(path, send, clock, monkeypatch)
         new_size = path.stat().st_size
         outbox.add_many("note", ["x" * 1000] * 1000)
         outbox.add_file("file", bytes(1_000_000))
-        outbox.flush()
         outbox.close()
         assert path.stat().st_size > 5 * new_size
+        outbox.flush()
+        outbox.close()
+        assert path.stat().st_size > 1.5 * new_size
         clock.advance(7 * DAY)
         outbox.flush()
         assert sum(outbox.counts().values()) == 0
@@ -116,6 +118,8 @@ def test_a_round_settles_many_attempts_in_one_commit(outbox, monkeypatch):
 NOT_A_TABLE = r"SCAN (CONSTANT|sendonce_all_items|found|pragma_|\(subquery)"
 FULL_SCANS = {
     "all_pauses": "SCAN sendonce_destinations",
+    # Only in the seconds after a pause, for an owner whose routes were all refused.
+    "other_route": "SCAN sendonce_lanes USING INDEX sendonce_lanes_ready",
     "unsent_ids_without_owner": "SCAN sendonce_backlog",
 }
 
