@@ -127,6 +127,12 @@ def fill(store):
     report([item.key for item in outbox.items()] + [outbox.add("/notes", 1200, lane="a").key])
 
 
+def keep_large_answers(store):
+    outbox = Outbox(store, lambda attempt: Outcome.sent(bytes(60_000)))
+    outbox.add_many("/notes", range(400))
+    report(outbox.flush().sent)
+
+
 def store_twice(store):
     """What a signal did to a shared commit: one copy is filed, and another pair is not."""
     database = connect(store)

@@ -2,20 +2,23 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tracemalloc
 from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from sendonce import Outbox
+from sendonce import DiskFullError, Outbox
 from sendonce.db import connect
 from sendonce.testing import FakeClock
 from tests.formats.contents import FILE, LARGE_PAYLOAD, MADE_AT, ODD_VALUES
 from tests.formats.old_programs import IN_FLIGHT_FROM, describe
+from tests.outbox.programs import run_in_process, small_disk
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 
@@ -139,6 +142,39 @@ def test_a_damaged_record_is_stuck_and_holds_only_its_lane(run_old, path_or_url)
         assert outbox.flush().sent == 3
         assert [(it.key, it.reason) for it in outbox.items("stuck")] == [(keys[2], "damaged")]
         assert [item.key for item in outbox.items(lane="a")] == keys
+
+
+def test_large_answers_are_migrated_in_bounded_memory(run_old, tmp_path):
+    sent = run_old("keep_large_answers", tmp_path / "outbox.db")
+    tracemalloc.start()
+    try:
+        outbox = Outbox(tmp_path / "outbox.db")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    with outbox:
+        assert [len(item.answer.body) for item in outbox.items()] == [60_000] * sent
+    assert peak < 60_000 * sent
+
+
+def migrate_without_room(store, folder):
+    path = shutil.copy(store, folder)
+    with open(f"{folder}/other", "wb") as other:
+        other.write(bytes(shutil.disk_usage(folder).free - 100_000))
+    with pytest.raises(DiskFullError, match="twice the store's size"):
+        Outbox(path)
+    os.truncate(other.name, os.path.getsize(other.name) - 2 * os.path.getsize(store))
+    print(json.dumps([item.key for item in Outbox(path).items()]))
+
+
+def test_a_migration_without_room_says_how_much_it_needs(run_old, tmp_path):
+    store, folder = tmp_path / "outbox.db", tmp_path / "disk"
+    keys = run_old("fill", store)
+    connect(store).close()  # Now it is one file.
+    folder.mkdir()
+    disk = small_disk(folder, 8)
+    output = run_in_process(migrate_without_room, str(store), str(folder), prefix=disk)
+    assert json.loads(output) == keys
 
 
 KILLED_MIGRATION = """

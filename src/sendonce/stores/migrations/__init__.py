@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from sendonce.db import Database, Transaction, migrate
+from sendonce.errors import DiskFullError
 from sendonce.stores.migrations import format_1
 from sendonce.stores.queries import Queries
 
@@ -15,4 +16,10 @@ def create_or_upgrade(database: Database, queries: Callable[[Transaction], Queri
 
     is_sqlite = database.engine == "sqlite"
     first = format_1.MIGRATIONS if is_sqlite else format_1.POSTGRES_MIGRATIONS
-    migrate(database, "outbox", [*first, to_format_2])
+    try:
+        migrate(database, "outbox", [*first, to_format_2])
+    except DiskFullError as error:
+        raise DiskFullError(
+            f"{error} To bring a store up to format 2, its disk needs free space of about twice "
+            "the store's size."
+        ) from error

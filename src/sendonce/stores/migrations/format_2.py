@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from sendonce.db import Transaction
 from sendonce.rules.destinations import EVERY_OWNER, Pause, destination_name
 from sendonce.rules.item import Answer, Delay, Item, Lease, StuckReason, Tries, checksum_of
 from sendonce.rules.lanes import LaneKey, lane_of
@@ -24,6 +25,7 @@ from sendonce.stores.reading import Reader
 from sendonce.stores.unit_of_work import UnitOfWork
 
 _STEP = 1000
+_STEP_BYTES = 4 * 1024 * 1024
 # Whether an item is too old is for each sender to judge, by its own policy.
 _CONTEXT = Context(Policy(confirm_after=math.inf))
 
@@ -115,17 +117,29 @@ def _old_items(reader: Reader) -> Iterator[list[_OldItem]]:
     tx = reader.sql.tx
     for table, columns in (("items", "key, owner, lane, state"), ("arrivals", "'', '', '', ''")):
         query = (
-            f"SELECT id, record, {columns} FROM sendonce_{table} WHERE id > ? ORDER BY id LIMIT ?"
+            f"SELECT id, record, {columns} FROM sendonce_{table}"
+            " WHERE id > ? AND id <= ? ORDER BY id"
         )
         after = 0
-        while found := tx.execute(query, (after, _STEP)):
-            after = found[-1][0]
+        while last := _end_of_step(tx, table, after):
+            found, after = tx.execute(query, (after, last)), last
             items = [_decoded(reader, *row) for row in found]
             if table == "arrivals":  # An interrupted commit could store one twice.
                 unique = {(old.key, old.owner): old for old in reversed(items)}
                 new = [old for old in unique.values() if not reader.find(old.key, old.owner or "")]
                 items = sorted(new, key=lambda old: old.id)
             yield items
+
+
+def _end_of_step(tx: Transaction, table: str, after: int) -> int | None:
+    """The last id to read next. A record may hold an answer of 64 KiB, so bytes count too."""
+    query = f"SELECT id, length(record) FROM sendonce_{table} WHERE id > ? ORDER BY id LIMIT ?"
+    last, total = None, 0
+    for row_id, size in tx.execute(query, (after, _STEP)):
+        last, total = row_id, total + size
+        if total >= _STEP_BYTES:
+            break
+    return last
 
 
 def _decoded(
