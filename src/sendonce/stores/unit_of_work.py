@@ -29,6 +29,7 @@ class UnitOfWork(Reader):
         self._stored_lanes: dict[LaneKey, Row] = {}
         self._stored_items: dict[int, Item] = {}  # Those that have changed, as they were before.
         self._to_advance: dict[LaneKey, Lane] = {}
+        self._ready_when_locked = 0  # How many of the lanes that `lock` took.
 
     def lock(self, keys: Iterable[LaneKey]) -> None:
         """Lock and read lanes, each with its next item. Call it once, or it may deadlock."""
@@ -43,7 +44,7 @@ class UnitOfWork(Reader):
 
         def finish() -> None:
             for row in stored():
-                self._add_lane(row)
+                self._ready_when_locked += self._add_lane(row).ready_at is not None
             lanes = [self.lanes.get(key) or Lane(key, []) for key in wanted]
             for lane in lanes:
                 self.lanes[lane.key] = self._to_advance[lane.key] = lane
@@ -53,6 +54,9 @@ class UnitOfWork(Reader):
 
     def lock_ready(self, wanted: list[tuple[str, str, int, str]]) -> list[Lane]:
         """Lock lanes as the query `ready_lanes` picks them. Returns those it did not hold yet."""
+        # A late success may have moved a ready lane on, and the query still finds its old row.
+        spare = self._ready_when_locked
+        wanted = [(owner, where, count + spare, avoid) for owner, where, count, avoid in wanted]
         lanes = []
         for row in self.sql.submit_each("ready_lanes", wanted)():
             if row[:2] not in self.lanes:
