@@ -5,10 +5,13 @@ import time
 from functools import partial
 from queue import SimpleQueue
 
-from benchmarks.harness import PAYLOAD, Row, compare, scratch, seconds_for
+import uvloop
+from pyreqwest.client import ClientBuilder, SyncClientBuilder
+
+from benchmarks.harness import PAYLOAD, Row, medians, scratch, seconds_for
 from benchmarks.peers import Huey, PersistQueue, in_threads, poster
 from benchmarks.sink import arrived, running_sink
-from sendonce import Http, Outbox
+from sendonce import AsyncOutbox, Http, Outbox
 from sendonce.server import Receiver, no_accounts
 from tests.support.servers import serving
 
@@ -16,11 +19,15 @@ from tests.support.servers import serving
 PEER_WORKERS = 2
 
 
-def drain_rate(http, count, lanes, location=None):
-    """Items a second for one flush of a backlog that is spread over `lanes`."""
+def fill(outbox, count, lanes):
     payloads = ({**PAYLOAD, "lane": f"till-{n % lanes}", "n": n // lanes} for n in range(count))
-    with scratch() as folder, Outbox(location or folder / "outbox.db", http) as outbox:
-        outbox.add_many("POST /entries", payloads, lane=lambda payload: payload["lane"])
+    outbox.add_many("POST /entries", payloads, lane=lambda payload: payload["lane"])
+
+
+def drain_rate(send, count, lanes):
+    """Items a second for one flush of a backlog that is spread over `lanes`."""
+    with scratch() as folder, Outbox(folder / "outbox.db", send) as outbox:
+        fill(outbox, count, lanes)
         took = seconds_for(outbox.flush)
         assert outbox.counts()["sent"] == count
     return count / took
@@ -52,24 +59,82 @@ def add_to_arrival():
     return statistics.median(delays) * 1000
 
 
-def drain_row(count, work="Drain 50 lanes to any server", **options):
+def plain_send(url):
+    client = SyncClientBuilder().build()
+
+    def send(attempt):
+        request = client.post(f"{url}/entries").headers(headers_of(attempt))
+        return "sent" if request.body_bytes(attempt.body).build().send().status == 201 else "retry"
+
+    return send
+
+
+def async_send(url):
+    client = ClientBuilder().build()
+
+    async def send(attempt):
+        request = client.post(f"{url}/entries").headers(headers_of(attempt))
+        response = await request.body_bytes(attempt.body).build().send()
+        return "sent" if response.status == 201 else "retry"
+
+    return send
+
+
+def headers_of(attempt):
+    return {"content-type": "application/json", "idempotency-key": attempt.key}
+
+
+def token(attempt):
+    return {"Authorization": "Bearer token"}
+
+
+async def async_token(attempt):
+    return token(attempt)
+
+
+def async_drain_rate(make_send, url, count):
+    async def drain(path):
+        async with AsyncOutbox(path, make_send(url)) as outbox:
+            fill(outbox.sync, count, 50)
+            started = time.perf_counter()
+            assert (await outbox.flush()).sent == count
+            return count / (time.perf_counter() - started)
+
+    with scratch() as folder:
+        return uvloop.run(drain(folder / "outbox.db"))
+
+
+def through(make_send):
+    return lambda url, count: drain_rate(make_send(url), count, 50)
+
+
+DRAINS = {
+    "to any server": (4, through(Http)),
+    "with a plain function for `headers`": (3.5, through(partial(Http, headers=token))),
+    "with an async function for `headers`": (3.5, through(partial(Http, headers=async_token))),
+    "through an async `send`": (4, through(async_send)),
+    "through an async `send`, from an `AsyncOutbox`": (4, partial(async_drain_rate, async_send)),
+    "through a plain `send`": (2.5, through(plain_send)),
+}
+
+
+def drain_rows(count, names=DRAINS):
     with running_sink() as url:
 
         def checked(measure, count):
-            rate = measure(count)
+            rate = measure(url, count)
             assert arrived(url) == count
             return rate
 
         peers = {
-            name: partial(checked, partial(peer_drain_rate, make, url), count // 4)
+            name: partial(checked, partial(peer_drain_rate, make), count // 4)
             for name, make in {"huey": Huey, "persist-queue": PersistQueue}.items()
         }
-        ours = partial(checked, partial(drain_rate, Http(url, **options), lanes=50), count)
-        return compare(work, "/s", 3, ours, peers)
+        rates = medians({name: partial(checked, DRAINS[name][1], count) for name in names} | peers)
+    others = {name: rates[name] for name in peers}
+    return [Row(f"Drain 50 lanes {it}", "/s", rates[it], others, DRAINS[it][0]) for it in names]
 
 
 def rows():
-    yield drain_row(16_000)
-    work = "Drain 50 lanes, with a function for `headers`"
-    yield drain_row(16_000, work, headers=lambda item: {"Authorization": "Bearer token"})
+    yield from drain_rows(16_000)
     yield Row("`add` to arrival, idle sender", "ms", add_to_arrival(), {}, 5, lower_is_better=True)

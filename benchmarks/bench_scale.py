@@ -5,6 +5,7 @@ import resource
 import statistics
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from datetime import timedelta
 from itertools import islice
 
 from benchmarks.harness import PAYLOAD, Row, scratch, seconds_for
@@ -27,14 +28,20 @@ def failing(outcome):
     return build
 
 
+def too_old(outbox, count, clock):
+    outbox.add_many(KIND, (PAYLOAD for _ in range(count)), owner="backlog")
+    clock.advance(timedelta(days=31))
+    assert outbox.flush("backlog").needs_confirmation == count
+
+
 def passed_through(outbox, count, clock):
     fill(outbox, count)
     outbox.flush("backlog")
 
 
 def many_owners(outbox, count, clock):
-    for number in range(count // 100):
-        fill(outbox, 100, owner=f"owner-{number}")
+    for number in range(count // 1000):
+        fill(outbox, 1000, owner=f"owner-{number}")
 
 
 BACKLOGS = {
@@ -43,7 +50,8 @@ BACKLOGS = {
     "1,000,000 sent": (1_000_000, passed_through),
     "100,000 stuck": (100_000, failing("refused")),
     "100,000 delayed": (100_000, failing("retry")),
-    "1,000 owners": (100_000, many_owners),
+    "100,000 too old": (100_000, too_old),
+    "1,000 owners": (1_000_000, many_owners),
 }
 
 
@@ -55,7 +63,9 @@ def time_each_call(outbox, note):
     note("counts", outbox.counts)
     note("items", lambda: list(islice(outbox.items(), 200)))
     note("items by lane", lambda: list(outbox.items(lane="a", status="waiting")))
-    note("items by status", lambda: list(outbox.items("needs_confirmation")))
+    note("items by owner", lambda: next(outbox.items(owner="backlog"), None))
+    for status in ("waiting", "stuck", "needs_confirmation"):
+        note(f"items that are {status}", lambda status=status: next(outbox.items(status), None))
     note("cancel", lambda: outbox.cancel(keys[0]))
     note("flush", outbox.flush)
     assert outbox.get(keys[-1]).status == "sent"
@@ -95,4 +105,4 @@ def rows():
         most = max(most, megabytes)
         work = f"{name}: the call that slows most ({call})"
         yield Row(work, "ms", large, {"with 1,000 items": small}, 1.5, lower_is_better=True)
-    yield Row("Most resident memory in those six", "MB", most, {}, 100, lower_is_better=True)
+    yield Row("Most resident memory in all of those", "MB", most, {}, 100, lower_is_better=True)

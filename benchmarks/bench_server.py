@@ -44,7 +44,7 @@ def batch_row(count):
     huey = partial(peer_drain_rate, Huey, workers=PEER_WORKERS)
     peers = {f"huey to {name}": partial(against, name, count // 20, huey) for name in PEERS}
     ours = partial(against, "sendonce", count, in_batches)
-    return compare("Drain in batches, durable at both ends", "/s", 8, ours, peers)
+    return compare("Drain in batches, durable at both ends", "/s", 12, ours, peers)
 
 
 def over_slow_link(url, count, **options):
@@ -57,7 +57,7 @@ def slow_link_row():
     singles = partial(against, "sendonce", 30, partial(over_slow_link, batches=False))
     rates = medians({"ours": partial(against, "sendonce", 1000, over_slow_link), "one": singles})
     others = {"one request at a time": rates["one"]}
-    return Row("1,000 items in one lane, 100 ms round trip", "/s", rates["ours"], others, 40)
+    return Row("1,000 items in one lane, 100 ms round trip", "/s", rates["ours"], others, 150)
 
 
 def rows():

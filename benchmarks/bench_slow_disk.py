@@ -35,7 +35,7 @@ def rows():
 if __name__ == "__main__":
     measured = [
         *bench_add.rows(320),
-        bench_drain.drain_row(1200),
+        *bench_drain.drain_rows(1200, ["to any server"]),
         bench_server.insert_row(1600),
         bench_server.batch_row(6000),
     ]

@@ -7,8 +7,7 @@ import uuid
 import huey
 import litequeue
 import persistqueue
-
-from sendonce.transports.http_client import HttpClient
+from pyreqwest.client import SyncClientBuilder
 
 
 class Huey:
@@ -64,12 +63,13 @@ QUEUES = {"huey": Huey, "persist-queue": PersistQueue, "litequeue": LiteQueue}
 
 def poster(url):
     """A peer's `send`, on the HTTP client that sendonce uses."""
-    client = HttpClient()
+    client = SyncClientBuilder().build()
 
     def post(payload):
         headers = {"content-type": "application/json", "idempotency-key": str(uuid.uuid4())}
-        answer = client.exchange("POST", url, headers, json.dumps(payload).encode(), 60)
-        assert answer.status == 201, answer
+        request = client.post(url).headers(headers).body_bytes(json.dumps(payload).encode())
+        status = request.build().send().status
+        assert status == 201, status
 
     return post
 
