@@ -16,7 +16,7 @@ from sendonce.stores.base import BatchLimit, Plan, Request, Round
 from sendonce.stores.keys import new_key
 from sendonce.stores.pauses import Pauses
 from sendonce.stores.scheduling import Group, listed
-from sendonce.stores.unit_of_work import UnitOfWork
+from sendonce.stores.unit_of_work import ReadyLanes, UnitOfWork
 
 # Enough to keep both ends busy, and few enough to share a slow link.
 MAX_BATCHES_IN_FLIGHT = 4
@@ -49,12 +49,14 @@ class Claimer:
     def _lock_lanes(self, wanted: list[tuple[Group, int, set[int]]]) -> None:
         """For each group, lock this many of its stored lanes, leaving out these routes."""
         groups = {(group.owner, group.destination): group for group, _, _ in wanted}
+        # A late success may have moved a ready lane on, and the query still finds its old row.
+        spare = self._work.ready_when_locked
         queries = [
-            (group.owner, group.destination, count, listed(avoid))
+            ReadyLanes(group.owner, group.destination, count + spare, listed(avoid))
             for group, count, avoid in wanted
-            if group.may_have_stored_lanes
+            if group.may_have_stored_lanes and (avoid or count + spare > group.locked_early)
         ]
-        for lane in self._work.lock_ready(queries):
+        for lane in self._work.start_locking_ready(queries)():
             groups[lane.key[0], lane.destination].lanes.append(lane)
         for group in groups.values():
             group.lanes.sort(key=_waiting_since)
@@ -67,11 +69,10 @@ class Claimer:
         return {route for pause in pauses for route in destinations.suspects_of(pause, now)}
 
     def _loads(self, group: Group) -> list[_Load]:
+        _, origin = destinations.split_destination(group.destination)
         if self._suspects(group) or any(not it.successes for it in self._pauses_of(group)):
             lanes = self._lanes_to_probe_with(group)
-        elif limit := group.limits.batch_limit(
-            destinations.split_destination(group.destination)[1]
-        ):
+        elif limit := group.limits.batch_limit(origin):
             return self._batches(group, limit)
         else:
             lanes = group.lanes

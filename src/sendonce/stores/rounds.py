@@ -22,6 +22,7 @@ def run_round(work: UnitOfWork, plan: Plan) -> Round:
         _find_next_check(work, plan, result)
     finish_locking()
     finish_loading()
+    scheduler.finish_locking()
 
     result.now = work.now
     result.sent = settling.settle_items(work, plan)

@@ -18,7 +18,7 @@ from sendonce.rules.lanes import Lane
 from sendonce.rules.status import CLOCK_SLACK
 from sendonce.stores.base import Limits, Plan, Round
 from sendonce.stores.pauses import Pauses
-from sendonce.stores.unit_of_work import UnitOfWork
+from sendonce.stores.unit_of_work import ReadyLanes, UnitOfWork
 
 _PAGE = 64  # Groups that are read at once.
 _SOON = 0.01  # Seconds until another round, when this one could not look at everything.
@@ -39,6 +39,7 @@ class Group(msgspec.Struct):
     oldest: float = math.inf  # Since when its first lane has been ready.
     may_have_stored_lanes: bool = True
     lanes: list[Lane] = []  # Those that are locked, in the order in which they should go.
+    locked_early: int = 0  # This many of its stored lanes were asked for already.
     quota: int = 0  # How many requests it may have in this round.
     probes: tuple[PauseKey, ...] = ()
 
@@ -58,6 +59,12 @@ class Scheduler:
         self._paused: list[tuple[str, str, float]] = []  # Owner, destination, and until when.
         self._has_other_route: dict[str, bool] = {}  # By destination.
         self._first_page = self._read_page(plan.cursor or self._start)
+        # A finished request most likely makes room for another of its group. Asking for those
+        # lanes now, along with the round's first queries, saves a trip to the database.
+        finished = [request for request, _ in plan.finished if plan.may_claim]
+        self._early = Counter((each.items[0].owner or "", each.destination) for each in finished)
+        wanted = [ReadyLanes(*group, count) for group, count in self._early.items()]
+        self.finish_locking = work.start_locking_ready(wanted)
 
     def choose(self) -> list[Group]:
         """The groups to serve, each with its quota."""
@@ -150,7 +157,7 @@ class Scheduler:
         return owner, f"{destination}\x01" if is_known else destinations.after_name(name)
 
     def _groups_in_memory(self) -> dict[tuple[str, str], Group]:
-        """The lanes that this round has made ready. They can go on without being written."""
+        """The ready lanes that this round holds. One that goes on at once is written only once."""
         groups: dict[tuple[str, str], Group] = {}
         for lane in self._work.lanes.values():
             if lane.ready_at is not None:
@@ -174,7 +181,8 @@ class Scheduler:
         if name not in self._plan.limits:
             self._result.unknown_names.add(name)
             return None
-        return Group(owner, destination, self._plan.limits[name])
+        limits, early = self._plan.limits[name], self._early[owner, destination]
+        return Group(owner, destination, limits, locked_early=early)
 
     def _may_serve(self, group: Group) -> bool:
         now, due_by = self._work.now, self._plan.due_by

@@ -1,6 +1,7 @@
 """The store on SQLite, in a file or in memory."""
 
 import math
+import threading
 from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
@@ -9,11 +10,13 @@ from msgspec.structs import replace
 
 from sendonce.db import Database, Transaction
 from sendonce.db.base import Failure
+from sendonce.db.per_process import per_process
 from sendonce.errors import DiskFullError, MisuseError
 from sendonce.stores import adding, presence
 from sendonce.stores.base import Addition, Context, Finished, Maintained, Plan, Round, Snapshot
 from sendonce.stores.queries import Queries
 from sendonce.stores.reading import Reader
+from sendonce.stores.shared_adds import SharedAdds
 from sendonce.stores.sql_store import SqlStore
 from sendonce.stores.unit_of_work import UnitOfWork
 
@@ -30,11 +33,14 @@ class SqliteStore(SqlStore):
     def __init__(self, database: Database) -> None:
         super().__init__(database, Queries)
         self._senders_folder = f"{database.name}-senders"
+        self._shared_adds = per_process(lambda: SharedAdds(self._add_each))
 
     def add(
         self, context: Context, additions: Sequence[Addition], using: object = None
     ) -> list[Snapshot | Failure]:
-        return self._add(context, using, lambda it: adding.add(it, additions, may_wait=True))
+        if using is None and len(additions) == 1 and self._can_share(context, additions[0]):
+            return [self._shared_adds().add(context, additions[0])]
+        return self._add_each(context, additions, using)
 
     def add_many(
         self, context: Context, groups: Iterable[Sequence[Addition]], using: object = None
@@ -78,6 +84,18 @@ class SqliteStore(SqlStore):
             self.database.shrink()
             if self._write(context, forget_sent) < STEP:
                 return
+
+    def _can_share(self, context: Context, addition: Addition) -> bool:
+        return (
+            threading.current_thread() is not threading.main_thread()
+            and not (addition.decide or addition.item.parts or context.on_change)
+            and self.database.enclosing_transaction() is None
+        )
+
+    def _add_each(
+        self, context: Context, additions: Sequence[Addition], using: object = None
+    ) -> list[Snapshot | Failure]:
+        return self._add(context, using, lambda it: adding.add(it, additions, may_wait=True))
 
     def _add(self, context: Context, using: object, fn: Callable[[Reader], T]) -> T:
         name = self.database.name

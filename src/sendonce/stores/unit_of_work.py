@@ -4,6 +4,7 @@ On PostgreSQL this keeps a round to a few trips to the server, however many item
 """
 
 from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -20,6 +21,15 @@ from sendonce.stores.reading import Reader
 _READ_AHEAD = 64
 
 
+class ReadyLanes(NamedTuple):
+    """Which lanes to lock: those of a group that have waited longest."""
+
+    owner: str
+    destination: str
+    most: int
+    avoid: str = ""  # Routes to leave out, as in ",12,34,".
+
+
 class UnitOfWork(Reader):
     def __init__(self, sql: Queries, context: Context) -> None:
         super().__init__(sql, context)
@@ -29,7 +39,7 @@ class UnitOfWork(Reader):
         self._stored_lanes: dict[LaneKey, Row] = {}
         self._stored_items: dict[int, Item] = {}  # Those that have changed, as they were before.
         self._to_advance: dict[LaneKey, Lane] = {}
-        self._ready_when_locked = 0  # How many of the lanes that `lock` took.
+        self.ready_when_locked = 0  # How many of the lanes that `lock` took.
 
     def lock(self, keys: Iterable[LaneKey]) -> None:
         """Lock and read lanes, each with its next item. Call it once, or it may deadlock."""
@@ -44,7 +54,7 @@ class UnitOfWork(Reader):
 
         def finish() -> None:
             for row in stored():
-                self._ready_when_locked += self._add_lane(row).ready_at is not None
+                self.ready_when_locked += self._add_lane(row).ready_at is not None
             lanes = [self.lanes.get(key) or Lane(key, []) for key in wanted]
             for lane in lanes:
                 self.lanes[lane.key] = self._to_advance[lane.key] = lane
@@ -52,18 +62,20 @@ class UnitOfWork(Reader):
 
         return finish
 
-    def lock_ready(self, wanted: list[tuple[str, str, int, str]]) -> list[Lane]:
-        """Lock lanes as the query `ready_lanes` picks them. Returns those it did not hold yet."""
-        # A late success may have moved a ready lane on, and the query still finds its old row.
-        spare = self._ready_when_locked
-        wanted = [(owner, where, count + spare, avoid) for owner, where, count, avoid in wanted]
-        lanes = []
-        for row in self.sql.submit_each("ready_lanes", wanted)():
-            if row[:2] not in self.lanes:
-                lanes.append(self._add_lane(row[: rows.LANE_COLUMNS]))
-                head = rows.item_from(row[rows.LANE_COLUMNS :])
-                self.items[head.id] = head
-        return lanes
+    def start_locking_ready(self, wanted: list[ReadyLanes]) -> Callable[[], list[Lane]]:
+        """Lock ready lanes that nobody holds. The function gives those that are new to us."""
+        found = self.sql.submit_each("ready_lanes", wanted)
+
+        def finish() -> list[Lane]:
+            lanes = []
+            for row in found():
+                if row[:2] not in self.lanes:
+                    lanes.append(self._add_lane(row[: rows.LANE_COLUMNS]))
+                    head = rows.item_from(row[rows.LANE_COLUMNS :])
+                    self.items[head.id] = head
+            return lanes
+
+        return finish
 
     def load(self, ids: Iterable[int]) -> None:
         """See that `items` has these, whose lanes must be locked."""

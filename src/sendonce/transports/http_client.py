@@ -114,7 +114,7 @@ class HttpClient:
             return Outcome.offline(f"Cannot make an HTTP client: {error}")
         try:
             builder = client.request(method, url).headers(headers)
-            builder.timeout(timedelta(seconds=timeout))
+            builder.timeout(_as_timedelta(timeout))
             builder.body_bytes(body) if isinstance(body, bytes) else builder.body_stream(body)
             return builder.build_streamed()
         except ValueError:
@@ -143,6 +143,11 @@ class HttpClient:
         if self._proxy:
             builder.proxy(ProxyBuilder.all(self._proxy))
         return builder
+
+
+@lru_cache(maxsize=16)
+def _as_timedelta(seconds: float) -> timedelta:
+    return timedelta(seconds=seconds)
 
 
 @lru_cache(maxsize=1024)
