@@ -27,6 +27,8 @@ from tests.simulation.world import Loop, World, installed
 MOST_SECONDS_TO_SETTLE = 600
 # An idle sender looks less often than a real one, or looking would be most of the work.
 _SLOWER = {"MAINTENANCE_SECONDS": (sender.MAINTENANCE_SECONDS, 3)}
+# A simulated loop can wait only between its callbacks.
+_NO_BLOCKING = {"BLOCK_SECONDS": (sender.BLOCK_SECONDS, 0)}
 _SMALL_STEPS = {
     "_PAGE": (scheduling._PAGE, 2),
     "_MANY_PAUSED": (scheduling._MANY_PAUSED, 0),
@@ -81,6 +83,7 @@ def run_history(seed, files):
         "shared_loop": (threads.shared_loop, world.per_process(partial(Loop, world))),
         "_pool": (threads._pool, world.per_process(threads._Pool)),
         **_SLOWER,
+        **_NO_BLOCKING,
         **(_SMALL_STEPS if setting.small_steps else {}),
     }
     with installed(world, swaps), _failing_on_logged_errors(world):

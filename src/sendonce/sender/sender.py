@@ -31,8 +31,11 @@ PAUSED, RESUMED = "Sending is paused", "Sending has resumed."
 
 MAINTENANCE_SECONDS = 1.0
 # A commit costs much the same for one result as for many. So the first request to finish waits
-# for the others, but only this long.
+# for half of them, but only this long. The other half keep the network busy during the commit.
 GATHER_SECONDS = 0.003
+# SQLite lets go of the GIL for every row, and a busy event loop would take it each time. A round
+# is a fifth quicker if the loop stands still for it, which it does for up to this long.
+BLOCK_SECONDS = 0.004
 # A flush waits for a destination's rate, unless the next request is further off than this.
 LONGEST_RATE_WAIT = 5.0
 
@@ -185,7 +188,8 @@ class Sender:
             may_claim=self._stop_by == math.inf,
         )
         operation = partial(self._store.settle_and_claim, plan=plan)
-        result: Round = await in_thread(self._events.commit, operation)
+        block_for = 0.0 if self._store.is_remote else BLOCK_SECONDS
+        result: Round = await in_thread(self._events.commit, operation, block_for=block_for)
         del requests.finished[: len(finished)]
         requests.start(result.requests)
         self.sent += result.sent
@@ -231,7 +235,7 @@ class Sender:
         until = min(deadline, self._maintain_at, self._round_at, self._stop_by)
         if not (self._has_work or requests.finished):
             await self._sleep(min(at_most, until - time.monotonic()))
-        if requests.finished and requests and not self._has_work:
+        if 0 < len(requests.finished) < len(requests) and not self._has_work:
             await self._sleep(GATHER_SECONDS)
         now = time.monotonic()
         if now >= deadline:
@@ -252,7 +256,8 @@ class Sender:
             self._waiter.set_result(None)
 
     def _on_finish(self) -> None:
-        if len(self._requests.finished) == 1 or not self._requests:
+        finished = len(self._requests.finished)
+        if finished == 1 or finished >= len(self._requests):
             self._end_wait()
 
     def _must_end(self) -> bool:

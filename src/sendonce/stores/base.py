@@ -134,6 +134,8 @@ class Store(ABC):
     `get`, `list_items`, `count` and `read_part` never write, and never wait for a writer.
     """
 
+    is_remote = False  # An operation is mostly spent waiting for a server.
+
     @abstractmethod
     def add(
         self, context: Context, additions: Sequence[Addition], using: object = None

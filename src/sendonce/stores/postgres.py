@@ -31,6 +31,8 @@ _ADDS_A_MERGE = 500
 
 
 class PostgresStore(SqlStore):
+    is_remote = True
+
     def __init__(self, database: Database) -> None:
         super().__init__(database, PostgresQueries)
         self._identity = database.read(lambda tx: _in_callers(tx).opening())[0][1]

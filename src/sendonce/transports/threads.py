@@ -95,14 +95,23 @@ async def on_loop(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[T]) -> T
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run(), loop))
 
 
-async def in_thread(fn: Callable[..., T], *arguments: object, keep_result: bool = False) -> T:
+async def in_thread(
+    fn: Callable[..., T], *arguments: object, keep_result: bool = False, block_for: float = 0.0
+) -> T:
     """Call `fn` on a thread of the pool, in the caller's context.
 
     A thread cannot be stopped, so a cancellation takes effect only once `fn` has returned. With
-    `keep_result` it is dropped, and the caller gets the result.
+    `keep_result` it is dropped, and the caller gets the result. For the first `block_for` seconds
+    the event loop stands still.
     """
     job = _Job(asyncio.get_running_loop(), partial(contextvars.copy_context().run, fn, *arguments))
-    _pool().submit(job)
+    pool = _pool()
+    ended = job.ended = queue.SimpleQueue() if block_for and not pool.hub else None
+    pool.submit(job)
+    if ended:
+        with suppress(queue.Empty):
+            ended.get(timeout=block_for)
+            job.finish()
     try:
         await job.waiter
     except asyncio.CancelledError:
@@ -118,12 +127,13 @@ async def in_thread(fn: Callable[..., T], *arguments: object, keep_result: bool 
 
 
 class _Job:
-    __slots__ = ("error", "fn", "is_done", "loop", "result", "waiter")
+    __slots__ = ("ended", "error", "fn", "is_done", "loop", "result", "waiter")
 
     def __init__(self, loop: asyncio.AbstractEventLoop, fn: Callable[[], Any]) -> None:
         self.loop = loop
         self.fn = fn
         self.waiter: asyncio.Future[None] = loop.create_future()
+        self.ended: queue.SimpleQueue[None] | None = None  # For a loop that blocks.
         self.is_done = False
         self.result: Any = None
         self.error: BaseException | None = None
@@ -182,6 +192,8 @@ class _Pool:
     def _run(self, job: _Job) -> None:
         job.run()
         self._idle.append(None)
+        if job.ended:
+            job.ended.put(None)
         # Waking a loop is a system call, so jobs that end together share one.
         with self._done_lock:
             done = self._done.setdefault(job.loop, [])
