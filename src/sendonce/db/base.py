@@ -111,6 +111,13 @@ class Database(ABC):
                 results.append(Failure(error))
         return results
 
+    def transact_reserved(self, fn: Callable[[Transaction], T]) -> T:
+        """`transact`, for an `fn` of sendonce's own, which never waits long for a lock.
+
+        On PostgreSQL it has connections of its own, so waiting transactions cannot use them up.
+        """
+        return self.transact(fn)
+
     def transact_large(self, fn: Callable[[Transaction], T]) -> T:
         """`transact`, for an `fn` that may change or sort more than fits in memory."""
         return self.transact(fn)
@@ -124,6 +131,10 @@ class Database(ABC):
     @abstractmethod
     def read(self, fn: Callable[[Transaction], T]) -> T:
         """Run `fn` on one snapshot of what is committed, without waiting for writers."""
+
+    def number(self, sql: str) -> int:
+        """The result of `sql`, a query for one number, as cheaply as the engine can give it."""
+        return int(self.read(lambda tx: tx.execute(sql))[0][0])
 
     @abstractmethod
     def enclosing_transaction(self) -> Transaction | None:

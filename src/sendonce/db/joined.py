@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Run = Callable[[str, tuple[Any, ...]], list[Row]]
 
-# Set by `in_thread`, so that the thread can use an async connection.
+# Set by `to_thread_joining`, so that the thread can use an async connection.
 _callers_loop: "ContextVar[asyncio.AbstractEventLoop]" = ContextVar("_callers_loop")
 
 
@@ -209,7 +209,7 @@ def _await(fn: Callable[..., Coroutine[Any, Any, Any]], *args: object) -> Any:
     return asyncio.run_coroutine_threadsafe(fn(*args), loop).result()
 
 
-async def in_thread(fn: Callable[[], T]) -> T:
+async def to_thread_joining(fn: Callable[[], T]) -> T:
     """`asyncio.to_thread`, for a function that may join one of this loop's connections."""
     import asyncio
 

@@ -13,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 from sendonce.db import Database
 from sendonce.db.base import LockTimeoutError
 from sendonce.db.group_commit import GroupCommit
-from sendonce.db.joined import in_thread
+from sendonce.db.joined import to_thread_joining
 from sendonce.db.opening import Location
 from sendonce.outbox import adding
 from sendonce.outbox.events import Listener
@@ -44,7 +44,7 @@ def _off_the_loop(
 ) -> Callable[Concatenate["AsyncOutbox", P], Coroutine[Any, Any, T]]:
     @wraps(method)
     async def call(self: "AsyncOutbox", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await in_thread(partial(method, self.sync, *args, **kwargs))
+        return await to_thread_joining(partial(method, self.sync, *args, **kwargs))
 
     return call
 
@@ -88,7 +88,7 @@ class AsyncOutbox:
         """
         addition = self.sync._addition(kind, payload, options)
         if (using := options.get("using")) is not None:
-            return await in_thread(partial(self.sync._adder.add, addition, using))
+            return await to_thread_joining(partial(self.sync._adder.add, addition, using))
         deadline = time.monotonic() + adding.LOCK_WAIT_SECONDS
         while True:
             try:

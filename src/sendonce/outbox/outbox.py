@@ -211,6 +211,8 @@ class Outbox:
         """
         from sendonce.transports.threads import start_on_shared_loop  # Loads asyncio.
 
+        if self.store.is_in_transaction():
+            raise MisuseError("flush cannot run inside a transaction. Call it after the commit.")
         sender = self._sending.sender(owner, all_owners)
         wait = None
         try:

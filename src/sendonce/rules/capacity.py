@@ -9,14 +9,14 @@ MIN_TOTAL = 256
 
 def total_for(concurrencies: Iterable[int]) -> int:
     """The limit on all requests. It lets the busiest destination use its whole concurrency."""
-    return max(MIN_TOTAL, 2 * max(concurrencies))
+    return max(MIN_TOTAL, 2 * max(concurrencies) + MIN_TOTAL // 4)
 
 
 class Capacity:
     """Counts requests against the limits.
 
-    A destination gets another request only while it has fewer than there are free places. So a
-    few destinations that hang cannot use up the total, and a healthy one finds room.
+    Destinations that hang must not use up the total. So some places are kept for the first request
+    of a destination, and it gets another only while it has fewer than are free besides those.
     """
 
     def __init__(self, total: int, in_flight: Counter[str], overdue: Counter[str]) -> None:
@@ -27,8 +27,10 @@ class Capacity:
 
     def room(self, destination: str, concurrency: int) -> int:
         in_flight = self._in_flight[destination]
-        fair_share = (self.free - in_flight - self._overdue[destination] + 1) // 2
-        return max(0, min(concurrency - in_flight, fair_share))
+        held = in_flight + self._overdue[destination]
+        fair_share = (self.free - MIN_TOTAL // 4 - held + 1) // 2
+        first = 1 if self.free > 0 and not held else 0
+        return max(first, min(concurrency - in_flight, fair_share))
 
     def copy(self) -> "Capacity":
         total = self.free + self._in_flight.total() + self._overdue.total()

@@ -123,9 +123,9 @@ class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 def checksum_of(item: Item, body_crc: int) -> int:
-    """A CRC-32 of all that a request is made from, which shows damage on the disk."""
+    """A CRC-32 of what an item says and where it goes, which shows damage on the disk."""
     headers = sorted(item.headers.items()) if item.headers else ""
-    return zlib.crc32(f"{item.kind}\n{item.content_type}\n{headers}".encode(), body_crc)
+    return zlib.crc32(f"{item.to} {item.kind}\n{item.content_type}\n{headers}".encode(), body_crc)
 
 
 def is_intact(item: Item) -> bool:
@@ -138,5 +138,5 @@ def is_intact(item: Item) -> bool:
 def has_same_content(stored: Item, new: Item) -> bool:
     """Whether `new` repeats the item that is stored under its key, even if that has been sent."""
     if stored.digest is None:
-        return (stored.to, stored.size, stored.checksum) == (new.to, new.size, new.checksum)
+        return (stored.size, stored.checksum) == (new.size, new.checksum)
     return (stored.to, stored.digest) == (new.to, new.digest)

@@ -224,7 +224,10 @@ class Sender:
     async def _notify(self, *, has_changed: bool) -> None:
         """Listeners may block, so they run on a thread, while the requests are under way."""
         if self._events.has_undelivered():
-            await in_thread(self._events.notify, self.wake_up)
+            try:
+                await in_thread(self._events.notify, self.wake_up)
+            except (SystemExit, KeyboardInterrupt) as error:
+                log_failure("sendonce", "A listener raised", error)
         elif has_changed:
             self._events.wake_others(self.wake_up)
 

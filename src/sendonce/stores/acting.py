@@ -37,7 +37,7 @@ def act(work: UnitOfWork, action: Action, keys: Sequence[str], owner: str | None
     return results
 
 
-def end_delays(work: UnitOfWork, keys: Sequence[LaneKey]) -> None:
+def cut_delays_short(work: UnitOfWork, keys: Sequence[LaneKey]) -> None:
     """Make these delayed lanes ready, but for those that a server asked to wait."""
     work.lock(keys)
     work.load(each for lane in work.lanes.values() for each in lane.front[:1])

@@ -206,5 +206,9 @@ class Store(ABC):
         """Held by a sender while it lives, so that others can tell at once when it has died."""
         return nullcontext()
 
+    def is_in_transaction(self) -> bool:
+        """Whether the calling code runs in a transaction that a sender might have to wait for."""
+        return False
+
     def close(self) -> None:  # noqa: B027 (optional)
         """Let go of files and connections."""

@@ -137,7 +137,7 @@ class Claimer:
         """Share the ready lanes among the batches, and fill each up from its lanes."""
         in_flight = [
             request.items
-            for request in self._plan.in_flight
+            for request in (*self._plan.in_flight, *self._result.requests)
             if len(request.items) > 1 and request.destination == group.destination
         ]
         room = min(group.quota, MAX_BATCHES_IN_FLIGHT - len(in_flight))

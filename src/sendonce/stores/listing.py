@@ -121,11 +121,13 @@ def _stored_as(
     reader: Reader, statuses: tuple[Status, ...], owner: str | None, after: int
 ) -> Iterator[int]:
     """A page of ids for each of the statuses."""
-    suffix, whose = ("", ()) if owner is None else ("_of_owner", (owner,))
-    submit = reader.sql.submit
-    pages = [submit(f"result_ids{suffix}", after, PAGE, each, *whose) for each in statuses]
+    results, backlog = "result_ids_of_owner", "backlog_ids_of_owner"
+    whose = [] if owner is None else [owner]
+    if owner is None:
+        results, backlog = "result_ids", "backlog_ids"
+    pages = [reader.sql.submit(results, after, PAGE, each, *whose) for each in statuses]
     if "waiting" in statuses:
-        pages.append(submit(f"backlog_ids{suffix}", after, PAGE, *whose))
+        pages.append(reader.sql.submit(backlog, after, PAGE, *whose))
     return (each for page in pages for (each,) in page())
 
 

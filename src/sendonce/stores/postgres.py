@@ -11,7 +11,7 @@ from functools import partial
 from typing import TypeVar
 
 from sendonce.db import CommitUnknownError, Database, Transaction
-from sendonce.db.base import Failure
+from sendonce.db.base import Failure, LockTimeoutError
 from sendonce.db.joined import join
 from sendonce.errors import MisuseError, StoreError
 from sendonce.rules.policy import Policy
@@ -21,6 +21,7 @@ from sendonce.stores.maintenance import STEP
 from sendonce.stores.queries import PostgresQueries, Queries, compiled
 from sendonce.stores.reading import Reader
 from sendonce.stores.rounds import run_round
+from sendonce.stores.scheduling import SOON
 from sendonce.stores.sql_store import SqlStore
 from sendonce.stores.unit_of_work import UnitOfWork
 
@@ -42,6 +43,7 @@ class PostgresStore(SqlStore):
     def add(
         self, context: Context, additions: Sequence[Addition], using: object = None
     ) -> list[Snapshot | Failure]:
+        self._count_add()
         is_conditional = any(map(adding.is_conditional, additions))
         if using is not None:
             add = partial(adding.add, additions=additions, may_wait=True)
@@ -52,8 +54,6 @@ class PostgresStore(SqlStore):
                 work.sql.submit("wait_briefly_for_locks")
             return adding.add(work, additions, may_wait=False, is_repeat=is_repeat)
 
-        if next(self._adds) % _ADDS_A_MERGE == 0:
-            self._merge_counters()
         try:
             return self._write(context, run)
         except CommitUnknownError as unknown:
@@ -66,6 +66,7 @@ class PostgresStore(SqlStore):
     def add_many(
         self, context: Context, groups: Iterable[Sequence[Addition]], using: object = None
     ) -> None:
+        self._count_add()
         add = partial(adding.add_many, groups=groups)
         if using is None:
             self._write(context, add)
@@ -78,10 +79,11 @@ class PostgresStore(SqlStore):
             result = run_round(work, plan)
             if wakeups():
                 self._has_wakeups = True
-                result.again(0)
+                # Some that are left after taking them may be of a lane that another sender holds.
+                result.again(SOON if had_wakeups else 0)
             return result
 
-        if self._has_wakeups:
+        if had_wakeups := self._has_wakeups:
             self._take_wakeups(context)
         return self._write(context, run)
 
@@ -93,8 +95,7 @@ class PostgresStore(SqlStore):
         return super().maintain(context, sender, tokens, due_by)
 
     def revision(self) -> int:
-        sql = compiled("postgresql", "revision").sql
-        return int(self.database.read(lambda tx: tx.submit(sql)())[0][0])
+        return self.database.number(compiled("postgresql", "revision").sql)
 
     def is_gone(self, sender: str) -> bool:
         return False  # One that has lost its connection to the database may still be sending.
@@ -112,8 +113,18 @@ class PostgresStore(SqlStore):
         self._has_wakeups = False
         self._write(context._replace(on_change=None), run)
 
+    def _count_add(self) -> None:
+        if next(self._adds) % _ADDS_A_MERGE == 0 and not self.is_in_transaction():
+            with suppress(StoreError):  # The add may be on another connection, and succeed.
+                self._merge_counters()
+
     def _merge_counters(self) -> None:
-        self._write(Context(Policy()), lambda work: work.sql.submit("merge_counters"))
+        def merge(work: UnitOfWork) -> None:
+            work.sql.submit("wait_briefly_for_locks")
+            work.sql.submit("merge_counters")
+
+        with suppress(LockTimeoutError):  # Another is merging, and may have frozen at it.
+            self._write(Context(Policy()), merge)
 
     def _joined(
         self, context: Context, using: object, fn: Callable[[Reader], T], needs_fresh_reads: bool

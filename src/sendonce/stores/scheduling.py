@@ -21,7 +21,7 @@ from sendonce.stores.pauses import Pauses
 from sendonce.stores.unit_of_work import ReadyLanes, UnitOfWork
 
 _PAGE = 64  # Groups that are read at once.
-_SOON = 0.01  # Seconds until another round, when this one could not look at everything.
+SOON = 0.01  # Seconds until another round, when this one could not look at everything.
 _LAST_OWNER = "\U0010ffff" * 256
 # Every round has to step over the paused groups. If there are more than this, their lanes are
 # delayed until the pause ends, which takes them out of its way. A large group is left where it is:
@@ -108,10 +108,13 @@ class Scheduler:
                 self._next_starts[name] += requests / group.limits.rate
                 self._work.sql.submit("save_next_start", name, self._next_starts[name])
         for group, requests in zip(groups, used, strict=True):
-            # Others may have left a part of their share, or its rate will soon allow more.
-            if requests == group.quota and self._room(group) and self._room_after_pauses(group):
-                name = split_destination(group.destination)[0]
-                self._result.again(max(0.0, self._next_starts.get(name, now) - now))
+            if group.quota and not group.lanes and not group.probes:
+                self._result.again(SOON)  # Another sender has its lanes locked at the moment.
+            elif requests == group.quota and self._room(group) and self._room_after_pauses(group):
+                # Others may have left a part of their share, or its rate will soon allow more.
+                wait = self._next_starts.get(split_destination(group.destination)[0], now) - now
+                if wait > 0 or any(used):
+                    self._result.again(max(0.0, wait))
 
     def _scan(self) -> list[Group]:
         """Read pages of groups, from where the last round stopped, until one has any to serve."""
@@ -137,7 +140,7 @@ class Scheduler:
         has_seen_all = is_last and is_from_start and len(chosen) <= _PAGE
         chosen = sorted(chosen, key=lambda group: group.oldest)[:_PAGE]
         if not has_seen_all and self._capacity.free > 0:
-            self._result.again(_SOON)
+            self._result.again(SOON)
         # With nothing served, the page whose turn it was keeps it.
         self._result.cursor = position if chosen else plan.cursor
 
@@ -189,6 +192,9 @@ class Scheduler:
         pauses = [pause for _, pause in self._pauses_of(group)]
         ends = [destinations.paused_until(pause, now, due_by or now) for pause in pauses]
         until = max(filter(None, ends), default=None)
+        if until is not None and any(pause.probe for pause in pauses):
+            self._result.check_in(until - now)
+            return False  # Its lanes stay ready, to follow as soon as the probe succeeds.
         if until is None and pauses:
             until = self._gives_way_until(group)
         if until is None and pauses and self._probes.total() >= self._total * _PROBE_SHARE:
@@ -232,7 +238,7 @@ class Scheduler:
         taken = self._pauses.try_lock([key for g in shared for key in _pause_keys(g)], names)
         self._next_starts.clear()
         if taken:
-            self._result.again(_SOON)
+            self._result.again(SOON)
         return [
             group
             for group in groups

@@ -63,7 +63,9 @@ class SqlStore(Store):
         self._write(quiet, acting.end_pauses)
         lanes = self._read(quiet, lambda reader: reader.sql.run("delayed_lanes"))
         for start in range(0, len(lanes), _WAKE_STEP):
-            self._write(quiet, partial(acting.end_delays, keys=lanes[start : start + _WAKE_STEP]))
+            self._write(
+                quiet, partial(acting.cut_delays_short, keys=lanes[start : start + _WAKE_STEP])
+            )
 
     def settle_and_claim(self, context: Context, plan: Plan) -> Round:
         from sendonce.stores.rounds import run_round
@@ -82,6 +84,9 @@ class SqlStore(Store):
 
         return self._write(context, run)
 
+    def is_in_transaction(self) -> bool:
+        return self.database.enclosing_transaction() is not None
+
     def close(self) -> None:
         self.database.close()
 
@@ -99,4 +104,6 @@ class SqlStore(Store):
         return self.database.read(lambda tx: fn(self._queries(tx)))
 
     def _write(self, context: Context, fn: Callable[[UnitOfWork], T]) -> T:
-        return self.database.transact(lambda tx: fn(UnitOfWork(self._queries(tx), context)))
+        return self.database.transact_reserved(
+            lambda tx: fn(UnitOfWork(self._queries(tx), context))
+        )

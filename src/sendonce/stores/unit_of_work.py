@@ -132,6 +132,10 @@ class UnitOfWork(Reader):
                     if each not in items:
                         break
                     item = items[each]
+                    if item and item.state == "waiting" and item.body is None and not item.parts:
+                        # Its record is unreadable, so no sender would know it for its own.
+                        self._stored_items.setdefault(each, item)
+                        items[each] = item = transitions.damaged(item)
                     if item is not None and not is_passed_over(item, now, policy):
                         head = item
                         break

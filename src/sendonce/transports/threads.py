@@ -44,12 +44,16 @@ def new_event_loop() -> asyncio.AbstractEventLoop:
 
 def _start_loop() -> asyncio.AbstractEventLoop:
     loop = new_event_loop()
+
+    def run() -> None:
+        while True:  # A `sys.exit()` in a task of the user's stops a loop, and all senders need it.
+            with suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+
     if _pool().hub:  # The pool is made here, on the program's thread.
-        sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")(
-            loop.run_forever, ()
-        )
+        sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")(run, ())
     else:
-        threading.Thread(target=loop.run_forever, name="sendonce-loop", daemon=True).start()
+        threading.Thread(target=run, name="sendonce-loop", daemon=True).start()
     return loop
 
 

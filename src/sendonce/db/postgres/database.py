@@ -17,7 +17,7 @@ from sendonce.errors import StoreError
 
 T = TypeVar("T")
 
-# Eight such processes stay within PostgreSQL's default of 100 connections.
+# The sizes of the pools. Connections are opened only as they are needed.
 WRITERS = 8
 READERS = 4
 _DEADLOCK_RETRIES = 3
@@ -41,10 +41,17 @@ class PostgresDatabase(Database):
         self.name = address.name
         # Apart, so that a read never waits for writers, not even the one that it is called from.
         self._writers = per_process(lambda: Pool(address, WRITERS))
+        self._reserved = per_process(lambda: Pool(address, WRITERS))
         self._readers = per_process(lambda: Pool(address, READERS, read_only=True))
         self.revision()  # A wrong address shows now.
 
     def transact(self, fn: Callable[[Transaction], T]) -> T:
+        return self._transact(fn, self._writers())
+
+    def transact_reserved(self, fn: Callable[[Transaction], T]) -> T:
+        return self._transact(fn, self._reserved())
+
+    def _transact(self, fn: Callable[[Transaction], T], pool: Pool) -> T:
         def commit(tx: PostgresTransaction) -> tuple[T, list[Callable[[], object]]]:
             result = fn(tx)
             tx.commit()
@@ -52,7 +59,7 @@ class PostgresDatabase(Database):
 
         if self.enclosing_transaction():
             raise nesting_error(self)
-        result, callbacks = self._run(commit, writes=True)
+        result, callbacks = self._run(commit, pool)
         run_callbacks(callbacks)
         return result
 
@@ -70,7 +77,7 @@ class PostgresDatabase(Database):
             return result
 
         outer = _running.get((threading.get_ident(), self._address.identity, False))
-        return fn(outer) if outer else self._run(read_all, writes=False)
+        return fn(outer) if outer else self._run(read_all, self._readers())
 
     def enclosing_transaction(self) -> Transaction | None:
         return _running.get((threading.get_ident(), self._address.identity, True))
@@ -80,14 +87,14 @@ class PostgresDatabase(Database):
         return self.number(_REVISION)
 
     def number(self, sql: str) -> int:
-        """The result of `sql`, a query for one number, without the cost of a transaction."""
-        return int(self._run(lambda tx: tx.execute_alone(sql), writes=False)[0][0])
+        return int(self._run(lambda tx: tx.execute_alone(sql), self._readers())[0][0])
 
     def close(self) -> None:
-        self._writers().close_idle()
-        self._readers().close_idle()
+        for pool in (self._writers, self._reserved, self._readers):
+            pool().close_idle()
 
-    def _run(self, fn: Callable[[PostgresTransaction], T], *, writes: bool) -> T:
+    def _run(self, fn: Callable[[PostgresTransaction], T], pool: Pool) -> T:
+        writes = not pool.read_only
         here = threading.get_ident(), self._address.identity, writes
         outer = _running.get(here)
         retries = _DEADLOCK_RETRIES
@@ -107,7 +114,7 @@ class PostgresDatabase(Database):
         while True:
             try:
                 tx = None
-                return (self._writers if writes else self._readers)().lend(run)
+                return pool.run(run)
             except StoreError:
                 if tx is None:
                     raise

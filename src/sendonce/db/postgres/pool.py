@@ -4,7 +4,7 @@ psycopg's own pool connects in background threads. Those do not survive a fork, 
 a connection failed, so a caller would wait out a timeout where this one learns the cause at once.
 
 A signal handler can raise between almost any two steps. So this uses only locks and queues that
-are written in C, and `_take_back` can be repeated from any point.
+are written in C, and `_check_in` can be repeated from any point.
 """
 
 import _thread
@@ -25,61 +25,61 @@ from sendonce.db.postgres.connection import Connection, Statement
 T = TypeVar("T")
 
 
-class _Loan:
+class _Checkout:
     """What one caller has taken from the pool."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.turn: list[None] = []  # Not empty while it counts toward the pool's size.
+        self.slot: list[None] = []  # Not empty while it counts toward the pool's size.
         self.connection: Connection | None = None
         self.ending = "ROLLBACK"
 
 
 class Pool:
-    """One process's connections. Callers beyond `size` wait their turn."""
+    """One process's connections. Callers beyond `size` wait for a free slot."""
 
     def __init__(self, address: Address, size: int, *, read_only: bool = False) -> None:
         self._address = address
-        self._read_only = read_only
-        self._turns: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.read_only = read_only
+        self._slots: queue.SimpleQueue[None] = queue.SimpleQueue()
         for _ in range(size):
-            self._turns.put(None)
+            self._slots.put(None)
         self._idle: deque[Connection] = deque()
-        self._ending: set[_Loan] = set()
+        self._ending: set[_Checkout] = set()
         self.executor = ThreadPoolExecutor(size, "sendonce-postgres")  # For async callers.
         weakref.finalize(self, _close_all, self._idle)
 
-    def lend(self, fn: Callable[[Connection], T]) -> T:
+    def run(self, fn: Callable[[Connection], T]) -> T:
         """A transaction that `fn` leaves open is ended, and stores nothing."""
-        loan = _Loan()
+        checkout = _Checkout()
         try:
             try:
-                # One call into C takes the turn and records it.
-                loan.turn.extend(map(self._turns.get, [True]))
-                while loan.connection is None:
+                # One call into C takes the slot and records it.
+                checkout.slot.extend(map(self._slots.get, [True]))
+                while checkout.connection is None:
                     try:
-                        loan.connection = self._idle.pop()
+                        checkout.connection = self._idle.pop()
                     except IndexError:
                         self._add_connection()
-                connection = loan.connection
+                connection = checkout.connection
                 result = fn(connection)
-                if self._read_only and not connection.is_idle:
+                if self.read_only and not connection.is_idle:
                     # A read has its result, so its caller need not wait for this round trip.
                     # After a ROLLBACK, psycopg would forget its prepared statements.
-                    loan.ending = "COMMIT"
-                    self._ending.add(loan)
-                    _in_background(lambda: self._take_back(loan))
+                    checkout.ending = "COMMIT"
+                    self._ending.add(checkout)
+                    _in_background(lambda: self._check_in(checkout))
                 return result
             finally:
-                if loan.ending == "ROLLBACK":
-                    self._take_back(loan)
+                if checkout.ending == "ROLLBACK":
+                    self._check_in(checkout)
         except BaseException:
-            self._take_back(loan)
+            self._check_in(checkout)
             raise
 
     def close_idle(self) -> None:
-        for loan in list(self._ending):
-            self._take_back(loan)
+        for checkout in list(self._ending):
+            self._check_in(checkout)
         _close_all(self._idle)
 
     def _add_connection(self) -> None:
@@ -97,21 +97,21 @@ class Pool:
         if error := done.get():
             raise error from None
 
-    def _take_back(self, loan: _Loan) -> None:
-        with loan.lock:
-            if connection := loan.connection:
+    def _check_in(self, checkout: _Checkout) -> None:
+        with checkout.lock:
+            if connection := checkout.connection:
                 if not connection.closed and not connection.is_idle:
                     with suppress(psycopg.Error):
-                        connection.run([Statement(loan.ending)])
+                        connection.run([Statement(checkout.ending)])
                 if connection.is_idle:
-                    connection.is_reused, loan.connection = True, None
+                    connection.is_reused, checkout.connection = True, None
                     self._idle.append(connection)
                 else:
                     connection.close()
-            if loan.turn:
-                loan.turn = []
-                self._turns.put(None)
-            self._ending.discard(loan)
+            if checkout.slot:
+                checkout.slot = []
+                self._slots.put(None)
+            self._ending.discard(checkout)
 
 
 def _in_background(run: Callable[[], object]) -> None:

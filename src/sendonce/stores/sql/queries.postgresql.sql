@@ -132,7 +132,14 @@ SELECT * FROM unnest(:owner::text[], :name::text[], :first_id::bigint[])
 SELECT 1 FROM sendonce_wakeups ORDER BY first_id LIMIT 1
 
 -- name: wakeups(step)
-SELECT owner, lane FROM sendonce_wakeups ORDER BY first_id LIMIT :step
+-- Leaves out the lanes that another sender holds, as that one may have frozen.
+SELECT owner, lane
+FROM (SELECT owner, lane FROM sendonce_wakeups ORDER BY first_id LIMIT :step) AS wakeup
+WHERE (SELECT 1 FROM sendonce_lanes WHERE name = wakeup.lane AND owner = wakeup.owner) IS NULL
+OR (
+    SELECT 1 FROM sendonce_lanes WHERE name = wakeup.lane AND owner = wakeup.owner
+    FOR UPDATE SKIP LOCKED
+) = 1
 
 -- name: lock_lanes(owner, name) for each
 -- Locks the rows in the order given, and inserts an empty one for a lane that has none.

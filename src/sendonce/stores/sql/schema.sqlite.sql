@@ -74,7 +74,7 @@ CREATE TABLE sendonce_lanes (
     lease BLOB,
     PRIMARY KEY (name, owner)
 ) WITHOUT ROWID;
-CREATE INDEX sendonce_lanes_ready ON sendonce_lanes (owner, destination, ready_at, head)
+CREATE INDEX sendonce_lanes_ready ON sendonce_lanes (owner, destination, ready_at, head, route)
     WHERE ready_at IS NOT NULL;
 CREATE INDEX sendonce_lanes_by_delay_start ON sendonce_lanes (delayed_at)
     WHERE delayed_at IS NOT NULL;
