@@ -84,14 +84,21 @@ def add_to_lanes(reader: Reader, items: Sequence[Item]) -> None:
 def _insert(reader: Reader, additions: Sequence[Addition]) -> list[Item]:
     ids = reader.sql.new_ids(len(additions))
     items = [replace(each.item, id=item_id) for each, item_id in zip(additions, ids, strict=True)]
-    writing.insert_keys(reader.sql, items)
-    _store(reader, items, additions)
+    _store(reader, items, additions, unreserved=items)
     return items
 
 
-def _store(reader: Reader, items: Sequence[Item], additions: Sequence[Addition]) -> None:
-    writing.insert_items(reader.sql, items)
-    add_to_lanes(reader, items)
+def _store(
+    reader: Reader,
+    items: Sequence[Item],
+    additions: Sequence[Addition],
+    unreserved: Sequence[Item] = (),
+) -> None:
+    """`unreserved` are those whose keys are not stored yet."""
+    with reader.sql.together():
+        writing.insert_keys(reader.sql, unreserved)
+        writing.insert_items(reader.sql, items)
+        add_to_lanes(reader, items)
     for item, parts, _ in additions:
         for number, data in enumerate(parts):
             reader.sql.run("insert_part", item.parts, number, data)

@@ -7,7 +7,8 @@ that the engine does not need.
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -72,6 +73,10 @@ class Queries:
             return self.tx.execute_many(sql, rows).copy
         return list
 
+    def together(self) -> AbstractContextManager[None]:
+        """A block of writes "for each" row, none of which reads what another has written."""
+        return nullcontext()
+
     def now(self) -> float:
         """The clock that all users of the store share."""
         return self.tx.now()
@@ -103,6 +108,7 @@ class PostgresQueries(Queries):
 
     def __init__(self, tx: Transaction, opening: str = "begin") -> None:
         super().__init__(tx)
+        self._writes: list[tuple[str, list[str]]] | None = None  # Inside `together`.
         self.opening = self.submit(opening)
 
     def submit(self, name: str, *arguments: object) -> Pending:
@@ -110,7 +116,25 @@ class PostgresQueries(Queries):
         return self.tx.submit(sql, [arguments[each] for each in order])
 
     def submit_each(self, name: str, rows: Sequence[Sequence[Any]]) -> Pending:
-        return self.submit(name, *map(_array, zip(*rows, strict=True))) if rows else list
+        if not rows:
+            return list
+        arrays = list(map(_array, zip(*rows, strict=True)))
+        if self._writes is None:
+            return self.submit(name, *arrays)
+        sql, order = compiled("postgresql", name)
+        self._writes.append((f"{name} AS ({sql})", [arrays[each] for each in order]))
+        return list
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """They become one statement, since on a caller's connection each is a round trip."""
+        self._writes = writes = []
+        try:
+            yield
+        finally:
+            self._writes = None
+        sql = f"WITH {', '.join(sql for sql, _ in writes)} SELECT 1"
+        self.tx.submit(sql, [array for _, arrays in writes for array in arrays])
 
     def now(self) -> float:
         return float(self.opening()[0][0])

@@ -159,8 +159,9 @@ LEFT JOIN sendonce_lanes AS lane ON lane.name = given.name AND lane.owner = give
 CROSS JOIN LATERAL (
     SELECT id, key FROM sendonce_all_items
     WHERE id = coalesce(lane.head, (
-        SELECT min(first_id) FROM sendonce_wakeups
-        WHERE sendonce_wakeups.lane = given.name AND sendonce_wakeups.owner = given.owner
+        SELECT first_id FROM sendonce_wakeups AS wakeup
+        WHERE wakeup.lane = given.name AND wakeup.owner = given.owner
+        ORDER BY first_id NULLS FIRST LIMIT 1
     ))
     LIMIT 1
 ) AS head
@@ -168,7 +169,10 @@ CROSS JOIN LATERAL (
 -- name: lane_start(lane, owner)
 SELECT least(
     (SELECT least(head, next_from) FROM sendonce_lanes WHERE name = :lane AND owner = :owner),
-    (SELECT min(first_id) FROM sendonce_wakeups WHERE lane = :lane AND owner = :owner)
+    (
+        SELECT first_id FROM sendonce_wakeups WHERE lane = :lane AND owner = :owner
+        ORDER BY first_id NULLS FIRST LIMIT 1
+    )
 )
 
 -- name: next_items(owner, name, start, count) for each

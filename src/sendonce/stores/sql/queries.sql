@@ -34,7 +34,7 @@ UNION ALL
 SELECT id FROM sendonce_results
 WHERE owner = '' AND status IN ('waiting', 'stuck', 'needs_confirmation')
 
--- Listing. Each of these gives one page of ids, in order.
+-- Listing. Each of these gives one page of ids, in order. schema.postgresql.sql explains NULLS FIRST.
 
 -- name: backlog_ids(after, page)
 SELECT id FROM sendonce_backlog WHERE id > :after ORDER BY id LIMIT :page
@@ -42,21 +42,21 @@ SELECT id FROM sendonce_backlog WHERE id > :after ORDER BY id LIMIT :page
 -- name: backlog_ids_of_owner(after, page, owner)
 SELECT id FROM sendonce_backlog
 WHERE owner = :owner AND owner <> '' AND id > :after
-ORDER BY owner, id LIMIT :page
+ORDER BY owner, id NULLS FIRST LIMIT :page
 
 -- name: result_ids(after, page, status)
 SELECT id FROM sendonce_results WHERE status = :status AND id > :after
-ORDER BY status, id LIMIT :page
+ORDER BY status, id NULLS FIRST LIMIT :page
 
 -- name: result_ids_of_owner(after, page, status, owner)
 SELECT id FROM sendonce_results
 WHERE owner = :owner AND owner <> '' AND status = :status AND id > :after
-ORDER BY owner, status, id LIMIT :page
+ORDER BY owner, status, id NULLS FIRST LIMIT :page
 
 -- name: unsent_result_ids_of_lane(after, page, status, lane)
 SELECT id FROM sendonce_results
 WHERE lane = :lane AND lane <> '' AND sent_at IS NULL AND status = :status AND id > :after
-ORDER BY lane, status, id LIMIT :page
+ORDER BY lane, status, id NULLS FIRST LIMIT :page
 
 -- name: lane_ids(after, page, last, lane, owner)
 SELECT id FROM sendonce_lane_items

@@ -1,4 +1,7 @@
 -- The outbox's tables, in format 2. schema.sqlite.sql explains those that both engines have.
+--
+-- No id is null. But a primary key cannot give the order NULLS FIRST, so the planner is never
+-- tempted to walk through all of one in search of a few rows.
 
 CREATE SEQUENCE sendonce_item_ids;
 
@@ -10,7 +13,7 @@ CREATE TABLE sendonce_backlog (
     written_at DOUBLE PRECISION NOT NULL,
     record BYTEA NOT NULL
 );
-CREATE INDEX sendonce_backlog_by_owner ON sendonce_backlog (owner, id) WHERE owner <> '';
+CREATE INDEX sendonce_backlog_by_owner ON sendonce_backlog (owner, id NULLS FIRST) WHERE owner <> '';
 CREATE INDEX sendonce_backlog_by_age ON sendonce_backlog (written_at);
 
 CREATE TABLE sendonce_results (
@@ -25,9 +28,9 @@ CREATE TABLE sendonce_results (
     sent_at DOUBLE PRECISION,
     record BYTEA NOT NULL
 );
-CREATE INDEX sendonce_results_by_status ON sendonce_results (status, id);
-CREATE INDEX sendonce_results_by_owner ON sendonce_results (owner, status, id) WHERE owner <> '';
-CREATE INDEX sendonce_results_by_lane ON sendonce_results (lane, status, id)
+CREATE INDEX sendonce_results_by_status ON sendonce_results (status, id NULLS FIRST);
+CREATE INDEX sendonce_results_by_owner ON sendonce_results (owner, status, id NULLS FIRST) WHERE owner <> '';
+CREATE INDEX sendonce_results_by_lane ON sendonce_results (lane, status, id NULLS FIRST)
     WHERE sent_at IS NULL AND lane <> '';
 CREATE INDEX sendonce_results_by_deadline ON sendonce_results (status, deadline)
     WHERE deadline IS NOT NULL;
@@ -87,7 +90,7 @@ CREATE TABLE sendonce_wakeups (
     lane TEXT COLLATE "C" NOT NULL,
     first_id BIGINT PRIMARY KEY
 );
-CREATE INDEX sendonce_wakeups_by_lane ON sendonce_wakeups (lane, owner, first_id);
+CREATE INDEX sendonce_wakeups_by_lane ON sendonce_wakeups (lane, owner, first_id NULLS FIRST);
 
 CREATE TABLE sendonce_destinations (
     destination TEXT COLLATE "C" NOT NULL,
