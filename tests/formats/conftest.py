@@ -17,7 +17,8 @@ def first_release(tmp_path_factory):
     git = need(shutil.which("git"), "git", "sudo apt-get install git")
     command = [git, "archive", FIRST_RELEASE, "src", "docs", "README.md"]
     archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True).stdout
-    need(archive, f"Commit {FIRST_RELEASE}", "git fetch --unshallow")
+    if not archive:
+        pytest.skip(f"This clone lacks commit {FIRST_RELEASE}. Try: git fetch --unshallow")
     folder = tmp_path_factory.mktemp("first-release")
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         tar.extractall(folder, filter="data")

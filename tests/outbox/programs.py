@@ -5,8 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.outbox.helpers import PATIENCE
-from tests.support.needs import need
 
 
 def run_in_process(fn, *arguments, prefix=(), first="", returncode=0):
@@ -33,5 +34,4 @@ def small_disk(folder, megabytes):
         if shutil.which("unshare")
         and subprocess.run([*prefix, "true"], capture_output=True).returncode == 0
     )
-    advice = "sudo sysctl kernel.unprivileged_userns_clone=1"
-    return need(next(allowed, None), "An `unshare` that may mount a tmpfs", advice)
+    return next(allowed, None) or pytest.skip("This user may not mount a tmpfs with `unshare`.")

@@ -26,7 +26,7 @@ _decode_item = msgspec.msgpack.Decoder(Item).decode
 _FIELDS = Item.__struct_fields__
 _OPTIONAL, _PROGRESS, _COLUMNS = _FIELDS.index("to"), _FIELDS.index("state"), _FIELDS.index("id")
 _DEFAULTS = astuple(Item("", 0, 0, None))
-_NO_PROGRESS = _DEFAULTS[_PROGRESS:_COLUMNS]
+_NO_OPTIONS, _NO_PROGRESS = _DEFAULTS[_OPTIONAL:_PROGRESS], _DEFAULTS[_PROGRESS:_COLUMNS]
 
 
 def is_in_backlog(item: Item) -> bool:
@@ -42,10 +42,9 @@ def stored_status(item: Item) -> Status:
 
 
 def backlog_row(item: Item, key: str | bytes) -> Row:
-    """The record leaves out the fields at its end that have their defaults."""
-    fields, end = astuple(item), _PROGRESS
-    while end > _OPTIONAL and fields[end - 1] == _DEFAULTS[end - 1]:
-        end -= 1
+    """Most items use none of the optional fields, and their records leave them out."""
+    fields = astuple(item)
+    end = _OPTIONAL if fields[_OPTIONAL:_PROGRESS] == _NO_OPTIONS else _PROGRESS
     return item.id, key, item.owner or "", item.lane or "", item.written_at, encode(fields[:end])
 
 

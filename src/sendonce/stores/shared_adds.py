@@ -17,6 +17,7 @@ class _Group:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.additions: list[Addition] = []
+        self.members: list[threading.Lock] = []  # Each thread holds one until it has its result.
         self.leader = threading.Lock()
         self.results: _Results | None = None
 
@@ -29,21 +30,29 @@ class SharedAdds:
         self._joining = threading.Lock()
         self._adding = threading.Lock()
         self._open: _Group | None = None
+        self._last_members: list[threading.Lock] = []
 
     def add(self, context: Context, addition: Addition) -> Snapshot | Failure:
-        with self._joining:
-            if self._open is None or self._open.context is not context:
-                self._open = _Group(context)
-            group, place = self._open, len(self._open.additions)
-            group.additions.append(addition)
-        with group.leader:
-            if group.results is None:
-                self._lead(group)
+        with (member := threading.Lock()):
+            with self._joining:
+                if self._open is None or self._open.context is not context:
+                    self._open = _Group(context)
+                group, place = self._open, len(self._open.additions)
+                group.additions.append(addition)
+                group.members.append(member)
+            with group.leader:
+                if group.results is None:
+                    self._lead(group)
         assert group.results is not None
         return group.results[place]
 
     def _lead(self, group: _Group) -> None:
         with self._adding:  # While the group before it commits, this one fills up.
+            # So it does while that group's threads wake, as they often have more to add.
+            for member in reversed(self._last_members):
+                with member:
+                    pass
+            self._last_members = group.members
             with self._joining:
                 if self._open is group:
                     self._open = None
