@@ -56,13 +56,13 @@ def test_an_async_send_and_every_listener_run_on_the_callers_loop(store):
 
 @pytest.mark.parametrize("is_plain", [True, False])
 def test_adds_under_way_at_once_share_a_commit_and_keep_their_order(store, monkeypatch, is_plain):
-    commits = count_calls(monkeypatch, store.database, "transact")
+    commits = count_calls(monkeypatch, store.database, "transact_reserved")
 
     async def main():
         outbox = AsyncOutbox(store)
         payloads = [[n, "x" * (0 if is_plain or n % 3 else 5000)] for n in range(50)]
         await asyncio.gather(*(outbox.add("note", each, lane="a") for each in payloads))
-        assert len(commits) <= 2
+        assert 0 < len(commits) <= 2
         assert [item.payload async for item in outbox.items()] == payloads
 
     asyncio.run(main())

@@ -110,7 +110,7 @@ def test_a_removed_file_leaves_no_parts_behind(path):
 
 def test_a_round_settles_many_attempts_in_one_commit(outbox, monkeypatch):
     outbox.add_many("note", range(1000), lane=lambda n: str(n % 50))
-    commits = count_calls(monkeypatch, outbox.store.database, "transact")
+    commits = count_calls(monkeypatch, outbox.store.database, "transact_reserved")
     assert outbox.flush().sent == 1000
     assert len(commits) < 500
 
@@ -119,7 +119,7 @@ NOT_A_TABLE = r"SCAN (CONSTANT|sendonce_all_items|found|pragma_|\(subquery)"
 FULL_SCANS = {
     "all_pauses": "SCAN sendonce_destinations",
     # Only in the seconds after a pause, for an owner whose routes were all refused.
-    "other_route": "SCAN sendonce_lanes USING INDEX sendonce_lanes_ready",
+    "other_route": "SCAN sendonce_lanes USING COVERING INDEX sendonce_lanes_ready",
     "unsent_ids_without_owner": "SCAN sendonce_backlog",
 }
 

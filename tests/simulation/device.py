@@ -283,6 +283,8 @@ class _FaultyDatabase:
             raise CommitUnknownError("The connection broke.")
         return result
 
+    transact_reserved = transact
+
     def read(self, fn):
         if self._world.is_over:
             raise GreenletExit

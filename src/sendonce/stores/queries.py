@@ -128,7 +128,8 @@ class PostgresQueries(Queries):
     @contextmanager
     def together(self) -> Iterator[None]:
         """They become one statement, since on a caller's connection each is a round trip."""
-        self._writes = writes = []
+        writes: list[tuple[str, list[str]]] = []
+        self._writes = writes
         try:
             yield
         finally:

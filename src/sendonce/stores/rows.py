@@ -87,6 +87,8 @@ def item_from(row: Row) -> Item:
         item = _decode_item(record)
     except (ValueError, TypeError):
         item = _unreadable(status)
+    if status is None and not is_in_backlog(item):  # It decodes, but was never written like this.
+        item = _unreadable(status)
     return replace(
         item,
         id=item_id,
