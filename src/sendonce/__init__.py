@@ -16,6 +16,7 @@ from sendonce.errors import (
 
 if TYPE_CHECKING:
     from sendonce.outbox.async_outbox import AsyncOutbox
+    from sendonce.outbox.form import Form
     from sendonce.outbox.item_view import FlushReport, ItemView
     from sendonce.outbox.outbox import Outbox
     from sendonce.protocol.classify import classify_response
@@ -38,6 +39,7 @@ __all__ = [
     "Destination",
     "DiskFullError",
     "FlushReport",
+    "Form",
     "Http",
     "InvalidInputError",
     "ItemView",
@@ -67,6 +69,7 @@ _HOMES = {
     "BatchLimit": "stores.base",
     "Destination": "transports.destination",
     "FlushReport": "outbox.item_view",
+    "Form": "outbox.form",
     "Http": "transports.http",
     "ItemView": "outbox.item_view",
     "MemoryStore": "stores",

@@ -91,7 +91,7 @@ def _payload(data: str) -> Any:
 def _add_file(
     relay: Relay, kind: str, path: str, content_type: str | None, lane: str | None
 ) -> ItemView:
-    from sendonce.relay.media_types import media_type_of
+    from sendonce.media_types import media_type_of
 
     content_type = content_type or media_type_of(path)
     with inputs.open_bytes(path) as file, output.progress("Copying", None):

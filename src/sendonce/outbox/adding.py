@@ -1,16 +1,13 @@
 """Adding items: reading the caller's source first, and then one operation of the store."""
 
 import contextvars
-import hashlib
-import io
 import os
 import time
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -18,15 +15,15 @@ from msgspec.structs import replace
 from sendonce.db.base import Failure, LockTimeoutError, unwrap
 from sendonce.errors import InvalidInputError, StoreError
 from sendonce.outbox.events import Events
+from sendonce.outbox.files import FileSource, copy, read_file
+from sendonce.outbox.form import Form
 from sendonce.outbox.item_view import ItemView
-from sendonce.outbox.new_items import AddOptions, Decide, checked_name, with_file, with_payload
+from sendonce.outbox.new_items import AddOptions, Decide, checked_name, with_bytes, with_payload
 from sendonce.outbox.spool import Spool
 from sendonce.protocol.headers import checked_headers
 from sendonce.rules.item import Item
 from sendonce.stores.base import Addition, Snapshot, Store
-from sendonce.stores.bodies import PART_BYTES
 
-MAX_FILE_BYTES = 100 * 1024 * 1024
 # On PostgreSQL, another's open transaction may hold the same key, or have used `decide`. Such an
 # add tries again this often, for this long.
 LOCK_RETRY_SECONDS = 0.02
@@ -34,7 +31,6 @@ LOCK_WAIT_SECONDS = 30.0
 _GROUP_ITEMS = 1000
 _GROUP_BYTES = 1024 * 1024
 
-FileSource = str | os.PathLike[str] | bytes | IO[bytes]
 LaneOf = Callable[[Any], str | None]
 _Group = list[tuple[Item, list[bytes]]]  # Each item, with its body if that is stored in parts.
 
@@ -73,17 +69,24 @@ class Adder:
         self, blank: Item, source: FileSource, content_type: str, options: AddOptions
     ) -> ItemView:
         content_type = checked_headers({"content-type": content_type})["content-type"]
-        with Spool() as parts:
-            digest, crc, size = hashlib.sha256(), 0, 0
-            for part in _read_file(source):
-                size += len(part)
-                if size > MAX_FILE_BYTES:
-                    raise InvalidInputError(f"The file is larger than {MAX_FILE_BYTES >> 20} MiB.")
-                digest.update(part)
-                crc = zlib.crc32(part, crc)
-                parts.append(part)
-            item = with_file(blank, content_type, size, crc, digest.digest())
-            return self.add(self.prepare(item, parts, options), options.get("using"))
+        return self._add_bytes(blank, content_type, read_file(source), None, options)
+
+    def add_form(self, blank: Item, form: Form, options: AddOptions) -> ItemView:
+        boundary = os.urandom(16).hex()
+        return self._add_bytes(blank, *form.encode(boundary), boundary.encode(), options)
+
+    def _add_bytes(
+        self,
+        blank: Item,
+        content_type: str,
+        pieces: Iterable[bytes],
+        boundary: bytes | None,
+        options: AddOptions,
+    ) -> ItemView:
+        with Spool() as spool:
+            copied = copy(pieces, spool, boundary)
+            addition = self.prepare(*with_bytes(blank, content_type, copied, spool), options)
+            return self.add(addition, options.get("using"))
 
     def add_many(
         self, blank: Item, payloads: Iterable[object], lane_of: LaneOf | None, using: object
@@ -162,23 +165,3 @@ def _grouped(blank: Item, payloads: Iterable[object], lane_of: LaneOf | None) ->
             group, size = [], 0
     if group:
         yield group
-
-
-def _read_file(source: FileSource) -> Iterator[bytes]:
-    """Parts that are all full, but for the last."""
-    if isinstance(source, bytes | bytearray | memoryview):
-        source = io.BytesIO(source)
-    if isinstance(source, str | os.PathLike):
-        try:
-            with open(source, "rb") as file:
-                yield from _read_file(file)
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise InvalidInputError(f"Cannot read {os.fspath(source)!r:.300}: {cause}.") from error
-    elif hasattr(source, "read") and source.read(0) == b"":
-        while part := source.read(PART_BYTES):
-            while len(part) < PART_BYTES and (more := source.read(PART_BYTES - len(part))):
-                part += more
-            yield part
-    else:
-        raise InvalidInputError("A file is a path, bytes, or a file opened in binary mode.")

@@ -17,6 +17,7 @@ from sendonce.db.joined import to_thread_joining
 from sendonce.db.opening import Location
 from sendonce.outbox import adding
 from sendonce.outbox.events import Listener
+from sendonce.outbox.form import Form
 from sendonce.outbox.item_view import FlushReport, ItemView
 from sendonce.outbox.new_items import AddOptions
 from sendonce.outbox.outbox import (
@@ -86,6 +87,8 @@ class AsyncOutbox:
         Adds that are under way together share a commit, in the order in which they started. One
         that is cancelled may still be stored.
         """
+        if isinstance(payload, Form):  # Its files are read off the loop.
+            return await to_thread_joining(partial(self.sync.add, kind, payload, **options))
         addition = self.sync._addition(kind, payload, options)
         if (using := options.get("using")) is not None:
             return await to_thread_joining(partial(self.sync._adder.add, addition, using))

@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any, Literal, TypedDict
@@ -12,6 +12,7 @@ from typing import Any, Literal, TypedDict
 from msgspec.structs import replace
 
 from sendonce.errors import InvalidInputError
+from sendonce.outbox.files import Copied
 from sendonce.outbox.item_view import ItemView
 from sendonce.protocol import headers as wire
 from sendonce.protocol.payload import canonical_payload, encode_payload
@@ -30,6 +31,8 @@ MAX_HEADERS_LENGTH = 8000
 _KEY = re.compile(r"[A-Za-z0-9_.:-]{8,128}")
 _NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _CREDENTIALS = {"authorization", "proxy-authorization", "cookie", "x-api-key", "api-key"}
+_TAKES_NO_BODY = re.compile(r"\s*(get|head|delete) +(/|\?|http)", re.IGNORECASE | re.ASCII)
+_RANDOM_BOUNDARY = re.compile(r"(?<=^multipart/form-data); boundary=[0-9a-f]{32}$")
 _YEAR_9000 = 221_845_392_000
 
 Decide = Callable[[list[ItemView]], ItemView | Literal["hold"] | None]
@@ -82,7 +85,13 @@ def _blank_of_kind(kind: str, strict_order: bool) -> Item:
 
 def with_payload(blank: Item, payload: object) -> tuple[Item, list[bytes]]:
     """A checked copy: the item, and the parts of its body if that is too large to go inside it."""
-    body = encode_payload(payload)
+    if blank.headers and "json" not in blank.headers.get("content-type", "json").lower():
+        raise InvalidInputError(
+            f"A payload is JSON, and this item's Content-Type is {blank.headers['content-type']}. "
+            "Give a Form for a form, or use add_file for other bytes."
+        )
+    has_no_body = payload is None and _TAKES_NO_BODY.match(blank.kind)
+    body = b"" if has_no_body else encode_payload(payload)
     is_large = len(body) > INLINE_BYTES
     item = replace(
         blank,
@@ -96,16 +105,29 @@ def with_payload(blank: Item, payload: object) -> tuple[Item, list[bytes]]:
     return item, split_into_parts(body) if is_large else []
 
 
-def with_file(blank: Item, content_type: str, size: int, crc: int, file_hash: bytes) -> Item:
-    item = replace(blank, content_type=content_type, size=size, parts=new_key())
-    digest = _digest(item, file_hash) if item.key_given else None
-    return replace(item, key=item.key or new_key(), checksum=checksum_of(item, crc), digest=digest)
+def with_bytes(
+    blank: Item, content_type: str, copied: Copied, parts: Iterable[bytes]
+) -> tuple[Item, Iterable[bytes]]:
+    """As `with_payload`, for a file or a form."""
+    is_large = copied.size > INLINE_BYTES
+    item = replace(
+        blank,
+        content_type=content_type,
+        size=copied.size,
+        body=None if is_large else b"".join(parts),
+        parts=new_key() if is_large else None,
+    )
+    digest = _digest(item, copied.digest) if item.key_given else None
+    checksum = checksum_of(item, copied.crc)
+    item = replace(item, key=item.key or new_key(), checksum=checksum, digest=digest)
+    return item, parts if is_large else []
 
 
 def _digest(item: Item, content: bytes) -> bytes:
     """`content` is the same for bodies that are equal as values."""
     headers = sorted(item.headers.items()) if item.headers else ""
-    described = f"{item.kind}\n{item.content_type or ''}\n{headers}\n"
+    content_type = _RANDOM_BOUNDARY.sub("", item.content_type or "")
+    described = f"{item.kind}\n{content_type}\n{headers}\n"
     return hashlib.sha256(described.encode() + content).digest()[:16]
 
 

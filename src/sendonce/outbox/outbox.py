@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Self, Unpack
 from sendonce.db import Database
 from sendonce.db.opening import Location
 from sendonce.errors import InvalidInputError, MisuseError, NotFoundError
-from sendonce.outbox.adding import Adder, FileSource, LaneOf
+from sendonce.outbox.adding import Adder, LaneOf
 from sendonce.outbox.events import Events, Listener
+from sendonce.outbox.files import FileSource
+from sendonce.outbox.form import Form
 from sendonce.outbox.item_view import FlushReport, ItemView
 from sendonce.outbox.new_items import (
     AddOptions,
@@ -89,7 +91,7 @@ class Outbox:
 
         Args:
             kind: What to do with it. For `Http` it is a request, such as "POST /sales".
-            payload: Any plain JSON, of up to 8 MiB.
+            payload: Any plain JSON of up to 8 MiB, or a `Form`. With GET or DELETE, None is no body.
             lane: Items of one lane arrive in the order of adding. Without one there is no order.
             to: The name of its destination, if `send` is a mapping.
             owner: The account that it belongs to. Each owner has lanes of their own.
@@ -105,6 +107,8 @@ class Outbox:
             using: A transaction of yours on the outbox's database. The item is stored only if
                 that commits.
         """
+        if isinstance(payload, Form):
+            return self._adder.add_form(self._blank(kind, options), payload, options)
         return self._adder.add(self._addition(kind, payload, options), options.get("using"))
 
     def add_many(

@@ -22,6 +22,9 @@ class Result(msgspec.Struct, frozen=True):
         new_key: The key has changed, so the server may come to hold two copies.
         may_have_arrived: An attempt may have reached the server.
         reason: Why the action was refused, if it was.
+        may_arrive_twice: It will be sent again though it may have been carried out, and its key
+            may not prevent a second copy: it has a new one, the server may have forgotten it, or
+            the last answer was unclear.
     """
 
     ok: bool
@@ -29,6 +32,7 @@ class Result(msgspec.Struct, frozen=True):
     new_key: bool = False
     may_have_arrived: bool = False
     reason: Refusal | None = None
+    may_arrive_twice: bool = False
 
     def __bool__(self) -> bool:
         return self.ok
@@ -62,7 +66,7 @@ def approve(item: Item, now: float, policy: Policy, spare_key: str) -> tuple[Ite
         return _refuse(item, "not_awaiting_approval")
     fresh, result = _start_again(item, spare_key)
     if question_for(item, now, policy) == "key_expired":
-        fresh = replace(fresh, key_expires_at=None)
+        fresh, result = replace(fresh, key_expires_at=None), replace(result, may_arrive_twice=True)
     return replace(fresh, approved_at=now, held=False), result
 
 
@@ -81,7 +85,8 @@ def _start_again(item: Item, spare_key: str) -> tuple[Item, Result]:
     new_key = item.stuck_reason == "conflict"
     if new_key:
         fresh = replace(fresh, key=spare_key, key_given=False, key_expires_at=None, tries=Tries())
-    return fresh, Result(True, fresh.key, new_key, may_have_arrived=item.touched)
+    may_double = new_key or item.stuck_reason == "unclear"
+    return fresh, Result(True, fresh.key, new_key, item.touched, may_arrive_twice=may_double)
 
 
 def _refuse(item: Item, reason: Refusal) -> tuple[Item, Result]:

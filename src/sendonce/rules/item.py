@@ -11,9 +11,26 @@ import msgspec
 from sendonce.errors import InvalidInputError
 
 State = Literal["waiting", "sent", "stuck"]
-StuckReason = Literal["refused", "conflict", "attempts_exhausted", "unreachable", "damaged"]
+StuckReason = Literal[
+    "refused", "conflict", "unclear", "attempts_exhausted", "unreachable", "damaged"
+]
 
 MAX_ANSWER_BYTES = 64 * 1024
+
+
+class Headers(dict[str, str]):
+    """Headers under their names in lower case. A name is found in any letter case."""
+
+    __slots__ = ()
+
+    def __getitem__(self, name: str) -> str:
+        return super().__getitem__(name.lower())
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and super().__contains__(name.lower())
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(name.lower(), default)
 
 
 class Answer(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -22,8 +39,8 @@ class Answer(msgspec.Struct, frozen=True, array_like=True, gc=False):
     Attributes:
         body: Its body, as bytes. `json()` parses it.
         status: Its HTTP status, if it had one.
-        headers: Its headers, with their names in lower case.
-        truncated: The body was longer than the 64 KiB that are kept.
+        headers: Its headers. Their names are in lower case, and are found in any.
+        truncated: The body is not whole: it broke off, or is longer than the 64 KiB that are kept.
     """
 
     body: bytes = b""
@@ -41,7 +58,7 @@ class Answer(msgspec.Struct, frozen=True, array_like=True, gc=False):
             is_right = False
         if not is_right or not _is_status(self.status):
             raise InvalidInputError("An Answer has a body of bytes, a status, and headers of text.")
-        msgspec.structs.force_setattr(self, "headers", headers)
+        msgspec.structs.force_setattr(self, "headers", Headers(headers))
 
     def json(self) -> Any:
         """The body, parsed as JSON."""

@@ -15,6 +15,7 @@ OutcomeName = Literal[
     "busy",
     "conflict",
     "refused",
+    "unclear",
     "no_answer",
     "offline",
     "postponed",
@@ -40,7 +41,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     # A gateway's error: the server behind it may still be at work.
     may_be_running: bool = False
     # The answer holds for other items too, so their destination is paused.
-    pause: Literal["rate_limit", "credentials"] | None = None
+    pause: PauseReason | None = None
 
     def __post_init__(self) -> None:
         if self.name not in _NAMES:
@@ -61,10 +62,16 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
 
     @classmethod
     def sent(cls, answer: object = None) -> Self:
-        """The server has it. `answer` is kept with the item: bytes, any JSON, or an `Answer`."""
+        """The server has it. `answer` is kept with the item: bytes, any JSON, or an `Answer`.
+
+        Any other answer is not kept, and the item's `last_error` says so. It is sent all the same.
+        """
         if answer is None or isinstance(answer, Answer):
             return cls("sent", answer=answer)
-        body = answer if isinstance(answer, bytes) else msgspec.json.encode(answer, enc_hook=str)
+        try:
+            body = answer if isinstance(answer, bytes) else msgspec.json.encode(answer)
+        except (TypeError, ValueError, RecursionError) as error:
+            return cls("sent", f"Its answer was not kept, since it is not JSON or bytes: {error}.")
         return cls("sent", answer=Answer(body))
 
     @classmethod
@@ -106,6 +113,14 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     def refused(cls, error: str | None = None) -> Self:
         """The server rejects this content, and would again. `error` has its words."""
         return cls("refused", error)
+
+    @classmethod
+    def unclear(cls, error: str | None = None) -> Self:
+        """The answer does not tell whether the work was done, so a person must decide.
+
+        `error` says what came back.
+        """
+        return cls("unclear", error)
 
     @classmethod
     def no_answer(cls, error: str | None = None, *, timed_out: bool = False) -> Self:

@@ -71,7 +71,7 @@ def sent(item: Item, outcome: Outcome, now: float) -> Item:
         body=None,
         parts=None,
         delay=None,
-        error=None,
+        error=outcome.error,
         stuck_reason=None,
         asked_at=None,
     )
@@ -147,7 +147,7 @@ def _tries_after(tries: Tries, outcome: Outcome, took: float, policy: Policy) ->
 
 
 def _reason_to_stop(tries: Tries, outcome: Outcome, policy: Policy) -> StuckReason | None:
-    if outcome.name == "refused" or outcome.name == "conflict":
+    if outcome.name == "refused" or outcome.name == "conflict" or outcome.name == "unclear":
         return outcome.name
     if tries.counted >= policy.max_attempts:
         return "attempts_exhausted"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from sendonce.errors import MisuseError, NotFoundError, StoreError
+from sendonce.errors import NotFoundError, StoreError
 from sendonce.logs import log_failure
 from sendonce.rules.item import Item
 from sendonce.rules.outcome import Outcome
@@ -19,7 +19,7 @@ from sendonce.stores.base import Finished, Request, Store
 from sendonce.stores.bodies import PART_BYTES, has_intact_parts, read_parts
 from sendonce.transports.base import Attempt
 from sendonce.transports.destination import Destination
-from sendonce.transports.functions import SendFunction
+from sendonce.transports.functions import SendFunction, outcome_of_exception
 from sendonce.transports.threads import in_thread
 
 
@@ -100,8 +100,7 @@ class Requests:
             if request.token not in self._running:
                 return
             log_failure("sendonce", "An attempt failed", error)
-            # Whatever went wrong, the request may have left.
-            outcomes = [Outcome.no_answer(f"{type(error).__name__}: {error}")] * len(attempts)
+            outcomes = [outcome_of_exception(error)] * len(attempts)
         is_awaited = self._running.pop(request.token, None) is not None
         # One that was given up has been recorded as such. If it succeeded after all, that counts.
         if is_awaited or any(outcome.name == "sent" for outcome in outcomes):
@@ -125,8 +124,9 @@ class Requests:
             transport = self._destinations[to].transport
             assert transport is not None  # Only a transport offers batches.
             outcomes = await transport.send_batch_async(attempts)
-        if list(map(type, outcomes)) != [Outcome] * len(attempts):
-            raise MisuseError("A transport must return an Outcome for each attempt.")
+        if list(map(type, outcomes or ())) != [Outcome] * len(attempts):
+            mistake = "The transport ran, and did not return an Outcome for each attempt."
+            return [Outcome.unclear(mistake)] * len(attempts)
         return outcomes
 
     def _checked(self, item: Item) -> Item | None:

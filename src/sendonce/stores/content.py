@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from sendonce.rules.item import Item
+from sendonce.rules.item import Headers, Item
 from sendonce.stores.base import Store
 from sendonce.stores.bodies import read_parts
 
@@ -28,14 +28,14 @@ class Content:
 
     @property
     def payload(self) -> Any:
-        """None for a file, and once the item is sent. One over 4 KiB is read from the store."""
-        if self.is_file or self._item.state == "sent":
+        """None for a file or a form, and once it is sent. One over 4 KiB is read from the store."""
+        if self.is_file or not self.size or self._item.state == "sent":
             return None
         return msgspec.json.decode(b"".join(read_parts(self._store, self._item)))
 
     @property
     def is_file(self) -> bool:
-        """It was added with `add_file`."""
+        """Its body is not JSON: it is a `Form`, or was added with `add_file`."""
         return self._item.content_type is not None
 
     @property
@@ -51,7 +51,7 @@ class Content:
     @property
     def headers(self) -> dict[str, str]:
         """The headers that it was added with, with their names in lower case."""
-        return dict(self._item.headers or ())
+        return Headers(self._item.headers or ())
 
     @property
     def written_at(self) -> datetime:

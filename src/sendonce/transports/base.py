@@ -52,7 +52,8 @@ class Attempt(Content):
     @property
     def body(self) -> bytes:
         """The payload as JSON, or the whole file."""
-        return self._item.body or b"".join(self.chunks())
+        body = self._item.body
+        return b"".join(self.chunks()) if body is None else body
 
     def chunks(self) -> Iterator[bytes]:
         """The body, a piece at a time."""
@@ -68,7 +69,7 @@ class Attempt(Content):
 
 
 Shorthand = Literal[
-    "sent", "retry", "busy", "conflict", "refused", "no_answer", "offline", "postponed"
+    "sent", "retry", "busy", "conflict", "refused", "unclear", "no_answer", "offline", "postponed"
 ]
 Send = Callable[[Attempt], Outcome | Shorthand | Awaitable[Outcome | Shorthand]]
 

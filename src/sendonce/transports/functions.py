@@ -2,11 +2,10 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, get_args
 
-from sendonce.errors import MisuseError
 from sendonce.rules.outcome import Outcome
 from sendonce.transports.base import Attempt, Send, Shorthand
 from sendonce.transports.threads import in_thread, on_loop
@@ -49,4 +48,34 @@ class SendFunction:
             return returned
         if isinstance(returned, str) and returned in _SHORTHANDS:
             return _SHORTHANDS[returned]
-        raise MisuseError(f"send must return an Outcome, and returned {type(returned).__name__}.")
+        shown = repr(returned)[:40] if isinstance(returned, str | None) else type(returned).__name__
+        return Outcome.unclear(
+            f'send ran, and returned {shown}. It must return an Outcome, or a name such as "sent".'
+        )
+
+
+def outcome_of_exception(error: BaseException) -> Outcome:
+    """What it means that a `send` raised. Only a network's failure is no answer."""
+    words = f"{type(error).__name__}: {error}"
+    if any(map(_is_network_error, _causes(error))):
+        return Outcome.no_answer(words)
+    return Outcome("retry", words, may_be_running=True)
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    seen: set[int] = set()
+    pending: list[BaseException | None] = [error]
+    while pending:
+        if (each := pending.pop()) is not None and id(each) not in seen:
+            seen.add(id(each))
+            yield each
+            pending.append(each.__cause__ or each.__context__)
+            pending += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+
+
+def _is_network_error(error: BaseException) -> bool:
+    """An OSError can also be about a file. So is urllib's for an error status, by its `filename`,
+    and that of requests has a `response`.
+    """
+    is_os_error = isinstance(error, OSError) and error.filename is None
+    return is_os_error and getattr(error, "response", None) is None

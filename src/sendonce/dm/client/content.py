@@ -55,7 +55,7 @@ def check_message(fields: Mapping[str, Any], files: int) -> None:
 
 def read_attachment(path: Path) -> tuple[dict[str, Any], bytes]:
     """How a message refers to a file, and its bytes."""
-    from sendonce.relay.media_types import media_type_of  # Slow to import.
+    from sendonce.media_types import media_type_of  # Slow to import.
 
     try:
         with open(path, "rb") as file:
