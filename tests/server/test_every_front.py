@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 import psycopg
 import pytest
 
-from sendonce import Http, MemoryStore, Outbox
-from tests.server.wire import gunicorn_process, new_name, reply_on, start_request
+from sendonce import Answer, Http, MemoryStore, Outbox
+from sendonce.protocol import withdrawal
+from tests.server.wire import gunicorn_process, new_name, reply_on, request, start_request
 from tests.support.servers import eventually, uvicorn_process
 
 FRONTS = ["receiver", "fastapi", "fastapi-async", "flask", "django"]
@@ -56,6 +57,14 @@ class Write:
 
     def __call__(self, **changes):
         return reply_on(self.start(**changes))
+
+    def withdraw(self, *, path="/entries", node=0, token="ann.1", headers=None):
+        url = self.api.nodes[node].url + path
+        sent = {"authorization": token} | (headers or {})
+        method, url, sent = withdrawal.request_for("POST", url, self.key, sent)
+        reply = request(url, b"", sent, method)
+        answer = Answer(reply.body, reply.status, dict(reply.headers))
+        return withdrawal.read_answer(answer, self.key)
 
     @property
     def effects(self):
@@ -213,6 +222,23 @@ class EveryFront:
             assert outbox.flush().sent == 12
         assert max(sizes) > 1
         assert api.rows(lane) == list(range(12))
+
+    def test_a_withdrawn_key_runs_nothing(self, write):
+        assert write.withdraw().name == write.withdraw(node=1).name == "withdrawn"
+        assert (write().code, write.effects) == ((410, "key_withdrawn"), 0)
+
+    def test_a_withdrawal_that_comes_too_late_gets_the_stored_answer(self, write):
+        first, verdict = write(), write.withdraw()
+        answer = verdict.outcome.answer
+        assert (verdict.name, answer.status, answer.body) == ("recorded", 201, first.body)
+        assert (write().is_replay, write.effects) == (True, 1)
+
+    def test_only_the_keys_account_can_withdraw_it_and_only_on_a_keyed_route(self, write):
+        assert write.withdraw(token=None).outcome.pause == "credentials"
+        assert write.withdraw(token="bob.1", headers={"sendonce-owner": "ann"}).name == "later"
+        assert write.withdraw(token="bob.1").name == "withdrawn"
+        assert write.withdraw(path="/unkeyed").name == "unsupported"
+        assert (write().status, write.effects) == (201, 1)
 
     def test_other_routes_are_untouched(self, api, write):
         replies = [write(path="/unkeyed", token=None) for _ in range(2)]

@@ -75,7 +75,7 @@ class IdempotencyMiddleware:
         request.scope = scope
         tasks = HeldTasks()
         try:
-            self._routes.check(request.method, _path_in_app(scope))
+            self._routes.check(idempotent.method_of(request), _path_in_app(scope))
             request.owner = await self._identify(request)
             request.body = await asgi_io.read_body(request, receive, self._max_body)
             call = partial(self._call_app, scope, request.body, receive, tasks)

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from sendonce.db import Transaction
 from sendonce.errors import InvalidInputError, MisuseError
 from sendonce.protocol import headers as wire
+from sendonce.protocol import withdrawal
 from sendonce.protocol.fingerprint import fingerprint
 from sendonce.server import problems, records
 from sendonce.server.messages import RefusalError, Request, Response, problem
@@ -28,7 +29,7 @@ class Ticket(NamedTuple):
 
     owner: str
     key: str
-    fingerprint: bytes
+    fingerprint: bytes  # `records.WITHDRAWN` for a withdrawal.
 
 
 def handle_idempotent(
@@ -81,6 +82,8 @@ def admit(request: Request, require_key: bool = True) -> Ticket | Response | Non
     if wire.KEY not in request.headers:
         detail = "Send an Idempotency-Key header, such as a UUID, and keep it on every retry."
         return problem(400, "key_required", detail) if require_key else None
+    if asked := withdrawal.parse_request(request.method, request.headers):
+        return Ticket(owner, asked[1], records.WITHDRAWN)
     key = request.key
     if key is None:
         detail = (
@@ -110,13 +113,18 @@ def ticket_for(request: Request) -> Ticket:
 def before(tx: Transaction, ticket: Ticket) -> Response | None:
     """Take the key for this transaction. Returns the answer if the handler must not run."""
     lock = f"key {ticket.key} {ticket.owner}"
-    if tx.engine == "postgresql" and records.reserve(tx, *ticket, lock):
+    is_withdrawal = ticket.fingerprint == records.WITHDRAWN
+    if tx.engine == "postgresql" and not is_withdrawal and records.reserve(tx, *ticket, lock):
         return None
     if not tx.lock(lock, IN_PROGRESS_WAIT_SECONDS):
         return problems.in_progress()
     record = records.find(tx, ticket.owner, ticket.key)
+    if is_withdrawal:
+        return _withdraw(tx, ticket, record)
     if record is None:
         return None
+    if record.fingerprint == records.WITHDRAWN:
+        return problem(410, withdrawal.KEY_WITHDRAWN, "This request was withdrawn.")
     if record.fingerprint != ticket.fingerprint:
         detail = "This key was used for a different request. Use a new key for a new request."
         return problem(422, "key_conflict", detail)
@@ -124,6 +132,24 @@ def before(tx: Transaction, ticket: Ticket) -> Response | None:
         return problem(410, "gone", "This request was carried out, and its result since deleted.")
     record.answer.headers.append((wire.REPLAYED, "true"))
     return record.answer
+
+
+def _withdraw(tx: Transaction, ticket: Ticket, record: records.Record | None) -> Response:
+    if record is None:
+        records.withdraw(tx, ticket.owner, ticket.key)
+    if record is None or record.fingerprint == records.WITHDRAWN:
+        return Response(b"", 200, {wire.KEY: withdrawal.proof("withdrawn", ticket.key)})
+    answer = record.answer or problem(410, "gone", "This request was carried out.")
+    answer.headers = [header for header in answer.headers if header[0] != wire.KEY]
+    answer.headers.append((wire.REPLAYED, "true"))
+    answer.headers.append((wire.KEY, withdrawal.proof("recorded", ticket.key)))
+    return answer
+
+
+def method_of(request: Request) -> str:
+    """The method to find a route by: for a withdrawal, that of its item."""
+    asked = withdrawal.parse_request(request.method, request.headers)
+    return asked[0] if asked else request.method
 
 
 def after(tx: Transaction, ticket: Ticket, response: Response) -> Response:

@@ -73,7 +73,7 @@ class Receiver:
     async def _identify(self, request: Request, mounted_at: str) -> Handler:
         """Find the request's route and its account."""
         path = request.path.removeprefix(mounted_at)
-        found = self._routes.match(request.method, path)
+        found = self._routes.match(idempotent.method_of(request), path)
         if found is None:
             raise RefusalError(_no_route(path, self._routes.methods_for(path)))
         handler, request.params = found

@@ -28,6 +28,7 @@ MIGRATIONS = [
     """,
 ]
 
+WITHDRAWN = b"withdrawn"  # In place of a fingerprint.
 _StoredAnswer = tuple[int, list[tuple[str, str]], bytes]
 # A cookie is a credential; the rest describe one delivery of the answer.
 _NEVER_STORED = {"set-cookie", "date", "content-length", "transfer-encoding", "connection"}
@@ -79,6 +80,11 @@ def insert(tx: Transaction, owner: str, key: str, fingerprint: bytes, answer: Re
         " VALUES (?, ?, ?, ?, ?) ON CONFLICT (owner, key) DO UPDATE SET answer = excluded.answer",
         (owner, key, fingerprint, time.time(), stored),
     )
+
+
+def withdraw(tx: Transaction, owner: str, key: str) -> None:
+    sql = "INSERT INTO sendonce_keys (owner, key, fingerprint, arrived_at) VALUES (?, ?, ?, ?)"
+    tx.execute(sql, (owner, key, WITHDRAWN, time.time()))
 
 
 def forget_result(tx: object, owner: str, key: str) -> None:

@@ -53,7 +53,7 @@ class IdempotencyMiddleware:
             return self.app(environ, start_response)
         request = wsgi_io.request_from(environ)
         try:
-            self._routes.check(request.method, path)
+            self._routes.check(idempotent.method_of(request), path)
             response = self._respond(request, environ)
         except Exception as error:
             response = problems.response_to(error)

@@ -51,7 +51,7 @@ class IdempotencyMiddleware:
         query = native.META.get("QUERY_STRING", "")
         request = Request(native.method or "", native.path, headers, b"", query)
         try:
-            self._routes.check(*route)
+            self._routes.check(idempotent.method_of(request), native.path_info)
             request.body = _body_of(native)
             request.owner = explaining(self._owner_of, native)
             ticket = idempotent.ticket_for(request)

@@ -136,5 +136,6 @@ class RequestTransaction:
         with self.tx.followed_by(MARK):
             known = idempotent.before(self.tx, self._ticket)
         if known:
+            explaining(connection.commit)  # A withdrawal has written.
             self.close()
         return known
