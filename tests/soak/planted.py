@@ -18,6 +18,7 @@ CHECKS = {
     "late commits": ["late", "--late-items", "400"],
 }
 BROKEN = "Broken: "
+SOURCE = Path(sendonce.__file__).parent
 
 
 class Fault(NamedTuple):
@@ -240,17 +241,28 @@ FAULTS = [
 ]
 
 
+def why_it_does_not_apply(fault):
+    """None if the text that it replaces stands exactly once in today's source."""
+    file = SOURCE / fault.file
+    count = file.read_text().count(fault.right) if file.exists() else 0
+    if count != 1:
+        return f"{fault.file} holds {fault.right!r} {count} times, not once"
+    if file.suffix == ".py":
+        compile(patched(fault), fault.file, "exec")
+    return None
+
+
+def patched(fault):
+    return (SOURCE / fault.file).read_text().replace(fault.right, fault.wrong)
+
+
 def try_fault(fault):
     """Whether its check caught it, and what to say of that."""
+    if why := why_it_does_not_apply(fault):
+        return False, f"THE PATCH NO LONGER APPLIES: {why}. Update tests/soak/planted.py."
     with tempfile.TemporaryDirectory() as folder:
-        copy = shutil.copytree(Path(sendonce.__file__).parent, Path(folder, "sendonce"))
-        source = (copy / fault.file).read_text() if (copy / fault.file).exists() else ""
-        if source.count(fault.right) != 1:
-            return False, (
-                f"THE PATCH NO LONGER APPLIES: {fault.file} holds {fault.right!r} "
-                f"{source.count(fault.right)} times, not once. Update tests/soak/planted.py."
-            )
-        (copy / fault.file).write_text(source.replace(fault.right, fault.wrong))
+        copy = shutil.copytree(SOURCE, Path(folder, "sendonce"))
+        (copy / fault.file).write_text(patched(fault))
         ran = _check(fault.check, {"PYTHONPATH": folder})
     last_line = ran.stderr.strip().rpartition("\n")[2]
     if last_line.startswith(BROKEN):
