@@ -91,7 +91,7 @@ class Outbox:
 
         Args:
             kind: What to do with it. For `Http` it is a request, such as "POST /sales".
-            payload: Any plain JSON of up to 8 MiB, or a `Form`. With GET or DELETE, None is no body.
+            payload: Plain JSON of up to 8 MiB, or a `Form`. With GET or DELETE, None is no body.
             lane: Items of one lane arrive in the order of adding. Without one there is no order.
             to: The name of its destination, if `send` is a mapping.
             owner: The account that it belongs to. Each owner has lanes of their own.
