@@ -264,3 +264,10 @@ def test_an_add_in_the_callers_transaction_shares_its_fate(path, send):
     database.transact(lambda tx: sell(tx, 5))
     assert database.read(lambda tx: tx.execute("SELECT total FROM sales")) == [(5,)]
     assert [item.payload for item in outbox.items()] == heard == [5, -5]
+
+
+@pytest.mark.parametrize("count", [3, 1500])
+def test_add_many_tells_its_keys_in_order(outbox, count):
+    keys = []
+    outbox.add_many("note", range(count), on_key=keys.append)
+    assert keys == [item.key for item in outbox.items()] and len(keys) == count

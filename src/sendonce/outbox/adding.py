@@ -89,7 +89,12 @@ class Adder:
             return self.add(addition, options.get("using"))
 
     def add_many(
-        self, blank: Item, payloads: Iterable[object], lane_of: LaneOf | None, using: object
+        self,
+        blank: Item,
+        payloads: Iterable[object],
+        lane_of: LaneOf | None,
+        using: object,
+        on_key: Callable[[str], object] | None,
     ) -> int:
         if not isinstance(payloads, Iterable) or isinstance(payloads, str | bytes | dict):
             raise InvalidInputError(
@@ -103,11 +108,14 @@ class Adder:
             groups = _Groups(spool)
             if using is not None or count <= _GROUP_ITEMS:
                 events.write(lambda it: self._store.add_many(it, groups, using), using)
-                return count
-            self._store.add_many(events.context, groups)
-            events.notify()
-            if events.listeners:
-                self._announce(groups)
+            else:
+                self._store.add_many(events.context, groups)
+                events.notify()
+                if events.listeners:
+                    self._announce(groups)
+            if on_key is not None:
+                for item, _, _ in chain.from_iterable(groups):
+                    on_key(item.key)
             return count
 
     def _announce(self, groups: Iterable[list[Addition]]) -> None:

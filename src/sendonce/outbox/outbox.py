@@ -120,6 +120,7 @@ class Outbox:
         to: str | None = None,
         owner: str | None = None,
         using: object = None,
+        on_key: Callable[[str], object] | None = None,
     ) -> int:
         """Store an item for each payload, all or none, and return how many.
 
@@ -128,10 +129,11 @@ class Outbox:
             payloads: Any iterable. It is read in bounded memory, before the store is locked.
             lane: Their lane, or a function from a payload to its lane.
             to, owner, using: As for `add`.
+            on_key: Called with each new item's key, in order, once they are all stored.
         """
         lane_of = lane if callable(lane) else None
         options: AddOptions = {"to": to, "owner": owner, "lane": None if callable(lane) else lane}
-        return self._adder.add_many(self._blank(kind, options), payloads, lane_of, using)
+        return self._adder.add_many(self._blank(kind, options), payloads, lane_of, using, on_key)
 
     def add_file(
         self,
