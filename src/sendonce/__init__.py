@@ -9,6 +9,7 @@ from sendonce.errors import (
     KeyInUseError,
     MisuseError,
     NotFoundError,
+    OutboxFullError,
     SendonceError,
     StoreError,
     StoreFormatError,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from sendonce.rules.item import Answer
     from sendonce.rules.outcome import Outcome
     from sendonce.rules.policy import Policy
+    from sendonce.rules.references import Ref
     from sendonce.rules.status import Status
     from sendonce.stores import MemoryStore, Store
     from sendonce.stores.base import BatchLimit
@@ -48,8 +50,10 @@ __all__ = [
     "MisuseError",
     "NotFoundError",
     "Outbox",
+    "OutboxFullError",
     "Outcome",
     "Policy",
+    "Ref",
     "Result",
     "Send",
     "SendonceError",
@@ -76,6 +80,7 @@ _HOMES = {
     "Outbox": "outbox.outbox",
     "Outcome": "rules.outcome",
     "Policy": "rules.policy",
+    "Ref": "rules.references",
     "Result": "rules.actions",
     "Send": "transports.base",
     "Status": "rules.status",

@@ -31,6 +31,10 @@ class DiskFullError(StoreError):
     """There is no room for the write. What was stored before is intact."""
 
 
+class OutboxFullError(DiskFullError):
+    """The store has reached its policy's `max_size`. Nothing was changed."""
+
+
 class StoreFormatError(StoreError):
     """The file is foreign, damaged or from a newer release. It was left untouched."""
 

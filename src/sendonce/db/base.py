@@ -151,6 +151,9 @@ class Database(ABC):
         """
         return False
 
+    def limit_log(self, most_bytes: float) -> None:  # noqa: B027 (optional)
+        """Empty SQLite's write-ahead log if it is longer than `most_bytes`."""
+
     def free_bytes(self) -> float:
         """The room on an SQLite file's disk, less what the writes made so far will still need.
 

@@ -21,7 +21,10 @@ from sendonce.outbox.item_view import ItemView
 from sendonce.outbox.new_items import AddOptions, Decide, checked_name, with_bytes, with_payload
 from sendonce.outbox.spool import Spool
 from sendonce.protocol.headers import checked_headers
+from sendonce.rules import actions
+from sendonce.rules.actions import Result
 from sendonce.rules.item import Item
+from sendonce.rules.references import of_kind
 from sendonce.stores.base import Addition, Snapshot, Store
 
 # On PostgreSQL, another's open transaction may hold the same key, or have used `decide`. Such an
@@ -69,24 +72,27 @@ class Adder:
         self, blank: Item, source: FileSource, content_type: str, options: AddOptions
     ) -> ItemView:
         content_type = checked_headers({"content-type": content_type})["content-type"]
-        return self._add_bytes(blank, content_type, read_file(source), None, options)
+        with Spool() as spool:
+            item, parts = with_bytes(blank, content_type, copy(read_file(source), spool), spool)
+            return self.add(self.prepare(item, parts, options), options.get("using"))
 
     def add_form(self, blank: Item, form: Form, options: AddOptions) -> ItemView:
-        boundary = os.urandom(16).hex()
-        return self._add_bytes(blank, *form.encode(boundary), boundary.encode(), options)
-
-    def _add_bytes(
-        self,
-        blank: Item,
-        content_type: str,
-        pieces: Iterable[bytes],
-        boundary: bytes | None,
-        options: AddOptions,
-    ) -> ItemView:
         with Spool() as spool:
-            copied = copy(pieces, spool, boundary)
-            addition = self.prepare(*with_bytes(blank, content_type, copied, spool), options)
+            addition = self.prepare(*_with_form(blank, form, spool), options)
             return self.add(addition, options.get("using"))
+
+    def edit(self, item: Item, payload: object) -> Result:
+        """The store looks at `item` again. What is used of it here cannot have changed."""
+        blank = replace(item, content_type=None, refs=of_kind(item))
+        with Spool() as spool:
+            new, parts = (
+                _with_form(blank, payload, spool)
+                if isinstance(payload, Form)
+                else with_payload(blank, payload)
+            )
+            edit = partial(actions.edit, replace(new, refs=new.refs[len(blank.refs) :]))
+            act = partial(self._store.act, action=edit, keys=[item.key], owner=item.owner)
+            return self._events.write(partial(act, parts=parts))[0]
 
     def add_many(
         self,
@@ -109,8 +115,7 @@ class Adder:
             if using is not None or count <= _GROUP_ITEMS:
                 events.write(lambda it: self._store.add_many(it, groups, using), using)
             else:
-                self._store.add_many(events.context, groups)
-                events.notify()
+                events.write(partial(self._store.add_many, groups=groups, report_new=False))
                 if events.listeners:
                     self._announce(groups)
             if on_key is not None:
@@ -137,10 +142,17 @@ class Adder:
         raise InvalidInputError('decide must return one of its items, "hold" or None.')
 
 
+def _with_form(blank: Item, form: Form, spool: Spool) -> tuple[Item, Iterable[bytes]]:
+    boundary = os.urandom(16).hex()
+    content_type, pieces = form.encode(boundary)
+    return with_bytes(blank, content_type, copy(pieces, spool, boundary.encode()), spool)
+
+
 def check_patience(deadline: float) -> None:
     if time.monotonic() >= deadline:
         raise StoreError(
-            "Another transaction, still open, has added with this key or with decide=. "
+            "Another transaction, still open, has added with this key or with decide=, or holds "
+            "this lane. "
             "Nothing was stored."
         ) from None
 

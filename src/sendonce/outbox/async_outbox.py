@@ -53,7 +53,7 @@ def _off_the_loop(
 class AsyncOutbox:
     """`Outbox` for asyncio, with the same arguments and calls. `sync` is the `Outbox` under it.
 
-    An async `send` or `headers`, and every listener, runs on the caller's event loop.
+    An async `send`, `headers` or `on_sent`, and every listener, runs on the caller's event loop.
     """
 
     def __init__(
@@ -62,9 +62,10 @@ class AsyncOutbox:
         send: Destinations | None = None,
         policy: Policy = Policy(),
         *,
+        on_sent: Listener | None = None,
         clock: Clock | None = None,
     ) -> None:
-        self.sync = Outbox(store, send, policy, clock=clock)
+        self.sync = Outbox(store, send, policy, on_sent=on_sent, clock=clock)
         self._group_commit = GroupCommit(self.sync._adder.add_each)
 
     add_many = _off_the_loop(Outbox.add_many)
@@ -77,6 +78,9 @@ class AsyncOutbox:
     retry = _off_the_loop(Outbox.retry)
     retry_many = _off_the_loop(Outbox.retry_many)
     discard = _off_the_loop(Outbox.discard)
+    discard_many = _off_the_loop(Outbox.discard_many)
+    edit = _off_the_loop(Outbox.edit)
+    withdraw = _off_the_loop(Outbox.withdraw)
     refresh = _off_the_loop(Outbox.refresh)
     wake = _off_the_loop(Outbox.wake)
     close = _off_the_loop(Outbox.close)

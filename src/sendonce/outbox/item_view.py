@@ -7,12 +7,22 @@ import msgspec
 
 from sendonce.errors import NotFoundError
 from sendonce.rules.destinations import Pause
-from sendonce.rules.item import Answer, StuckReason
+from sendonce.rules.item import Answer, DropReason, StuckReason
 from sendonce.rules.outcome import PauseReason
 from sendonce.rules.policy import Policy
-from sendonce.rules.status import Question, Status, is_running, question_for, status_of
+from sendonce.rules.status import (
+    Question,
+    Status,
+    expiry_of,
+    is_running,
+    question_for,
+    running_delay,
+    status_of,
+)
 from sendonce.stores.base import Snapshot, Store
 from sendonce.stores.content import Content
+
+WaitsFor = Literal["not_before", "bundle", "lane", "retry", "sender"]
 
 
 class FlushReport(msgspec.Struct, frozen=True):
@@ -57,11 +67,11 @@ class ItemView(Content):
         return status_of(self._item, self._snapshot.now, self._policy)
 
     @property
-    def reason(self) -> StuckReason | Question | None:
-        """Why it is stuck, or why it needs confirmation."""
+    def reason(self) -> StuckReason | Question | DropReason | None:
+        """Why it is stuck, needs confirmation, or was dropped."""
         if self.status == "needs_confirmation":
             return question_for(self._item, self._snapshot.now, self._policy)
-        return self._item.stuck_reason
+        return self._item.drop_reason or self._item.stuck_reason
 
     @property
     def stuck_reason(self) -> StuckReason | None:
@@ -69,17 +79,22 @@ class ItemView(Content):
         return self._item.stuck_reason
 
     @property
-    def waits_for(self) -> PauseReason | Literal["lane", "retry", "sender"] | None:
+    def waits_for(self) -> PauseReason | WaitsFor | None:
         """Why it is waiting; None if it has another status.
 
         `offline`, `rate_limit` and `credentials` are pauses of its destination: see `pause_cause`.
         `lane` is an earlier item, `waits_behind`. `retry` is the delay after its own failure,
-        `last_error`. `sender` means that it goes as soon as a sender has room for it.
+        `last_error`. `not_before` is the time that it was added for, and `bundle` is the wait for
+        its bundle to fill. `sender` means that it goes as soon as a sender has room for it.
         """
         if self.status != "waiting":
             return None
+        if (delay := running_delay(self._item, self._snapshot.now)) and delay != self._item.delay:
+            return "not_before"
         if self._pause:
             return self._pause.reason
+        if self._snapshot.is_lingering:
+            return "bundle"
         if self.waits_behind:
             return "lane"
         return "retry" if is_running(self._item.delay, self._snapshot.now) else "sender"
@@ -106,8 +121,8 @@ class ItemView(Content):
 
     @property
     def next_try_at(self) -> datetime | None:
-        """When its own delay, and the pause of its destination, will have ended."""
-        delays = (self._item.delay, self._pause and self._pause.delay)
+        """When its own delay or `not_before`, and the pause of its destination, will have ended."""
+        delays = (running_delay(self._item, self._snapshot.now), self._pause and self._pause.delay)
         ends = [each.ends_at for each in delays if each and is_running(each, self._snapshot.now)]
         return _date(max(ends, default=None)) if self.status == "waiting" else None
 
@@ -133,7 +148,10 @@ class ItemView(Content):
 
     @property
     def payload(self) -> Any:
-        """None for a file, once the item is sent, and if the disk has made it unreadable."""
+        """None for a file or a form, once it is sent or dropped, and if it is unreadable.
+
+        A value that it still needs from an earlier answer stands in it as a `Ref`.
+        """
         try:
             return super().payload
         except (NotFoundError, ValueError):
@@ -143,6 +161,31 @@ class ItemView(Content):
     def ask_by(self) -> datetime | None:
         """When its `ask_after` runs out."""
         return _date(self._item.ask_by)
+
+    @property
+    def not_before(self) -> datetime | None:
+        """The earliest time at which it may go."""
+        return _date(self._item.not_before)
+
+    @property
+    def expires_at(self) -> datetime | None:
+        """When it is dropped, if it is still unsent."""
+        return _date(expiry_of(self._item))
+
+    @property
+    def replaces(self) -> str | None:
+        """The name that it was added with, under which a later item can replace it."""
+        return self._item.replaces
+
+    @property
+    def withdrawing(self) -> bool:
+        """`withdraw` was called for it, and the server has not told yet whether it has arrived."""
+        return self._item.withdrawing
+
+    @property
+    def dropped_at(self) -> datetime | None:
+        """When it was dropped. `reason` says why."""
+        return _date(self._item.dropped_at)
 
     @property
     def sent_at(self) -> datetime | None:

@@ -17,8 +17,16 @@ from sendonce.outbox.item_view import ItemView
 from sendonce.protocol import headers as wire
 from sendonce.protocol.payload import canonical_payload, encode_payload
 from sendonce.protocol.target import origin_of
-from sendonce.rules.item import Item, checksum_of
-from sendonce.rules.policy import Duration, Policy, seconds
+from sendonce.rules.item import Item, Reference, checksum_of
+from sendonce.rules.policy import DAY, Duration, Policy, seconds
+from sendonce.rules.references import (
+    MAX_SEGMENT_LENGTH,
+    PLACEHOLDER,
+    Ref,
+    as_segment,
+    fill_kind,
+    of_kind,
+)
 from sendonce.stores.bodies import INLINE_BYTES, split_into_parts
 from sendonce.stores.keys import new_key
 from sendonce.stores.rows import MAX_ORIGIN_LENGTH
@@ -27,6 +35,7 @@ from sendonce.transports.destination import checked_to
 MAX_KIND_LENGTH = 8000
 MAX_NAME_LENGTH = 255
 MAX_HEADERS_LENGTH = 8000
+MAX_META_BYTES = 64 * 1024
 
 _KEY = re.compile(r"[A-Za-z0-9_.:-]{8,128}")
 _NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -34,6 +43,7 @@ _CREDENTIALS = {"authorization", "proxy-authorization", "cookie", "x-api-key", "
 _TAKES_NO_BODY = re.compile(r"\s*(get|head|delete) +(/|\?|http)", re.IGNORECASE | re.ASCII)
 _RANDOM_BOUNDARY = re.compile(r"(?<=^multipart/form-data); boundary=[0-9a-f]{32}$")
 _YEAR_9000 = 221_845_392_000
+_LONGEST_IN_SECONDS = 3653 * DAY  # A larger number is more likely meant as seconds since 1970.
 
 Decide = Callable[[list[ItemView]], ItemView | Literal["hold"] | None]
 
@@ -48,6 +58,11 @@ class AddOptions(TypedDict, total=False):
     headers: Mapping[str, str] | None
     written_at: datetime | float | None
     ask_after: Duration | None
+    not_before: datetime | Duration | None
+    expire_after: Duration | None
+    replaces: str | None
+    params: Mapping[str, str | int | Ref] | None
+    meta: object
     decide: Decide | None
     using: object
 
@@ -56,20 +71,52 @@ def blank_item(kind: str, options: AddOptions, now: float, policy: Policy) -> It
     """An item with everything but its body, and its key unless that is given."""
     if not isinstance(kind, str):
         raise InvalidInputError(f"kind must be a string; got {type(kind).__name__}.")
-    item = _blank_of_kind(kind, policy.strict_order)
     fields: dict[str, Any] = {"written_at": now}
     for name, value in options.items():
         if name not in _CHECKS:
             raise TypeError(f"Unexpected keyword argument {name!r}.")
         if value is not None and (check := _CHECKS[name]):
             fields[name] = check(value)
+    params = fields.pop("params", {})
+    if "{" in kind:
+        kind, fields["refs"] = _with_params(kind, params)
     if "key" in fields:
         fields.update(key_given=True, touched=True)
     fields.pop("decide", None)
-    ask_after = fields.pop("ask_after", math.inf)
-    if ask_after != math.inf:
-        fields["ask_by"] = fields["written_at"] + ask_after
-    return replace(item, **fields)
+    start = fields["written_at"]
+    if "not_before" in fields:
+        time, is_from_now = fields["not_before"]
+        fields["not_before"] = now + time if is_from_now else time
+        start = max(start, fields["not_before"])
+    if (ask_after := fields.pop("ask_after", math.inf)) != math.inf:
+        fields["ask_by"] = start + ask_after
+    if (expire_after := fields.pop("expire_after", policy.expire_after)) != math.inf:
+        fields["expires_at"] = start + expire_after
+    return replace(_blank_of_kind(kind, policy.strict_order), **fields)
+
+
+def _with_params(kind: str, params: Mapping[str, object]) -> tuple[str, tuple[Reference, ...]]:
+    """The kind with its plain values filled in, and the references that will fill the rest."""
+    segments, refs = {}, []
+    for name in dict.fromkeys(PLACEHOLDER.findall(checked_name("kind", kind, MAX_KIND_LENGTH))):
+        value = params.get(name)
+        if isinstance(value, Ref):
+            refs.append(Reference(name, _checked_key(value.key), value.path))
+        elif name not in params:
+            raise InvalidInputError(
+                f"The kind has {{{name}}}, and params= has no value for it. For the braces "
+                "themselves, write %7B and %7D."
+            )
+        elif (segment := as_segment(value)) is None:
+            raise InvalidInputError(
+                f"params[{name!r}] must be a Ref, a whole number, or a string of up to "
+                f'{MAX_SEGMENT_LENGTH:,} bytes other than "", "." and ".."; got {value!r:.60}.'
+            )
+        else:
+            segments[name] = segment
+    if "{" in origin_of(kind):
+        raise InvalidInputError("params= fills a kind's path and query, and never its host.")
+    return fill_kind(kind, segments), tuple(refs)
 
 
 @lru_cache(maxsize=256)
@@ -91,7 +138,11 @@ def with_payload(blank: Item, payload: object) -> tuple[Item, list[bytes]]:
             "Give a Form for a form, or use add_file for other bytes."
         )
     has_no_body = payload is None and _TAKES_NO_BODY.match(blank.kind)
-    body = b"" if has_no_body else encode_payload(payload)
+    refs: list[Reference] = []
+    body = b"" if has_no_body else encode_payload(payload, refs)
+    if refs:
+        refs = [replace(ref, key=_checked_key(ref.key)) for ref in refs]
+        blank = replace(blank, refs=(*blank.refs, *refs))
     is_large = len(body) > INLINE_BYTES
     item = replace(
         blank,
@@ -128,6 +179,7 @@ def _digest(item: Item, content: bytes) -> bytes:
     headers = sorted(item.headers.items()) if item.headers else ""
     content_type = _RANDOM_BOUNDARY.sub("", item.content_type or "")
     described = f"{item.kind}\n{content_type}\n{headers}\n"
+    described += "".join(f"{ref.place}{ref.key}{ref.path}\n" for ref in of_kind(item))
     return hashlib.sha256(described.encode() + content).digest()[:16]
 
 
@@ -166,16 +218,44 @@ def _checked_decide(decide: object) -> None:
         raise InvalidInputError(f"decide must be a function; got {type(decide).__name__}.")
 
 
-def _checked_time(written_at: object) -> float:
-    if isinstance(written_at, datetime):
-        if written_at.utcoffset() is None:
-            raise InvalidInputError("written_at needs a time zone, as in datetime.now(UTC).")
-        written_at = written_at.timestamp()
-    if isinstance(written_at, bool) or not isinstance(written_at, int | float):
-        raise InvalidInputError("written_at must be a datetime, or seconds since 1970.")
-    if not 0 <= written_at < _YEAR_9000:
-        raise InvalidInputError(f"written_at is not from 1970 to 9000: {written_at} seconds.")
-    return float(written_at)
+def _checked_time(name: str, time: object) -> float:
+    if isinstance(time, datetime):
+        if time.utcoffset() is None:
+            raise InvalidInputError(f"{name} needs a time zone, as in datetime.now(UTC).")
+        time = time.timestamp()
+    if isinstance(time, bool) or not isinstance(time, int | float):
+        raise InvalidInputError(f"{name} must be a datetime, or seconds since 1970.")
+    if not 0 <= time < _YEAR_9000:
+        raise InvalidInputError(f"{name} is not from 1970 to 9000: {time} seconds.")
+    return float(time)
+
+
+def _checked_not_before(value: object) -> tuple[float, bool]:
+    """Seconds, and whether they count from now."""
+    if isinstance(value, datetime):
+        return _checked_time("not_before", value), False
+    if isinstance(value, int | float) and value > _LONGEST_IN_SECONDS:
+        raise InvalidInputError(
+            f"not_before={value} would be over ten years from now, as a number is seconds from "
+            "now. For a time, give a datetime with a zone."
+        )
+    return seconds("not_before, unless it is a datetime,", value, unlimited=False, zero=True), True
+
+
+def _checked_params(params: object) -> Mapping[str, object]:
+    if not isinstance(params, Mapping):
+        raise InvalidInputError(f"params must be a mapping; got {type(params).__name__}.")
+    return params
+
+
+def _checked_meta(meta: object) -> bytes:
+    try:
+        encoded = encode_payload(meta)
+    except InvalidInputError as error:
+        raise InvalidInputError(str(error).replace("payload", "meta", 1)) from None
+    if len(encoded) > MAX_META_BYTES:
+        raise InvalidInputError(f"meta is larger than {MAX_META_BYTES >> 10} KiB as JSON.")
+    return encoded
 
 
 def _checked_headers(given: object) -> dict[str, str] | None:
@@ -198,7 +278,12 @@ _CHECKS: dict[str, Callable[[Any], object] | None] = {
     "owner": checked_owner,
     "key": _checked_key,
     "headers": _checked_headers,
-    "written_at": _checked_time,
+    "written_at": partial(_checked_time, "written_at"),
+    "not_before": _checked_not_before,
+    "expire_after": partial(seconds, "expire_after"),
+    "replaces": partial(checked_name, "replaces"),
+    "params": _checked_params,
+    "meta": _checked_meta,
     "ask_after": partial(seconds, "ask_after", zero=True),
     "decide": _checked_decide,
     "using": None,

@@ -4,8 +4,9 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Self, Unpack
 
@@ -29,6 +30,7 @@ from sendonce.rules import actions
 from sendonce.rules.actions import Action, Result
 from sendonce.rules.item import Item
 from sendonce.rules.policy import Duration, Policy, seconds
+from sendonce.rules.references import Ref
 from sendonce.rules.status import STATUSES, Status
 from sendonce.stores import Store, open_store
 from sendonce.stores.base import Addition, Context, Selection
@@ -61,6 +63,9 @@ class Outbox:
             `Destination`; or a mapping from names to any of those, from which `add(to=)` chooses.
             Without it, the outbox only queues.
         policy: How hard to try, and when to ask a person.
+        on_sent: A function, plain or async, that is called with each item that this outbox sends,
+            after that is stored and in lane order. The item still has its `payload`, beside its
+            `answer`. It is called again until it has returned once, also after a crash.
         clock: For tests, a function that gives the time in place of the store's clock.
     """
 
@@ -70,11 +75,15 @@ class Outbox:
         send: Destinations | None = None,
         policy: Policy = Policy(),
         *,
+        on_sent: Listener | None = None,
         clock: Clock | None = None,
     ) -> None:
         if not isinstance(policy, Policy):
             raise InvalidInputError(f"policy must be a Policy; got {type(policy).__name__}.")
+        if on_sent is not None and not callable(on_sent):
+            raise InvalidInputError(f"on_sent must be a function; got {type(on_sent).__name__}.")
         self._destinations = by_name(send)
+        self._on_sent = on_sent
         self._owns_store = not isinstance(store, Store | Database)
         self.store = store if isinstance(store, Store) else open_store(store)
         self.policy = policy
@@ -92,6 +101,7 @@ class Outbox:
         Args:
             kind: What to do with it. For `Http` it is a request, such as "POST /sales".
             payload: Plain JSON of up to 8 MiB, or a `Form`. With GET or DELETE, None is no body.
+                A `Ref` in it stands for a value from the answer to an earlier item.
             lane: Items of one lane arrive in the order of adding. Without one there is no order.
             to: The name of its destination, if `send` is a mapping.
             owner: The account that it belongs to. Each owner has lanes of their own.
@@ -102,6 +112,15 @@ class Outbox:
                 refused.
             written_at: When it was written, as a `datetime` with a zone or as seconds since 1970.
             ask_after: How long after that it may still go without a person's confirmation.
+            not_before: A `datetime` with a zone, or a duration from now. Until then it waits, and
+                holds its lane. Its age counts from then.
+            expire_after: If it is still unsent at this age, it is dropped. The default is the
+                policy's.
+            replaces: A name. The untouched items of this owner and lane that were added with the
+                same name are dropped.
+            params: Values for each `{name}` in the kind: strings, whole numbers or `Ref`s. They
+                are percent-encoded.
+            meta: JSON of your own, of up to 64 KiB. It is never sent, and outlasts the payload.
             decide: A function that is given the owner's unsent items. It returns one of them to
                 add nothing, "hold" to add an item that needs confirmation, or None to just add.
             using: A transaction of yours on the outbox's database. The item is stored only if
@@ -119,6 +138,9 @@ class Outbox:
         lane: str | LaneOf | None = None,
         to: str | None = None,
         owner: str | None = None,
+        params: Mapping[str, str | int | Ref] | None = None,
+        not_before: datetime | Duration | None = None,
+        expire_after: Duration | None = None,
         using: object = None,
         on_key: Callable[[str], object] | None = None,
     ) -> int:
@@ -128,11 +150,12 @@ class Outbox:
             kind: The kind of them all.
             payloads: Any iterable. It is read in bounded memory, before the store is locked.
             lane: Their lane, or a function from a payload to its lane.
-            to, owner, using: As for `add`.
+            to, owner, params, not_before, expire_after, using: As for `add`.
             on_key: Called with each new item's key, in order, once they are all stored.
         """
         lane_of = lane if callable(lane) else None
         options: AddOptions = {"to": to, "owner": owner, "lane": None if callable(lane) else lane}
+        options |= {"params": params, "not_before": not_before, "expire_after": expire_after}
         return self._adder.add_many(self._blank(kind, options), payloads, lane_of, using, on_key)
 
     def add_file(
@@ -175,9 +198,32 @@ class Outbox:
         """How many items have each status: those of this `owner`, or else all."""
         return self.store.count(self._context, checked_owner(owner))
 
-    def cancel(self, key: str, *, owner: str | None = None) -> Result:
-        """Remove the item with this `key`, if it has never left. `owner` is as for `get`."""
-        return self._act(actions.cancel, [key], owner)[0]
+    def cancel(self, key: str, *, owner: str | None = None, using: object = None) -> Result:
+        """Remove the item with this `key`, if it has never left.
+
+        `owner` is as for `get`. With `using`, as for `add`, it is removed only if that commits.
+        """
+        return self._act(actions.cancel, [key], owner, using)[0]
+
+    def withdraw(self, key: str, *, owner: str | None = None) -> Result:
+        """Make sure that the item with this `key` does not arrive, unless it has already.
+
+        One that has never left is cancelled. Otherwise the result has `may_have_arrived`, and a
+        sender asks the server to close the key. The item then ends as `sent`, or as `dropped` with
+        the reason `withdrawn`. That needs a sendonce server. `owner` is as for `get`.
+        """
+        return self._act(actions.withdraw, [key], owner)[0]
+
+    def edit(self, key: str, payload: object, *, owner: str | None = None) -> Result:
+        """Change the item with this `key` where it stands, if it is untouched or was refused.
+
+        A refused one goes again, under the same key. `payload` is as for `add`, and `owner` as
+        for `get`.
+        """
+        snapshot = self.store.get(self._context, key, checked_owner(owner)) if is_key(key) else None
+        if snapshot is None:
+            return Result(False, key, reason="not_found")
+        return self._adder.edit(snapshot.item, payload)
 
     def discard(self, key: str, *, owner: str | None = None) -> Result:
         """Remove the unsent item with this `key`, even if it may have arrived.
@@ -185,6 +231,10 @@ class Outbox:
         It must not be in flight. `owner` is as for `get`.
         """
         return self._act(actions.discard, [key], owner)[0]
+
+    def discard_many(self, keys: Iterable[str], *, owner: str | None = None) -> list[Result]:
+        """Discard these `keys` in one commit. `owner` is as for `get`."""
+        return self._act(actions.discard, _several(keys), owner)
 
     def approve(self, key: str, *, owner: str | None = None) -> Result:
         """Let the item with this `key` go, if it needs confirmation. `owner` is as for `get`."""
@@ -274,7 +324,7 @@ class Outbox:
     def wait(
         self, key: str, timeout: Duration | None = None, *, owner: str | None = None
     ) -> ItemView:
-        """Wait until an item is sent or needs a person, and return it.
+        """Wait until an item is sent, is dropped or needs a person, and return it.
 
         Args:
             key: The item's key. If the outbox holds no such item, this raises `NotFoundError`.
@@ -324,7 +374,7 @@ class Outbox:
     def _sending(self) -> "Sending":
         from sendonce.outbox.sending import Sending  # A program that only queues starts sooner.
 
-        return Sending(self.store, self._events, self._destinations)
+        return Sending(self.store, self._events, self._destinations, self._on_sent)
 
     def _addition(self, kind: str, payload: object, options: AddOptions) -> Addition:
         return self._adder.prepare(*with_payload(self._blank(kind, options), payload), options)
@@ -340,9 +390,12 @@ class Outbox:
             snapshots, after = self.store.list_items(self._context, selection, after)
             yield from map(self._events.view, snapshots)
 
-    def _act(self, action: Action, keys: list[str], owner: str | None) -> list[Result]:
+    def _act(
+        self, action: Action, keys: list[str], owner: str | None, using: object = None
+    ) -> list[Result]:
         owner, valid = checked_owner(owner), [key for key in keys if is_key(key)]
-        results = iter(self._events.write(lambda it: self.store.act(it, action, valid, owner)))
+        act = partial(self.store.act, action=action, keys=valid, owner=owner, using=using)
+        results = iter(self._events.write(act, using))
         return [next(results) if is_key(k) else Result(False, k, reason="not_found") for k in keys]
 
     def _if_wait_is_over(self, key: str, owner: str | None, deadline: float) -> ItemView | None:

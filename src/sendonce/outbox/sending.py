@@ -4,24 +4,35 @@ from collections import Counter
 from collections.abc import Mapping
 
 from sendonce.errors import InvalidInputError
-from sendonce.outbox.events import Events
+from sendonce.outbox.callback import Callback
+from sendonce.outbox.events import Events, Listener
 from sendonce.outbox.item_view import FlushReport
 from sendonce.outbox.new_items import checked_owner
+from sendonce.rules.destinations import CALLBACK
 from sendonce.sender.sender import Sender
-from sendonce.stores.base import Store
+from sendonce.stores.base import Snapshot, Store
 from sendonce.transports.destination import Destination
 from sendonce.transports.threads import in_thread
 
 
 class Sending:
     def __init__(
-        self, store: Store, events: Events, destinations: Mapping[str, Destination]
+        self,
+        store: Store,
+        events: Events,
+        destinations: Mapping[str, Destination],
+        on_sent: Listener | None,
     ) -> None:
         if not destinations:
             raise InvalidInputError("This outbox only queues. To send, give it send=Http(url).")
         self._store = store
         self._events = events
-        self._destinations = destinations
+        self._destinations = dict(destinations)
+        if on_sent is not None:
+            callback = Callback(
+                on_sent, lambda item: events.view(Snapshot(item, item.sent_at or 0))
+            )
+            self._destinations[CALLBACK] = Destination(callback, concurrency=1)
         self._overdue: Counter[str] = Counter()
 
     def sender(self, owner: str | None, all_owners: bool) -> Sender:
@@ -38,7 +49,10 @@ class Sending:
     def _report(self, sender: Sender, next_check_in: float | None) -> FlushReport:
         left = self._store.count(self._events.context, sender.owner)
         of_all = left if sender.owner is None else self._store.count(self._events.context, None)
-        unsent, all_unsent = (sum(each.values()) - each["sent"] for each in (left, of_all))
+        unsent, all_unsent = (
+            sum(it.values()) - it["sent"] - it["dropped"] for it in (left, of_all)
+        )
+        unknown = sorted(sender.unknown_names - {CALLBACK})
         return FlushReport(
             sender.sent,
             left["waiting"],
@@ -47,5 +61,5 @@ class Sending:
             left["needs_confirmation"],
             next_check_in,
             other_owners=max(0, all_unsent - unsent),  # The two counts are a moment apart.
-            unknown_destinations=tuple(name or None for name in sorted(sender.unknown_names)),
+            unknown_destinations=tuple(name or None for name in unknown),
         )

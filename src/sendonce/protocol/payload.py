@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 
 from sendonce.errors import InvalidInputError
+from sendonce.rules.item import Reference
+from sendonce.rules.references import MAX_REFERENCES, Ref, taken_out
 
 MAX_PAYLOAD_BYTES = 8 * 1024 * 1024
 MAX_PAYLOAD_DEPTH = 64
@@ -20,9 +22,13 @@ class _NotJsonError(Exception):
         self.path = ""
 
 
-def encode_payload(payload: object) -> bytes:
+def encode_payload(payload: object, refs: list[Reference] | None = None) -> bytes:
+    """If `refs` is given, the payload may hold `Ref`s. Each is added to it, and becomes null."""
     try:
-        _least_size(payload, 0)
+        found: list[Ref] | None = None if refs is None else []
+        _least_size(payload, 0, found)
+        if found and refs is not None:
+            payload = taken_out(payload, refs)
         body = _encode(payload)
     except _NotJsonError as error:
         raise InvalidInputError(f"payload{error.path[:200]} {error.fault}.") from None
@@ -47,7 +53,7 @@ _encode = msgspec.json.Encoder(enc_hook=_plain).encode
 _encode_sorted = msgspec.json.Encoder(enc_hook=_plain, order="sorted").encode
 
 
-def _least_size(value: Any, depth: int) -> int:
+def _least_size(value: Any, depth: int, found: list[Ref] | None) -> int:
     """Check a value. Its size is counted on the way, so that a huge one is refused early."""
     if isinstance(value, dict):
         try:
@@ -58,6 +64,11 @@ def _least_size(value: Any, depth: int) -> int:
         children: Iterable[Any] = value.values()
     elif isinstance(value, (list, tuple)):
         children, size = value, len(value)
+    elif found is not None and isinstance(value, Ref):
+        found.append(value)
+        if len(found) > MAX_REFERENCES:
+            raise InvalidInputError(f"A payload may hold {MAX_REFERENCES:,} references.")
+        return 1
     else:
         return _scalar_size(value)
     if depth == MAX_PAYLOAD_DEPTH:
@@ -70,7 +81,7 @@ def _least_size(value: Any, depth: int) -> int:
             size += child.bit_length() >> 2
         else:
             try:
-                size += _least_size(child, depth + 1)
+                size += _least_size(child, depth + 1, found)
             except _NotJsonError as error:
                 steps = value.items() if isinstance(value, dict) else enumerate(value)
                 step = next(step for step, each in steps if each is child)

@@ -18,6 +18,9 @@ from sendonce.rules.transitions import delay_of
 PauseKey = tuple[str, str]
 EVERY_OWNER = "\x7f"  # No user can give a name with this character.
 
+# A sender that has `on_sent` treats it as a destination of this name.
+CALLBACK = "\x7fon_sent"
+
 MAX_PROBE_DELAY = 5.0
 # With thousands of destinations down, each is probed less often, to keep to about this rate.
 PROBES_A_SECOND = 100

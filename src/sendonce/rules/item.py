@@ -10,10 +10,13 @@ import msgspec
 
 from sendonce.errors import InvalidInputError
 
-State = Literal["waiting", "sent", "stuck"]
+State = Literal["waiting", "stuck", "sent", "dropped"]
+ENDED: tuple[State, ...] = ("sent", "dropped")
 StuckReason = Literal[
-    "refused", "conflict", "unclear", "attempts_exhausted", "unreachable", "damaged"
+    "refused", "conflict", "unclear", "attempts_exhausted", "unreachable", "unresolved", "damaged"
 ]
+DropReason = Literal["replaced", "expired", "no_room", "withdrawn"]
+Step = str | int  # Into a JSON object or array.
 
 MAX_ANSWER_BYTES = 64 * 1024
 
@@ -69,6 +72,25 @@ def _is_status(status: object) -> bool:
     return status is None or (isinstance(status, int) and 100 <= status < 1000)
 
 
+class Reference(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A `Ref` as it is stored. See `references.py`."""
+
+    place: str | tuple[Step, ...]  # A name in the kind, or the way into the payload.
+    key: str
+    path: tuple[Step, ...]
+    item_id: int = 0  # A key can change, so the store notes which item it meant.
+    value: bytes | None = None  # As JSON, once it is known.
+
+
+class Bundle(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A request for several items. Its times stand in for theirs. See `bundles.py`."""
+
+    key: str
+    ages_from: float
+    ask_by: float | None
+    expires_at: float | None
+
+
 class Lease(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """One sender's right to make one request for the items at the front of a lane."""
 
@@ -79,6 +101,7 @@ class Lease(msgspec.Struct, frozen=True, array_like=True, gc=False):
     lapses_at: float
     # The id of each item, and when the server may forget its key if this request arrives.
     items: dict[int, float | None]
+    bundle: Bundle | None = None
 
 
 class Delay(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -98,6 +121,7 @@ class Tries(msgspec.Struct, frozen=True, array_like=True, gc=False):
     unanswered_seconds: float = 0.0
     # Answers since an attempt that may still be running; None if there is no such attempt.
     answers_since_doubt: int | None = None
+    was_refused: bool = False  # It was restarted after a refusal, and no attempt has left since.
 
 
 class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -105,16 +129,21 @@ class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
     kind: str
     checksum: int  # See `checksum_of`.
     size: int
-    body: bytes | None  # None once sent, or when it is large and stored as `parts`.
+    body: bytes | None  # None once it has ended, or when it is large and stored as `parts`.
     to: str = ""  # A name from `send={...}`.
     strict_order: bool = True
     headers: dict[str, str] | None = None
     content_type: str | None = None  # Set for a file; a payload is JSON.
     parts: str | None = None  # The name under which a large body is stored.
-    ask_by: float | None = None
     key_given: bool = False
     # For a given key: equal for equal content, in whatever order a payload's keys are written.
     digest: bytes | None = None
+    meta: bytes | None = None  # JSON of the app's own.
+    ask_by: float | None = None
+    not_before: float | None = None
+    expires_at: float | None = None
+    replaces: str | None = None
+    refs: tuple[Reference, ...] = ()
 
     # What has happened to it.
     state: State = "waiting"
@@ -129,6 +158,11 @@ class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
     held: bool = False
     asked_at: float | None = None  # When a sender found that it needs confirmation.
     approved_at: float | None = None
+    bundle: Bundle | None = None  # Set once that may have left.
+    withdrawing: bool = False  # Its attempts ask the server to close its key, and carry no content.
+    awaits_callback: bool = False  # It is sent, and `on_sent` has not returned for it yet.
+    dropped_at: float | None = None
+    drop_reason: DropReason | None = None
 
     # From here on, the fields are columns of their own and not part of the stored record.
     id: int = 0  # Given by the store, in the order of adding.

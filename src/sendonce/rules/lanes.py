@@ -6,20 +6,21 @@ from collections.abc import Iterable
 
 import msgspec
 
-from sendonce.rules.item import Delay, Item, Lease
+from sendonce.rules.item import ENDED, Delay, Item, Lease
 from sendonce.rules.policy import Policy
-from sendonce.rules.status import is_running, question_for
+from sendonce.rules.status import question_for, running_delay
 
 LaneKey = tuple[str, str]  # Its owner ("" for none) and its name.
 
 
 def lane_of(item: Item) -> LaneKey:
-    return lane_key(item.owner or "", item.lane, item.id)
+    """No user can give a name with the character 7F, so two sorts of lane have such names.
 
-
-def lane_key(owner: str, lane: str | None, item_id: int) -> LaneKey:
-    """An item without a lane has one to itself, under a name that no user can give."""
-    return owner, lane or f"\x7f{item_id}"
+    An item without a lane has one to itself. And a sent item waits for `on_sent` in a second lane
+    beside its own, so that those calls keep their order and hold up no sending.
+    """
+    name = item.lane or f"\x7f{item.id}"
+    return item.owner or "", f"\x7f\x7f{name}" if item.awaits_callback else name
 
 
 def awaits_person(item: Item, now: float, policy: Policy) -> bool:
@@ -31,8 +32,8 @@ def awaits_person(item: Item, now: float, policy: Policy) -> bool:
 
 def is_passed_over(item: Item, now: float, policy: Policy) -> bool:
     """Whether its lane goes on without it."""
-    if item.state == "sent":
-        return True
+    if item.state in ENDED:
+        return not item.awaits_callback
     return not (item.strict_order and item.lane) and awaits_person(item, now, policy)
 
 
@@ -53,6 +54,8 @@ class Lane(msgspec.Struct, gc=False):
     route: int = 0
     ready_at: float | None = None
     delay: Delay | None = None
+    # Set if it is delayed for its bundle to fill, which no item with a lower id can bring about.
+    full_at: int | None = None
 
     def known(self) -> list[int]:
         """The ids in `front` that no unread item can come before."""
@@ -92,8 +95,8 @@ class Lane(msgspec.Struct, gc=False):
         """Make it blocked, delayed or ready, as its head requires."""
         if awaits_person(head, now, policy):
             self.ready_at = self.delay = None
-        elif is_running(head.delay, now):
-            self.ready_at, self.delay = None, head.delay
+        elif delay := running_delay(head, now):
+            self.ready_at, self.delay = None, delay
         elif self.ready_at is None:
             # Just after now, so that it goes behind the lanes that were added at this instant.
             self.ready_at, self.delay = math.nextafter(now, math.inf), None

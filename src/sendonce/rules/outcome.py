@@ -19,6 +19,7 @@ OutcomeName = Literal[
     "no_answer",
     "offline",
     "postponed",
+    "withdrawn",  # The server has closed its key, and never carried it out.
     "not_run",  # It was left out of its batch, so it never left.
     "abandoned",  # It may have arrived, and the failure is not its own: the sender stopped, say.
     "damaged",  # Its stored body does not match its checksum, so it never left.

@@ -4,17 +4,20 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from sendonce.errors import InvalidInputError
 
 Duration = float | timedelta
+WhenFull = Literal["refuse", "drop_oldest"]
 
 MINUTE = 60.0
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 # Longer than anyone waits, and short enough that every stamped time is a valid date.
 _LONGEST = 36_500 * DAY
+# An empty store and its log take up most of this.
+MIN_SIZE = 256 * 1024
 
 
 def seconds(name: str, value: object, *, unlimited: bool = True, zero: bool = False) -> float:
@@ -47,6 +50,26 @@ def _flag(name: str, value: object) -> bool:
     raise InvalidInputError(f"{name} must be True or False; got {value!r}.")
 
 
+def room_within(max_size: float) -> float:
+    """What items may take. The rest is for SQLite's log, and for what sending adds to the rows."""
+    return max_size - min(max_size / 4, 16 * 1024 * 1024)
+
+
+def _max_size(value: object) -> float:
+    if isinstance(value, int | float) and value >= MIN_SIZE:
+        return value
+    raise InvalidInputError(
+        f"max_size must be a number of bytes from {MIN_SIZE:,} up, which is the least that holds "
+        f"an item, or math.inf for no limit; got {value!r}."
+    )
+
+
+def _when_full(value: object) -> object:
+    if value in ("refuse", "drop_oldest"):
+        return value
+    raise InvalidInputError(f'when_full must be "refuse" or "drop_oldest"; got {value!r}.')
+
+
 def _delays(values: object) -> tuple[float, ...]:
     if isinstance(values, Iterable) and not isinstance(values, str | bytes):
         delays = tuple(seconds("Each of retry_delays", each, unlimited=False) for each in values)
@@ -71,7 +94,11 @@ class Policy:
         strict_order: An item that needs a person holds up its lane.
         claim_timeout: After this long, another sender may take over a silent sender's items.
         concurrency: How many requests a sender has in flight to each destination.
-        keep_sent: How long a sent item and its answer are kept.
+        keep_sent: How long a sent item and its answer, or a dropped item, are kept.
+        expire_after: An item that is still unsent at this age is dropped.
+        max_size: A cap in bytes on the store's files. Sent items make way first.
+        when_full: What `add` does at the cap: "refuse" raises `OutboxFullError`, and "drop_oldest"
+            drops unsent items.
     """
 
     max_attempts: float
@@ -84,6 +111,9 @@ class Policy:
     claim_timeout: float
     concurrency: int
     keep_sent: float
+    expire_after: float
+    max_size: float
+    when_full: WhenFull
 
     def __init__(
         self,
@@ -98,6 +128,9 @@ class Policy:
         claim_timeout: Duration = 30,
         concurrency: int = 64,
         keep_sent: Duration = 7 * DAY,
+        expire_after: Duration = math.inf,
+        max_size: float = math.inf,
+        when_full: WhenFull = "refuse",
     ) -> None:
         vars(self).update(
             max_attempts=count("max_attempts", max_attempts, math.inf),
@@ -110,6 +143,9 @@ class Policy:
             claim_timeout=seconds("claim_timeout", claim_timeout, unlimited=False),
             concurrency=count("concurrency", concurrency, 1000),
             keep_sent=seconds("keep_sent", keep_sent, zero=True),
+            expire_after=seconds("expire_after", expire_after),
+            max_size=_max_size(max_size),
+            when_full=_when_full(when_full),
         )
 
     @classmethod

@@ -1,17 +1,32 @@
 """What senders do to an item. `actions` has what people can do."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
-from sendonce.rules.item import Delay, Item, Lease, StuckReason, Tries
+from sendonce.rules import references
+from sendonce.rules.item import Delay, DropReason, Item, Lease, StuckReason, Tries
 from sendonce.rules.outcome import Outcome
 from sendonce.rules.policy import HOUR, Policy
-from sendonce.rules.status import MAX_AHEAD
+from sendonce.rules.status import MAX_AHEAD, ages_from
 
 MAX_JITTER = 0.2
 MAX_RETRY_AFTER = HOUR
 MAX_TIMEOUT_DOUBLINGS = 4
 
 _NEVER_LEFT = ("offline", "not_run", "postponed", "damaged")
+# What an item gives up when it is sent or dropped.
+_ENDED: dict[str, Any] = {
+    "delay": None,
+    "stuck_reason": None,
+    "held": False,
+    "asked_at": None,
+    "bundle": None,
+    "withdrawing": False,
+    "dropped_at": None,
+    "drop_reason": None,
+}
+_NO_BODY = _ENDED | {"body": None, "parts": None}
 
 
 def timeout_for(item: Item, policy: Policy) -> float:
@@ -26,7 +41,7 @@ def with_key_period(item: Item, now: float, key_lifetime: float | None) -> Item:
     if item.key_expires_at is None:
         used_before_adding = item.key_given and item.approved_at is None
         if used_before_adding:
-            return replace(item, key_expires_at=item.written_at + key_lifetime)
+            return replace(item, key_expires_at=ages_from(item) + key_lifetime)
     elif item.key_expires_at > now + key_lifetime + MAX_AHEAD:
         # Stamped by a clock that was ahead: the key's age is unknown.
         return replace(item, key_expires_at=now)
@@ -57,10 +72,11 @@ def renew(lease: Lease, now: float, policy: Policy) -> Lease:
 
 def release(item: Item, lease: Lease) -> Item:
     """Its sender is gone, and nobody knows how far the attempt got."""
-    return replace(_touched(item, lease), tries=replace(item.tries, answers_since_doubt=0))
+    tries = replace(item.tries, answers_since_doubt=0, was_refused=False)
+    return replace(_touched(item, lease), tries=tries)
 
 
-def sent(item: Item, outcome: Outcome, now: float) -> Item:
+def sent(item: Item, outcome: Outcome, now: float, has_callback: bool = False) -> Item:
     """A success is true whoever holds the lease by now, so this needs none."""
     return replace(
         item,
@@ -68,19 +84,47 @@ def sent(item: Item, outcome: Outcome, now: float) -> Item:
         sent_at=now,
         answer=outcome.answer,
         touched=True,
-        body=None,
-        parts=None,
-        delay=None,
         error=outcome.error,
-        stuck_reason=None,
-        asked_at=None,
+        tries=Tries(item.tries.counted) if has_callback else item.tries,
+        awaits_callback=has_callback,
+        **(_ENDED if has_callback else _without_body(item)),
     )
+
+
+def called(item: Item, outcome: Outcome, now: float, policy: Policy, chance: float) -> Item:
+    """A sent item after a call of `on_sent`, which is repeated for as long as it fails."""
+    if outcome.name == "sent":
+        error = None if item.tries.failures else item.error
+        return replace(item, awaits_callback=False, error=error, **_without_body(item))
+    if outcome.name in ("abandoned", "not_run"):
+        return item
+    delay = _delay_after(item.tries, outcome, now, policy, chance)
+    timeouts = item.tries.timeouts + outcome.timed_out
+    tries = replace(item.tries, failures=item.tries.failures + 1, timeouts=timeouts)
+    return replace(item, tries=tries, delay=delay, error=f"on_sent failed. {outcome.error}")
+
+
+def dropped(item: Item, reason: DropReason, now: float) -> Item:
+    changes = _without_body(item) | {"dropped_at": now, "drop_reason": reason}
+    return replace(item, state="dropped", **changes)
+
+
+def _without_body(item: Item) -> dict[str, Any]:
+    return {**_NO_BODY, "refs": references.of_kind(item)} if item.refs else _NO_BODY
+
+
+def unresolved(item: Item, why: str) -> Item:
+    return replace(item, state="stuck", stuck_reason="unresolved", error=why, delay=None)
 
 
 def failed(
     item: Item, lease: Lease, outcome: Outcome, now: float, policy: Policy, chance: float
 ) -> Item:
     """The item after any outcome but `sent`. `chance` is from 0 to 1, for jitter."""
+    if item.withdrawing:
+        outcome = _of_withdrawal(outcome, now, key_expires_at=lease.items[item.id])
+    if outcome.name == "withdrawn":
+        return dropped(replace(item, error=None), "withdrawn", now)
     if outcome.name == "abandoned":
         return release(item, lease)
     if outcome.name in ("offline", "not_run"):
@@ -105,6 +149,13 @@ def failed(
     return replace(item, delay=delay)
 
 
+def _of_withdrawal(outcome: Outcome, now: float, key_expires_at: float | None) -> Outcome:
+    """A withdrawal that fails says nothing against the item, which may still have arrived."""
+    if outcome.name == "withdrawn" and key_expires_at is not None and now >= key_expires_at:
+        return Outcome.unclear("It may have arrived so long ago that the server forgot its key.")
+    return replace(outcome, name="unclear") if outcome.name in ("refused", "conflict") else outcome
+
+
 def behind_a_failure(outcome: Outcome) -> Outcome:
     """When a batch fails, only the first item of each lane is charged an attempt."""
     return outcome if outcome.name in _NEVER_LEFT else Outcome("abandoned")
@@ -112,6 +163,7 @@ def behind_a_failure(outcome: Outcome) -> Outcome:
 
 def damaged(item: Item) -> Item:
     error = "What is stored of it does not match its checksum: the disk has damaged it."
+    item = replace(item, bundle=None)  # The rest of its bundle goes on without it.
     return replace(item, state="stuck", stuck_reason="damaged", error=error, delay=None)
 
 
@@ -123,7 +175,7 @@ def cut_short(item: Item, delay: Delay, now: float) -> Item:
 
 
 def _touched(item: Item, lease: Lease) -> Item:
-    return replace(item, touched=True, key_expires_at=lease.items[item.id])
+    return replace(item, touched=True, key_expires_at=lease.items[item.id], bundle=lease.bundle)
 
 
 def _tries_after(tries: Tries, outcome: Outcome, took: float, policy: Policy) -> Tries:

@@ -4,20 +4,22 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from sendonce.errors import NotFoundError, StoreError
 from sendonce.logs import log_failure
+from sendonce.rules import bundles, references
+from sendonce.rules.destinations import split_destination
 from sendonce.rules.item import Item
 from sendonce.rules.outcome import Outcome
 from sendonce.rules.policy import Policy
 from sendonce.rules.transitions import timeout_for
 from sendonce.stores.base import Finished, Request, Store
 from sendonce.stores.bodies import PART_BYTES, has_intact_parts, read_parts
-from sendonce.transports.base import Attempt
+from sendonce.transports.base import CANNOT_WITHDRAW, Attempt
 from sendonce.transports.destination import Destination
 from sendonce.transports.functions import SendFunction, outcome_of_exception
 from sendonce.transports.threads import in_thread
@@ -49,6 +51,7 @@ class Requests:
         self._overdue = overdue
         self._on_finish = on_finish
         self._running: dict[str, _Running] = {}
+        self.largest_bundles: dict[str, int] = {}  # By name, where one was refused as too large.
         self.finished: list[Finished] = []  # Not yet recorded in the store.
 
     def __len__(self) -> int:
@@ -61,7 +64,8 @@ class Requests:
         loop, now = asyncio.get_running_loop(), time.monotonic()
         for request in requests:
             timeout = timeout_for(request.items[0], self._policy)
-            attempts = [Attempt(item, self._store, timeout) for item in request.items]
+            items = request.items[:1] if request.bundle else request.items
+            attempts = [Attempt(item, self._store, timeout) for item in items]
             task = loop.create_task(self._make(request, attempts))
             self._running[request.token] = _Running(request, attempts, now + timeout, task)
 
@@ -74,9 +78,11 @@ class Requests:
             error = f"No answer within {late.attempts[0].timeout:g} s."
             self._give_up(late, Outcome.no_answer(error, timed_out=True))
 
-    def abandon_all(self) -> None:
-        for each in list(self._running.values()):
-            self._give_up(each, Outcome("abandoned"))
+    def abandon(self, tokens: Container[str] | None = None) -> None:
+        """Give up the requests that have these tokens, or else all."""
+        for token, each in list(self._running.items()):
+            if tokens is None or token in tokens:
+                self._give_up(each, Outcome("abandoned"))
 
     def _give_up(self, running: _Running, outcome: Outcome) -> None:
         request = running.request
@@ -100,7 +106,7 @@ class Requests:
             if request.token not in self._running:
                 return
             log_failure("sendonce", "An attempt failed", error)
-            outcomes = [outcome_of_exception(error)] * len(attempts)
+            outcomes = [outcome_of_exception(error)] * len(request.items)
         is_awaited = self._running.pop(request.token, None) is not None
         # One that was given up has been recorded as such. If it succeeded after all, that counts.
         if is_awaited or any(outcome.name == "sent" for outcome in outcomes):
@@ -108,37 +114,55 @@ class Requests:
             self._on_finish()
 
     async def _send(self, request: Request, attempts: list[Attempt]) -> list[Outcome]:
-        items, to = request.items, request.items[0].to
-        if any(item.parts for item in items):
+        """`attempts` is changed in place, so that those which are made are the ones cancelled."""
+        items, first = request.items, request.items[0]
+        name = split_destination(request.destination)[0]
+        transport = self._destinations[name].transport
+        if first.withdrawing:
+            return [await transport.withdraw(attempts[0]) if transport else CANNOT_WITHDRAW]
+        if not first.awaits_callback and (request.bundle or any(map(_needs_preparing, items))):
             try:
-                checked = await in_thread(lambda: [self._checked(item) for item in items])
+                checked = await self._checked(request)
             except StoreError as error:
                 return [Outcome.postponed(str(error))] * len(items)
             if None in checked:
                 return [Outcome("not_run" if each else "damaged") for each in checked]
-            timeout = attempts[0].timeout
-            attempts[:] = [Attempt(item, self._store, timeout) for item in filter(None, checked)]
+            going = [references.filled(it) if it.refs else it for it in filter(None, checked)]
+            going = [bundles.as_one(going, request.bundle)] if request.bundle else going
+            attempts[:] = [Attempt(item, self._store, attempts[0].timeout) for item in going]
         if len(attempts) == 1:
-            outcomes = [await self._senders[to].send_async(attempts[0])]
+            outcomes = [await self._senders[name].send_async(attempts[0])]
         else:
-            transport = self._destinations[to].transport
             assert transport is not None  # Only a transport offers batches.
             outcomes = await transport.send_batch_async(attempts)
         if list(map(type, outcomes or ())) != [Outcome] * len(attempts):
             mistake = "The transport ran, and did not return an Outcome for each attempt."
-            return [Outcome.unclear(mistake)] * len(attempts)
-        return outcomes
+            return [Outcome.unclear(mistake)] * len(items)
+        if not request.bundle:
+            return outcomes
+        if bundles.is_too_large(outcomes[0]):
+            self.largest_bundles[name] = max(1, len(items) // 2)
+        return bundles.outcomes_for(len(items), outcomes[0])
 
-    def _checked(self, item: Item) -> Item | None:
-        """None if its parts are damaged. A body of a few parts is read now, off the loop."""
-        if item.parts is None:
-            return item
-        try:
-            if item.size <= 4 * PART_BYTES:
-                item = replace(item, body=b"".join(read_parts(self._store, item)))
-        except NotFoundError:
-            return None
-        return item if has_intact_parts(self._store, item) else None
+    async def _checked(self, request: Request) -> Sequence[Item | None]:
+        """Its items, with None for each whose parts are damaged. Parts are read off the loop."""
+
+        def checked(item: Item) -> Item | None:
+            can_stream = item.content_type or not (item.refs or request.bundle)
+            try:
+                if item.size <= 4 * PART_BYTES or not can_stream:
+                    item = replace(item, body=b"".join(read_parts(self._store, item)))
+            except NotFoundError:
+                return None
+            return item if has_intact_parts(self._store, item) else None
+
+        if not any(item.parts for item in request.items):
+            return request.items
+        return await in_thread(lambda: [checked(it) if it.parts else it for it in request.items])
+
+
+def _needs_preparing(item: Item) -> bool:
+    return bool(item.parts or item.refs)
 
 
 def _late(request: Request) -> Request:

@@ -19,7 +19,7 @@ from sendonce.errors import StoreError
 from sendonce.logs import log_failure
 from sendonce.rules.policy import Policy
 from sendonce.sender.requests import Requests
-from sendonce.stores.base import Context, Limits, Plan, Round, Store
+from sendonce.stores.base import Context, Finished, Limits, Plan, Round, Store
 from sendonce.stores.keys import new_key
 from sendonce.transports.destination import Destination
 from sendonce.transports.threads import in_thread
@@ -67,11 +67,12 @@ class Sender:
         self._store = store
         self._policy = policy
         self._events = events
-        limits = {name: _limits_of(each, policy) for name, each in destinations.items()}
-        self._plan = Plan(new_key(), owner, limits, random.random)
+        self._limits = {name: _limits_of(each, policy) for name, each in destinations.items()}
+        self._plan = Plan(new_key(), owner, self._limits, random.random)
         self._overdue = overdue
         self._requests = Requests(store, policy, destinations, overdue, self._on_finish)
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._unsettled: list[Finished] = []  # See `Round`. They are tried again at maintenance.
         self._waiter: asyncio.Future[None] | None = None
         self._has_work = False  # Something was added or changed since the last round began.
         # Times of `time.monotonic`.
@@ -136,7 +137,8 @@ class Sender:
         stack.callback(self._events.wakeups.remove, self.wake_up)
 
     async def _finish(self) -> None:
-        self._requests.abandon_all()
+        self._requests.abandon()
+        self._retry_unsettled()
         if self._requests.finished:
             self._stop_by = 0.0  # So that this round claims nothing.
             with suppress(StoreError):  # The leases will lapse, and the same keys go again.
@@ -156,7 +158,7 @@ class Sender:
             wait = math.inf if last.again_in is None else last.again_in
             will_have_more = wait == 0 or (wait <= LONGEST_RATE_WAIT and last.now > before)
             before = last.now
-            if self._requests or (will_have_more and not had_results):
+            if self._requests or self._unsettled or (will_have_more and not had_results):
                 await self._wait()
             elif not (had_results or self._requests.finished or self._has_work):
                 return last
@@ -181,6 +183,10 @@ class Sender:
     async def _round(self) -> Round:
         requests, self._has_work = self._requests, False
         finished = list(requests.finished)
+        while requests.largest_bundles:
+            name, most = requests.largest_bundles.popitem()
+            limits = self._limits[name]
+            self._limits[name] = limits._replace(bundle=limits.bundle and min(limits.bundle, most))
         plan = self._plan._replace(
             finished=finished,
             in_flight=requests.in_flight(),
@@ -191,6 +197,7 @@ class Sender:
         block_for = 0.0 if self._store.is_remote else BLOCK_SECONDS
         result: Round = await in_thread(self._events.commit, operation, block_for=block_for)
         del requests.finished[: len(finished)]
+        self._unsettled += result.unsettled
         requests.start(result.requests)
         self.sent += result.sent
         self.unknown_names |= result.unknown_names
@@ -202,6 +209,7 @@ class Sender:
         return result
 
     async def _maintain(self, *, whole: bool = False, is_flush: bool = False) -> None:
+        self._retry_unsettled()
         while True:
             started = time.monotonic()
             requests = [*self._requests.in_flight(), *(it for it, _ in self._requests.finished)]
@@ -213,6 +221,7 @@ class Sender:
                 paused_destinations=done.paused_destinations,
                 due_by=done.now if is_flush and due_by is None else due_by,
             )
+            self._requests.abandon(done.lost)  # Their items were withdrawn, or taken over.
             await self._notify(has_changed=False)
             interval = min(MAINTENANCE_SECONDS, self._policy.claim_timeout / 4)
             # With more to do, it takes at most a fifth of the sender's time.
@@ -220,6 +229,10 @@ class Sender:
             self._maintain_at = started + (min(interval, 5 * took) if done.has_more else interval)
             if not (whole and done.has_more) or self._must_end():
                 return
+
+    def _retry_unsettled(self) -> None:
+        self._requests.finished += self._unsettled
+        self._unsettled = []
 
     async def _notify(self, *, has_changed: bool) -> None:
         """Listeners may block, so they run on a thread, while the requests are under way."""
@@ -275,4 +288,6 @@ def _limits_of(destination: Destination, policy: Policy) -> Limits:
         destination.rate,
         destination.key_lifetime_for,
         transport.batch_limit if transport else lambda origin: None,
+        destination.bundle,
+        destination.linger,
     )

@@ -1,40 +1,79 @@
-"""What people do to a store: the four actions, and waking it."""
+"""What people do to a store: the actions, and waking it."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
-from sendonce.rules import destinations, transitions
+from sendonce.rules import actions, bundles, destinations, references, transitions
 from sendonce.rules.actions import Action, Result
 from sendonce.rules.destinations import EVERY_OWNER
+from sendonce.rules.item import Bundle, Item
 from sendonce.rules.lanes import LaneKey, lane_of
-from sendonce.stores import rows
+from sendonce.stores import bundling, rows, writing
 from sendonce.stores.keys import new_key
 from sendonce.stores.pauses import Pauses
+from sendonce.stores.referring import Linker
 from sendonce.stores.unit_of_work import UnitOfWork
 
 
-def act(work: UnitOfWork, action: Action, keys: Sequence[str], owner: str | None) -> list[Result]:
+def act(
+    work: UnitOfWork,
+    action: Action,
+    keys: Sequence[str],
+    owner: str | None,
+    parts: Iterable[bytes],
+) -> list[Result]:
     """See `Store.act`."""
     # An item can change until its lane is locked, so this first look only finds the lanes.
     found = {key: item for key in keys if (item := work.find(key, owner))}
     work.lock(map(lane_of, found.values()))
     work.load(item.id for item in found.values())
-    results = []
+    results, restarted = [], []
+    spare_keys: dict[object, str] = defaultdict(new_key)  # The items of a bundle share one.
     for key in keys:
         item = work.items[found[key].id] if key in found else None
         if item is None or item.key != key:
             results.append(Result(False, key, reason="not_found"))
             continue
-        lane = work.lanes[lane_of(item)]
+        lane = work.lanes[lane_of(found[key])]
         shown = transitions.as_leased(item, lane.lease)
-        after, result = action(shown, work.now, work.policy, new_key())
-        if result.ok:
-            if shown.lease:  # It has lapsed, or the action would have been refused.
-                work.release(lane)
-            work.put(item, after)
+        after, result = action(shown, work.now, work.policy, spare_keys[shown.bundle or key])
         results.append(result)
+        if result.ok:
+            if shown.lease:  # Only a withdrawal ends one that is still live.
+                work.release(lane)
+            work.put(item, after and _with_new_content(work, item, after, parts))
+            restarted += [(shown.bundle, after)] if after and not after.withdrawing else []
+    _restart_bundles(work, restarted)
+    _restart_dependents(work, [after for _, after in restarted])
     work.save()
     _signal_senders(work)
     return results
+
+
+def _with_new_content(work: UnitOfWork, before: Item, after: Item, parts: Iterable[bytes]) -> Item:
+    if after.parts != before.parts:
+        writing.insert_parts(work.sql, after, parts)
+    return Linker(work).linked(after) if references.unresolved(after) else after
+
+
+def _restart_bundles(work: UnitOfWork, restarted: list[tuple[Bundle | None, Item]]) -> None:
+    done = {after.id for _, after in restarted}
+    for bundle, example in {bundle: after for bundle, after in restarted if bundle}.items():
+        for item in bundling.members(work, bundle):
+            if item.id not in done:
+                work.put(item, bundles.following(item, example))
+
+
+def _restart_dependents(work: UnitOfWork, restarted: list[Item]) -> None:
+    """Without `strict_order`, items get stuck when one whose answer they need is passed over."""
+    while restarted:
+        item = restarted.pop()
+        ids = [] if item.strict_order else work.tagged(rows.answer_tag(item.id))
+        work.load(ids)
+        for each in filter(None, map(work.items.get, ids)):
+            if each.stuck_reason == "unresolved":
+                restarted.append(actions.restarted(each))
+                work.put(each, restarted[-1])
 
 
 def cut_delays_short(work: UnitOfWork, keys: Sequence[LaneKey]) -> None:

@@ -1,23 +1,29 @@
-"""Adding items. It only inserts, so on PostgreSQL it can be part of a caller's transaction."""
+"""Adding items. On PostgreSQL it can be part of a caller's transaction.
 
+It only inserts, and so takes no lock that a sender needs, unless it has to drop other items.
+"""
+
+import math
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from msgspec.structs import replace
 
 from sendonce.db.base import Failure, LockTimeoutError
-from sendonce.errors import KeyInUseError, StoreError
+from sendonce.errors import KeyInUseError, OutboxFullError, StoreError
 from sendonce.rules.item import Item, has_same_content
-from sendonce.rules.lanes import LaneKey, is_passed_over, lane_of
-from sendonce.stores import rows, writing
-from sendonce.stores.base import Addition, Snapshot
+from sendonce.rules.policy import Policy
+from sendonce.stores import writing
+from sendonce.stores.base import Addition, Context, Snapshot
 from sendonce.stores.listing import unsent_of
 from sendonce.stores.reading import Reader
 
 
-def is_conditional(addition: Addition) -> bool:
-    """Whether what is stored already can keep it from being added."""
-    return addition.item.key_given or addition.decide is not None
+def is_conditional(addition: Addition, policy: Policy) -> bool:
+    """Whether what is stored already bears on it."""
+    item = addition.item
+    is_capped = policy.max_size != math.inf
+    return bool(item.key_given or addition.decide or item.refs or item.replaces or is_capped)
 
 
 def add(
@@ -30,7 +36,10 @@ def add(
     """
     results: list[Item | Failure] = []
     new: list[Item] = []
-    for must_check, group in groupby(additions, lambda each: is_repeat or is_conditional(each)):
+    dropped: list[Snapshot] = []
+    for must_check, group in groupby(
+        additions, lambda each: is_repeat or is_conditional(each, reader.policy)
+    ):
         if not must_check:
             items = _insert(reader, list(group))
             results += items
@@ -40,8 +49,10 @@ def add(
             try:
                 with reader.sql.tx.savepoint():
                     item, is_new = _add_conditionally(reader, addition, may_wait)
+                    dropped += _make_way(reader, [item], item.id) if is_new else []
             except Exception as error:
-                if isinstance(error, StoreError) and not isinstance(error, LockTimeoutError):
+                is_its_own = isinstance(error, LockTimeoutError | OutboxFullError)
+                if isinstance(error, StoreError) and not is_its_own:
                     raise
                 results.append(Failure(error))
             else:
@@ -50,58 +61,63 @@ def add(
     items = [each for each in results if isinstance(each, Item)]
     snapshots = {each.item.id: each for each in reader.snapshots(items)}
     if reader.context.on_change:
-        reader.context.on_change([snapshots[item.id] for item in new])
+        reader.context.on_change([snapshots[item.id] for item in new] + dropped)
     return [snapshots[each.id] if isinstance(each, Item) else each for each in results]
 
 
-def add_many(reader: Reader, groups: Iterable[Sequence[Addition]]) -> None:
+def add_many(reader: Reader, groups: Iterable[Sequence[Addition]], report_new: bool) -> None:
     """See `Store.add_many`."""
-    snapshots = []
+    snapshots, first_id = [], 0
     for group in groups:
         items = _insert(reader, group)
-        if reader.context.on_change:
+        first_id = first_id or items[0].id
+        if reader.context.on_change and report_new:
             snapshots += reader.snapshots(items)
+        snapshots += _make_way(reader, items, first_id)
     if reader.context.on_change:
         reader.context.on_change(snapshots)
 
 
-def add_to_lanes(reader: Reader, items: Sequence[Item]) -> None:
-    """Put items, which are in the order of their ids, at the ends of their lanes."""
-    now = reader.now
-    by_lane: dict[LaneKey, list[Item]] = {}
-    for item in items:
-        if not is_passed_over(item, now, reader.policy):
-            by_lane.setdefault(lane_of(item), []).append(item)
-    reader.sql.submit_each(
-        "add_to_lanes",
-        [
-            (*key, first.id, rest[0].id if rest else None, *rows.locate(first.to, first.kind), now)
-            for key, (first, *rest) in by_lane.items()
-        ],
-    )
+def _make_way(reader: Reader, new: list[Item], first_id: int) -> list[Snapshot]:
+    """Drop what must go for these new items. Returns those, if listeners are to hear of them."""
+    is_capped, dropped = reader.policy.max_size != math.inf, list[Snapshot]()
+    if is_capped or new[0].replaces:
+        from sendonce.stores import dropping  # A program that needs none of this starts sooner.
+
+        on_change = dropped.extend if reader.context.on_change else None
+        reader = Reader(reader.sql, Context(reader.policy, reader.context.clock, on_change))
+        if new[0].replaces:
+            dropping.drop_replaced(reader, new[0])
+        if is_capped:
+            dropping.admit(reader, new, first_id)
+    return dropped
 
 
 def _insert(reader: Reader, additions: Sequence[Addition]) -> list[Item]:
     ids = reader.sql.new_ids(len(additions))
     items = [replace(each.item, id=item_id) for each, item_id in zip(additions, ids, strict=True)]
-    _store(reader, items, additions, unreserved=items)
-    return items
+    return _store(reader, items, additions, unreserved=items)
 
 
 def _store(
     reader: Reader,
-    items: Sequence[Item],
+    items: list[Item],
     additions: Sequence[Addition],
     unreserved: Sequence[Item] = (),
-) -> None:
+) -> list[Item]:
     """`unreserved` are those whose keys are not stored yet."""
+    if any(item.refs for item in items):
+        from sendonce.stores.referring import Linker
+
+        items = list(map(Linker(reader).linked, items))
     with reader.sql.together():
         writing.insert_keys(reader.sql, unreserved)
         writing.insert_items(reader.sql, items)
-        add_to_lanes(reader, items)
+        writing.add_to_lanes(reader, items)
     for item, parts, _ in additions:
-        for number, data in enumerate(parts):
-            reader.sql.run("insert_part", item.parts, number, data)
+        if item.parts:
+            writing.insert_parts(reader.sql, item, parts)
+    return items
 
 
 def _add_conditionally(reader: Reader, addition: Addition, may_wait: bool) -> tuple[Item, bool]:
@@ -123,8 +139,7 @@ def _add_conditionally(reader: Reader, addition: Addition, may_wait: bool) -> tu
     while not sql.run("reserve_key", sql.stored_key(item.key), owner, item.id):
         if stored := _stored_under_its_key(reader, item):
             return stored, False
-    _store(reader, [item], [addition])
-    return item, True
+    return _store(reader, [item], [addition])[0], True
 
 
 def _stored_under_its_key(reader: Reader, item: Item) -> Item | None:

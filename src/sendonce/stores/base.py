@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Literal, NamedTuple
 
@@ -11,7 +11,7 @@ import msgspec
 from sendonce.db.base import Failure
 from sendonce.rules.actions import Action, Result
 from sendonce.rules.destinations import Pause, PauseKey
-from sendonce.rules.item import Item
+from sendonce.rules.item import Bundle, Item
 from sendonce.rules.outcome import Outcome
 from sendonce.rules.policy import Policy
 from sendonce.rules.status import Status
@@ -25,6 +25,7 @@ class Snapshot(msgspec.Struct, frozen=True, gc=False):
     waits_behind: str | None = None  # The key of its lane's head, if that is another item.
     pause: Pause | None = None
     is_removed: bool = False
+    is_lingering: bool = False  # Its lane waits for a bundle to fill.
 
 
 class Context(NamedTuple):
@@ -32,7 +33,7 @@ class Context(NamedTuple):
 
     policy: Policy
     clock: Callable[[], float] | None = None  # In place of the store's own.
-    # Called with the items that a transaction has changed, just before its commit. If the
+    # Called once with the items that a transaction has changed, just before its commit. If the
     # transaction runs again, so does this, and only the last call counts.
     on_change: Callable[[list[Snapshot]], None] | None = None
 
@@ -66,15 +67,18 @@ class Limits(NamedTuple):
     rate: float | None
     key_lifetime_for: Callable[[str], float | None]  # By kind.
     batch_limit: Callable[[str], BatchLimit | None]  # By origin.
+    bundle: int | None = None
+    linger: float = 0.0
 
 
 class Request(msgspec.Struct, frozen=True, gc=False):
-    """The leased items of one request: one item, or a batch. They have one owner."""
+    """The leased items of one request: one item, a batch or a bundle. They have one owner."""
 
     token: str
     destination: str
     items: list[Item]  # As they are stored.
     probes: tuple[PauseKey, ...] = ()  # The pauses that its destination was recovering from.
+    bundle: Bundle | None = None
 
 
 class Finished(NamedTuple):
@@ -111,6 +115,8 @@ class Round(msgspec.Struct):
     next_check_in: float | None = None
     cursor: tuple[str, str] | None = None  # Where the next round should look first.
     unknown_names: set[str] = set()  # Items are ready for these, and the sender lacks them.
+    # Results that could not be recorded yet, since a caller's open transaction holds their lane.
+    unsettled: list[Finished] = []
 
     def again(self, seconds: float) -> None:
         """Bring `again_in` forward."""
@@ -126,6 +132,7 @@ class Maintained(NamedTuple):
     now: float
     has_more: bool  # It stopped after a step, and should be run again soon.
     paused_destinations: int
+    lost: frozenset[str] = frozenset()  # Those of the sender's tokens that no lease has any more.
 
 
 class Store(ABC):
@@ -148,11 +155,16 @@ class Store(ABC):
 
     @abstractmethod
     def add_many(
-        self, context: Context, groups: Iterable[Sequence[Addition]], using: object = None
+        self,
+        context: Context,
+        groups: Iterable[Sequence[Addition]],
+        using: object = None,
+        report_new: bool = True,
     ) -> None:
         """Store all of these or none, holding only one group in memory at a time.
 
-        Their keys are new, and none has a `decide`. `groups` may be read more than once.
+        Their keys are new, and none has a `decide`. `groups` may be read more than once. Unless
+        `report_new`, `on_change` hears only of the items that made room for them.
         """
 
     @abstractmethod
@@ -175,9 +187,18 @@ class Store(ABC):
 
     @abstractmethod
     def act(
-        self, context: Context, action: Action, keys: Sequence[str], owner: str | None
+        self,
+        context: Context,
+        action: Action,
+        keys: Sequence[str],
+        owner: str | None,
+        using: object = None,
+        parts: Iterable[bytes] = (),
     ) -> list[Result]:
-        """Apply one of `sendonce.rules.actions` to each of the keys."""
+        """Apply one of `sendonce.rules.actions` to each of the keys. `using` is as for `add`.
+
+        If the action gives an item a new large body, that is `parts`.
+        """
 
     @abstractmethod
     def wake(self, context: Context) -> None:
@@ -189,13 +210,13 @@ class Store(ABC):
 
     @abstractmethod
     def maintain(
-        self, context: Context, sender: str, tokens: Container[str], due_by: float | None = None
+        self, context: Context, sender: str, tokens: Collection[str], due_by: float | None = None
     ) -> Maintained:
         """Do a step of what the passing of time calls for.
 
         It renews the leases that have one of these `tokens`, and releases those of dead senders
         and any others of `sender`. It ends the delays that were over at `due_by` (by default,
-        now), notes which items need confirmation, and prunes.
+        now), notes which items need confirmation, drops those that have expired, and prunes.
         """
 
     @abstractmethod

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from sendonce.rules import references
 from sendonce.rules.item import Headers, Item
 from sendonce.stores.base import Store
 from sendonce.stores.bodies import read_parts
@@ -17,7 +18,7 @@ class Content:
         self._item = item
         self._store = store
         self.key = item.key
-        self.kind = item.kind
+        self.kind = references.kind_of(item) if item.refs else item.kind
         self.owner = item.owner
         self.lane = item.lane
 
@@ -29,9 +30,15 @@ class Content:
     @property
     def payload(self) -> Any:
         """None for a file or a form, and once it is sent. One over 4 KiB is read from the store."""
-        if self.is_file or not self.size or self._item.state == "sent":
+        item = self._item
+        if self.is_file or not (item.body or item.parts):
             return None
-        return msgspec.json.decode(b"".join(read_parts(self._store, self._item)))
+        return references.payload_of(item, b"".join(read_parts(self._store, item)))
+
+    @property
+    def meta(self) -> Any:
+        """The JSON of your own that it was added with."""
+        return self._item.meta and msgspec.json.decode(self._item.meta)
 
     @property
     def is_file(self) -> bool:

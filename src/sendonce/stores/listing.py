@@ -12,7 +12,7 @@ from itertools import chain
 from operator import attrgetter
 
 from sendonce.rules.destinations import EVERY_OWNER
-from sendonce.rules.item import Item
+from sendonce.rules.item import ENDED, Item
 from sendonce.rules.lanes import lane_of
 from sendonce.rules.status import MAX_AHEAD, STATUSES, Status, status_of
 from sendonce.rules.transitions import as_leased
@@ -77,7 +77,12 @@ def unsent_of(reader: Reader, owner: str) -> list[Item]:
     sql = reader.sql
     ids = sql.run("unsent_ids_of_owner", owner) if owner else sql.run("unsent_ids_without_owner")
     items = read_in_pages(reader, [each for (each,) in ids])
-    return sorted((item for item in items if item.state != "sent"), key=attrgetter("id"))
+    return sorted((item for item in items if item.state not in ENDED), key=attrgetter("id"))
+
+
+def oldest_unsent(reader: Reader, after: int, most: int) -> list[int]:
+    """The first few ids above `after` of the items that have not ended."""
+    return heapq.nsmallest(most, _stored_as(reader, _UNSENT, None, after, most))
 
 
 def age_limits(reader: Reader) -> tuple[float, float]:
@@ -101,8 +106,8 @@ def read_in_pages(reader: Reader, ids: list[int]) -> Iterator[Item]:
 def _candidates(reader: Reader, selection: Selection, after: int) -> Iterator[int]:
     """Ids above `after`. Every item that matches, up to the end of a page of these, is one."""
     status, lane, owner = selection
-    statuses: tuple[Status, ...] = (*_UNSENT, "sent") if status is None else (status,)
-    if status not in (None, "sent"):
+    statuses: tuple[Status, ...] = (*_UNSENT, "sent", "dropped") if status is None else (status,)
+    if status is not None and status not in ENDED:
         uncertain = [each for lease in reader.leases().values() for each in lease.items]
         if status != "sending":
             aged = reader.sql.submit("aged_backlog", *age_limits(reader), _MANY + 1)
@@ -118,17 +123,17 @@ def _candidates(reader: Reader, selection: Selection, after: int) -> Iterator[in
 
 
 def _stored_as(
-    reader: Reader, statuses: tuple[Status, ...], owner: str | None, after: int
+    reader: Reader, statuses: tuple[Status, ...], owner: str | None, after: int, page: int = PAGE
 ) -> Iterator[int]:
     """A page of ids for each of the statuses."""
     results, backlog = "result_ids_of_owner", "backlog_ids_of_owner"
     whose = [] if owner is None else [owner]
     if owner is None:
         results, backlog = "result_ids", "backlog_ids"
-    pages = [reader.sql.submit(results, after, PAGE, each, *whose) for each in statuses]
+    pages = [reader.sql.submit(results, after, page, each, *whose) for each in statuses]
     if "waiting" in statuses:
-        pages.append(reader.sql.submit(backlog, after, PAGE, *whose))
-    return (each for page in pages for (each,) in page())
+        pages.append(reader.sql.submit(backlog, after, page, *whose))
+    return (each for found in pages for (each,) in found())
 
 
 def _in_lane(
@@ -138,11 +143,11 @@ def _in_lane(
     pages = [
         sql.submit("unsent_result_ids_of_lane", after, PAGE, status, lane)
         for status in statuses
-        if status != "sent"
+        if status != "dropped"  # A sent item is among these while it waits for `on_sent`.
     ]
     first_in_backlog, last_result = sql.run("id_bounds")[0]
     last = _LAST_ID if "waiting" in statuses else last_result or 0
-    if "sent" in statuses:
+    if "sent" in statuses or "dropped" in statuses:
         start = own_start = after
     elif "waiting" in statuses and first_in_backlog is not None:
         start = max(after, first_in_backlog - 1)

@@ -1,28 +1,27 @@
 """What the passing of time calls for. A sender runs a step of it about once a second."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import chain, islice
 
 from msgspec.structs import replace
 
 from sendonce.rules import transitions
-from sendonce.rules.item import Item, Lease
-from sendonce.rules.lanes import lane_key, lane_of
+from sendonce.rules.item import ENDED, Item, Lease
+from sendonce.rules.lanes import lane_of
 from sendonce.rules.policy import DAY, MINUTE
-from sendonce.rules.status import CLOCK_SLACK, is_live, is_running, question_for
-from sendonce.stores import listing, rows, writing
+from sendonce.rules.status import CLOCK_SLACK, has_expired, is_live, is_running, question_for
+from sendonce.stores import listing, rows
 from sendonce.stores.base import Maintained
+from sendonce.stores.dropping import STEP, prune
 from sendonce.stores.unit_of_work import UnitOfWork
 
-# One transaction handles this many items of each sort, so that other writers need not wait long.
-STEP = 2000
 # A pause that ended this long ago has had nothing to probe with, and is forgotten.
 _KEEP_PAUSES = 30 * DAY
 
 
 def maintain(
     work: UnitOfWork,
-    tokens: Container[str],
+    tokens: Collection[str],
     is_gone: Callable[[str], bool],
     due_by: float | None,
 ) -> Maintained:
@@ -31,6 +30,7 @@ def maintain(
     pauses = sql.submit("count_pauses", now - MINUTE)
     uncertain = listing.uncertain_results(work)
     aged = sql.submit("aged_backlog", *listing.age_limits(work), STEP)
+    expired = sql.submit("expired", now, STEP)
 
     def needs_care(lease: Lease) -> bool:
         if not is_live(lease, now):
@@ -41,9 +41,11 @@ def maintain(
 
     leases = work.leases()
     leased = {each for lease in leases.values() for each in lease.items}
-    stale = [key for key, lease in leases.items() if needs_care(lease)]
-    ids = [each for (each,) in chain(uncertain(), aged()) if each not in leased]
-    misfiled = list(islice(_with_wrong_status(work, ids), STEP))
+    held = work.held_by_others
+    stale = [key for key, lease in leases.items() if key not in held and needs_care(lease)]
+    ids = [each for (each,) in chain(expired(), uncertain(), aged()) if each not in leased]
+    wrong = (item for item in _with_wrong_status(work, ids) if lane_of(item) not in held)
+    misfiled = list(islice(wrong, STEP))
 
     # What was read before the lanes were locked may be out of date, so each is looked at again.
     work.lock([*stale, *map(lane_of, misfiled)])
@@ -54,8 +56,7 @@ def maintain(
             work.release(lane)
     work.load(item.id for item in misfiled)
     for item in filter(None, (work.items[each.id] for each in misfiled)):
-        is_leased = transitions.as_leased(item, work.lanes[lane_of(item)].lease) is not item
-        if not is_leased and (after := _with_true_status(work, item)):
+        if (after := _with_true_status(work, item)) and not work.is_leased(item):
             work.put(item, after)
     work.save()
 
@@ -63,7 +64,8 @@ def maintain(
     ended = sql.submit("end_delays", due_by, now + CLOCK_SLACK, now, STEP)
     sql.submit("prune_pauses", now - _KEEP_PAUSES)
     pruned = prune(work, now - work.policy.keep_sent)
-    return Maintained(now, max(len(misfiled), len(ended()), pruned) >= STEP, pauses()[0][0])
+    lost = frozenset(tokens) - {lease.token for lease in leases.values()}
+    return Maintained(now, max(len(misfiled), len(ended()), pruned) >= STEP, pauses()[0][0], lost)
 
 
 def _with_wrong_status(work: UnitOfWork, ids: list[int]) -> Iterator[Item]:
@@ -72,20 +74,12 @@ def _with_wrong_status(work: UnitOfWork, ids: list[int]) -> Iterator[Item]:
 
 
 def _with_true_status(work: UnitOfWork, item: Item) -> Item | None:
-    """The item with a note of whether it needs confirmation; None if it can stay as it is."""
-    if item.state == "sent" or item.held or is_running(item.delay, work.now):
+    """The item dropped, or with a note of whether it needs confirmation; None if it can stay."""
+    if has_expired(item, work.now):
+        return transitions.dropped(item, "expired", work.now)
+    if item.state in ENDED or item.held or is_running(item.delay, work.now):
         return None
     asks = question_for(item, work.now, work.policy) is not None
     after = replace(item, asked_at=work.now if asks else None)
     is_same = rows.stored_status(after) == rows.stored_status(item)
     return None if is_same and rows.watched_times(after) == rows.watched_times(item) else after
-
-
-def prune(work: UnitOfWork, sent_by: float) -> int:
-    """Forget a step of the items that were sent by this time. Returns how many."""
-    pruned = work.sql.run("prune_sent", sent_by, STEP)
-    work.sql.submit_each("delete_keys", [(key, owner) for _, key, owner, _ in pruned])
-    in_lanes = [(*lane_key(owner, lane, each), each) for each, _, owner, lane in pruned]
-    work.sql.submit_each("delete_lane_items", in_lanes)
-    writing.change_counters(work.sql, ((owner, "sent", -1) for _, _, owner, _ in pruned))
-    return len(pruned)

@@ -1,11 +1,11 @@
 """The store on PostgreSQL, for many senders on many machines.
 
 No lock covers the whole outbox. An add only inserts rows, and whoever changes an item holds the
-lock on its lane.
+lock on its lane. That may be a caller's long transaction, so senders work around such lanes.
 """
 
 import itertools
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -14,10 +14,11 @@ from sendonce.db import CommitUnknownError, Database, Transaction
 from sendonce.db.base import Failure, LockTimeoutError
 from sendonce.db.joined import join
 from sendonce.errors import MisuseError, StoreError
+from sendonce.rules.lanes import LaneKey
 from sendonce.rules.policy import Policy
 from sendonce.stores import adding
 from sendonce.stores.base import Addition, Context, Maintained, Plan, Round, Snapshot
-from sendonce.stores.maintenance import STEP
+from sendonce.stores.dropping import STEP
 from sendonce.stores.queries import PostgresQueries, Queries, compiled
 from sendonce.stores.reading import Reader
 from sendonce.stores.rounds import run_round
@@ -29,6 +30,8 @@ T = TypeVar("T")
 
 # With no sender running, a process that adds merges the counters itself after this many adds.
 _ADDS_A_MERGE = 500
+# How long to wait for a lock. Another sender's round, or a usual request, ends within a moment.
+_BRIEFLY, _A_MOMENT = "5ms", "250ms"
 
 
 class PostgresStore(SqlStore):
@@ -39,19 +42,20 @@ class PostgresStore(SqlStore):
         self._identity = database.read(lambda tx: _in_callers(tx).opening())[0][1]
         self._adds = itertools.count(1)
         self._has_wakeups = False
+        self._held: set[LaneKey] = set()  # Lanes that were found locked for long.
 
     def add(
         self, context: Context, additions: Sequence[Addition], using: object = None
     ) -> list[Snapshot | Failure]:
         self._count_add()
-        is_conditional = any(map(adding.is_conditional, additions))
+        is_conditional = any(adding.is_conditional(each, context.policy) for each in additions)
         if using is not None:
             add = partial(adding.add, additions=additions, may_wait=True)
-            return self._joined(context, using, add, needs_fresh_reads=is_conditional)
+            return self._joined(using, lambda sql: add(Reader(sql, context)), is_conditional)
 
         def run(work: UnitOfWork, is_repeat: bool = False) -> list[Snapshot | Failure]:
             if is_conditional:  # Waiting here would hold a connection that other adds need.
-                work.sql.submit("wait_briefly_for_locks")
+                work.sql.submit("wait_for_locks", _BRIEFLY)
             return adding.add(work, additions, may_wait=False, is_repeat=is_repeat)
 
         try:
@@ -64,14 +68,18 @@ class PostgresStore(SqlStore):
             raise unknown from None
 
     def add_many(
-        self, context: Context, groups: Iterable[Sequence[Addition]], using: object = None
+        self,
+        context: Context,
+        groups: Iterable[Sequence[Addition]],
+        using: object = None,
+        report_new: bool = True,
     ) -> None:
         self._count_add()
-        add = partial(adding.add_many, groups=groups)
+        add = partial(adding.add_many, groups=groups, report_new=report_new)
         if using is None:
             self._write(context, add)
         else:
-            self._joined(context, using, add, needs_fresh_reads=False)
+            self._joined(using, lambda sql: add(Reader(sql, context)), needs_fresh_reads=False)
 
     def settle_and_claim(self, context: Context, plan: Plan) -> Round:
         def run(work: UnitOfWork) -> Round:
@@ -85,12 +93,13 @@ class PostgresStore(SqlStore):
 
         if had_wakeups := self._has_wakeups:
             self._take_wakeups(context)
-        return self._write(context, run)
+        return self._write_as_sender(context, run)
 
     def maintain(
-        self, context: Context, sender: str, tokens: Container[str], due_by: float | None = None
+        self, context: Context, sender: str, tokens: Collection[str], due_by: float | None = None
     ) -> Maintained:
         self._merge_counters()
+        self._held = self._held_among(context, sorted(self._held))
         self._take_wakeups(context)
         return super().maintain(context, sender, tokens, due_by)
 
@@ -107,11 +116,44 @@ class PostgresStore(SqlStore):
         """
 
         def run(work: UnitOfWork) -> None:
-            work.lock(work.sql.run("wakeups", STEP))
+            work.lock(set(work.sql.run("wakeups", STEP)) - self._held)
             work.save()
 
         self._has_wakeups = False
-        self._write(context._replace(on_change=None), run)
+        self._write_as_sender(context._replace(on_change=None), run)
+
+    def _write_as_sender(self, context: Context, fn: Callable[[UnitOfWork], T]) -> T:
+        """Wait a moment for the lanes that `fn` locks, and then run it without those still held."""
+        wanted: list[LaneKey] = []
+
+        def run(work: UnitOfWork) -> T:
+            work.sql.submit("wait_for_locks", _A_MOMENT)
+            work.held_by_others, work.asked_to_lock = self._held, wanted
+            return fn(work)
+
+        while True:
+            try:
+                return self._write(context, run)
+            except LockTimeoutError:
+                self._held = self._held | self._held_among(context, sorted(set(wanted)))
+
+    def _held_among(self, context: Context, keys: list[LaneKey]) -> set[LaneKey]:
+        """A lane's row may be one that another has inserted, which SKIP LOCKED cannot see."""
+
+        def lock(work: UnitOfWork) -> None:
+            work.sql.submit("wait_for_locks", _BRIEFLY)
+            work.lock(keys)
+            work.save()
+
+        try:
+            if keys:
+                self._write(context._replace(on_change=None), lock)
+        except LockTimeoutError:
+            if len(keys) == 1:
+                return set(keys)
+            first, second = keys[: len(keys) // 2], keys[len(keys) // 2 :]
+            return self._held_among(context, first) | self._held_among(context, second)
+        return set()
 
     def _count_add(self) -> None:
         if next(self._adds) % _ADDS_A_MERGE == 0 and not self.is_in_transaction():
@@ -120,15 +162,13 @@ class PostgresStore(SqlStore):
 
     def _merge_counters(self) -> None:
         def merge(work: UnitOfWork) -> None:
-            work.sql.submit("wait_briefly_for_locks")
+            work.sql.submit("wait_for_locks", _BRIEFLY)
             work.sql.submit("merge_counters")
 
         with suppress(LockTimeoutError):  # Another is merging, and may have frozen at it.
             self._write(Context(Policy()), merge)
 
-    def _joined(
-        self, context: Context, using: object, fn: Callable[[Reader], T], needs_fresh_reads: bool
-    ) -> T:
+    def _joined(self, using: object, fn: Callable[[Queries], T], needs_fresh_reads: bool) -> T:
         tx = join(using)
         sql = _in_callers(tx) if tx.engine == "postgresql" else None
         if sql is None or sql.opening()[0][1] != self._identity:
@@ -136,11 +176,11 @@ class PostgresStore(SqlStore):
         isolation = sql.opening()[0][2]
         if needs_fresh_reads and isolation != "read committed":
             raise MisuseError(
-                f"key= and decide= must see the queue as it is now, and a {isolation} "
-                "transaction cannot. Leave them out, or use READ COMMITTED."
+                "cancel, key=, decide=, replaces=, a Ref and max_size must see the queue as it is "
+                f"now, and a {isolation} transaction cannot. Use READ COMMITTED."
             )
         with tx.savepoint():
-            return fn(Reader(sql, context))
+            return fn(sql)
 
     def _snapshot(self, fn: Callable[[Queries], T]) -> T:
         enclosing = self.database.enclosing_transaction()

@@ -20,6 +20,9 @@ from sendonce.db.base import Row, Transaction
 # travel together.
 Pending = Callable[[], list[Row]]
 
+# The owner and status of the counter of bytes. No user can give this owner.
+SIZE_COUNTER = "\x7fsize", "bytes"
+
 _HEADER = re.compile(r"^-- name: (\w+)\((.*)\)( for each)?$", re.MULTILINE)
 _COMMENT = re.compile(r"^--.*", re.MULTILINE)
 _PARAMETER = re.compile(r"(?<!:):(\w+)")
@@ -58,6 +61,8 @@ def compiled(engine: str, name: str) -> _Query:
 class Queries:
     """For SQLite, whose numbered placeholders take a row as it is."""
 
+    counts_bytes = False  # Whether `size` comes from a counter, which writers must keep up.
+
     def __init__(self, tx: Transaction) -> None:
         self.tx = tx
 
@@ -86,6 +91,13 @@ class Queries:
         [(last,)] = self.run("last_id")
         return range(last + 1, last + 1 + count)
 
+    def size(self, most: float) -> int:
+        """The bytes in use. If they are within `most` and the file is not, it is cut to fit."""
+        [(used, free, page)] = self.run("sizes")
+        if used <= most < used + free:
+            self.tx.execute(f"PRAGMA incremental_vacuum({int(used + free - most) // page + 1})")
+        return int(used)
+
     @staticmethod
     def stored_key(key: str) -> str | bytes:
         """A key is stored twice, so keeping a UUID as 16 bytes saves 40 for each item."""
@@ -105,6 +117,8 @@ def key_as_text(key: str | bytes) -> str:
 
 class PostgresQueries(Queries):
     """`opening` is the transaction's first query, whose first column is the time."""
+
+    counts_bytes = True  # Its files keep the room of deleted rows until a vacuum.
 
     def __init__(self, tx: Transaction, opening: str = "begin") -> None:
         super().__init__(tx)
@@ -142,6 +156,9 @@ class PostgresQueries(Queries):
 
     def new_ids(self, count: int) -> Sequence[int]:
         return [each for (each,) in self.run("new_ids", count)]
+
+    def size(self, most: float) -> int:
+        return sum(size for _, size in self.run("counters", SIZE_COUNTER[0]))
 
     @staticmethod
     def stored_key(key: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from sendonce.rules.destinations import Pause, pause_keys
-from sendonce.rules.item import Item, Lease
+from sendonce.rules.item import ENDED, Item, Lease
 from sendonce.rules.lanes import LaneKey, is_passed_over, lane_of
 from sendonce.rules.status import is_live
 from sendonce.rules.transitions import as_leased
@@ -12,7 +12,7 @@ from sendonce.stores import rows
 from sendonce.stores.base import Context, Snapshot
 from sendonce.stores.queries import Queries, key_as_text
 
-_NO_HEAD = None, None, None
+_NO_HEAD = None, None, None, None
 
 
 class Reader:
@@ -42,12 +42,16 @@ class Reader:
         items = self.read_items(each for (each,) in self.sql.run("ids_of_key", stored_key))
         return next((item for item in items if not item.key_given), None)
 
+    def tagged(self, tag: str) -> list[int]:
+        """The ids of the items that have this tag. See `rows.tags_of`."""
+        return [each for (each,) in self.sql.run("tagged", tag)]
+
     def leases(self) -> dict[LaneKey, Lease]:
         found = self.sql.run("leases")
         return {(owner, name): rows.decode_lease(lease) for owner, name, lease in found}
 
     def snapshots(self, items: Sequence[Item]) -> list[Snapshot]:
-        unsent = [item for item in items if item.state != "sent"]
+        unsent = [item for item in items if item.state not in ENDED]
         lanes = self.sql.submit_each("lane_heads", list({lane_of(item) for item in unsent}))
         keys = {key for item in unsent for key in _pause_keys(item)}
         pauses = {
@@ -55,26 +59,28 @@ class Reader:
             for destination, owner, pause in self.sql.submit_each("pauses", list(keys))()
         }
         heads = {
-            (owner, name): (head, lease and rows.decode_lease(lease), key)
-            for owner, name, head, lease, key in lanes()
+            (owner, name): (head, lease and rows.decode_lease(lease), key, lingers)
+            for owner, name, head, lease, lingers, key in lanes()
         }
 
         def snapshot(item: Item) -> Snapshot:
-            if item.state == "sent":
+            if item.state in ENDED:
                 return Snapshot(item, self.now)
-            head, lease, head_key = heads.get(lane_of(item), _NO_HEAD)
+            head, lease, head_key, lingers_until = heads.get(lane_of(item), _NO_HEAD)
             item = as_leased(item, lease)
             is_first = head in (None, item.id) or is_live(item.lease, self.now)
             is_behind = not is_first and not is_passed_over(item, self.now, self.policy)
             held_by = [pauses[key] for key in _pause_keys(item) if key in pauses] if pauses else []
             pause = max((each for each in held_by if not each.successes), key=_end_of, default=None)
-            return Snapshot(item, self.now, key_as_text(head_key) if is_behind else None, pause)
+            ahead = key_as_text(head_key) if is_behind else None
+            is_lingering = lingers_until is not None and self.now < lingers_until
+            return Snapshot(item, self.now, ahead, pause, is_lingering=is_lingering)
 
         return [snapshot(item) for item in items]
 
 
 def _pause_keys(item: Item) -> Sequence[tuple[str, str]]:
-    return pause_keys(rows.locate(item.to, item.kind)[0], item.owner or "")
+    return pause_keys(rows.locate(item)[0], item.owner or "")
 
 
 def _end_of(pause: Pause) -> float:

@@ -1,8 +1,11 @@
 """A round, which is one transaction: settle, then claim."""
 
+import math
+
+from sendonce.rules.destinations import CALLBACK
 from sendonce.rules.lanes import lane_of
-from sendonce.stores import rows, settling
-from sendonce.stores.base import Plan, Round
+from sendonce.stores import dropping, rows, settling
+from sendonce.stores.base import Finished, Plan, Round
 from sendonce.stores.claiming import Claimer
 from sendonce.stores.pauses import Pauses
 from sendonce.stores.scheduling import Scheduler
@@ -12,6 +15,12 @@ from sendonce.stores.unit_of_work import UnitOfWork
 def run_round(work: UnitOfWork, plan: Plan) -> Round:
     """See `Store.settle_and_claim`."""
     result, pauses = Round(0.0), Pauses(work.sql)
+    if held := work.held_by_others:
+        finished: list[Finished] = []
+        for each in plan.finished:
+            is_held = any(lane_of(item) in held for item in each.request.items)
+            (result.unsettled if is_held else finished).append(each)
+        plan = plan._replace(finished=finished)
     # All that can be asked before any answer is known goes in one trip to the database.
     finish_locking = work.start_locking(
         lane_of(item) for request, _ in plan.finished for item in request.items
@@ -33,6 +42,10 @@ def run_round(work: UnitOfWork, plan: Plan) -> Round:
         scheduler.record(groups, Claimer(work, pauses, plan, result).claim(groups))
     pauses.save()
     work.save()
+    if result.sent and CALLBACK in plan.limits:
+        result.again(0)  # The calls of `on_sent` for those can be claimed now.
+    if plan.finished and work.policy.max_size != math.inf:
+        dropping.make_room(work)
     for lane in work.lanes.values():
         if lane.delay:
             result.check_in(lane.delay.ends_at - work.now)

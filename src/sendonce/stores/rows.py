@@ -1,5 +1,6 @@
 """Items and lanes as rows of the tables, and back."""
 
+import hashlib
 from functools import lru_cache
 from typing import Any
 
@@ -8,15 +9,17 @@ from msgspec.structs import astuple, replace
 
 from sendonce.db.base import Row
 from sendonce.protocol.target import origin_of
-from sendonce.rules.destinations import Pause, destination_name, route_of
-from sendonce.rules.item import Delay, Item, Lease
+from sendonce.rules.destinations import CALLBACK, Pause, destination_name, route_of
+from sendonce.rules.item import ENDED, Bundle, Delay, Item, Lease
 from sendonce.rules.lanes import Lane
-from sendonce.rules.status import Status
+from sendonce.rules.status import Status, ages_from, expiry_of
 from sendonce.stores.queries import key_as_text
 
 # No host's name is this long, and PostgreSQL could not index one that is much longer.
 MAX_ORIGIN_LENGTH = 300
-LANE_COLUMNS = 11
+LANE_COLUMNS = 12
+# About what PostgreSQL needs for an item's rows and index entries, besides its content.
+_ROW_BYTES = 400
 
 encode = msgspec.msgpack.Encoder().encode
 decode_lease = msgspec.msgpack.Decoder(Lease).decode
@@ -24,16 +27,14 @@ decode_pause = msgspec.msgpack.Decoder(Pause).decode
 _decode_item = msgspec.msgpack.Decoder(Item).decode
 
 _FIELDS = Item.__struct_fields__
-_OPTIONAL, _PROGRESS, _COLUMNS = _FIELDS.index("to"), _FIELDS.index("state"), _FIELDS.index("id")
+_OPTIONAL, _UNUSUAL, _COLUMNS = _FIELDS.index("to"), _FIELDS.index("ask_by"), _FIELDS.index("id")
 _DEFAULTS = astuple(Item("", 0, 0, None))
-_NO_OPTIONS, _NO_PROGRESS = _DEFAULTS[_OPTIONAL:_PROGRESS], _DEFAULTS[_PROGRESS:_COLUMNS]
+_NO_OPTIONS, _NOTHING_UNUSUAL = _DEFAULTS[_OPTIONAL:_UNUSUAL], _DEFAULTS[_UNUSUAL:_COLUMNS]
 
 
 def is_in_backlog(item: Item) -> bool:
     """Whether it belongs in sendonce_backlog. All others are in sendonce_results."""
-    if item.touched or item.ask_by is not None:
-        return False
-    return astuple(item)[_PROGRESS:_COLUMNS] == _NO_PROGRESS
+    return not item.touched and astuple(item)[_UNUSUAL:_COLUMNS] == _NOTHING_UNUSUAL
 
 
 def stored_status(item: Item) -> Status:
@@ -44,7 +45,7 @@ def stored_status(item: Item) -> Status:
 def backlog_row(item: Item, key: str | bytes) -> Row:
     """Most items use none of the optional fields, and their records leave them out."""
     fields = astuple(item)
-    end = _OPTIONAL if fields[_OPTIONAL:_PROGRESS] == _NO_OPTIONS else _PROGRESS
+    end = _OPTIONAL if fields[_OPTIONAL:_UNUSUAL] == _NO_OPTIONS else _UNUSUAL
     return item.id, key, item.owner or "", item.lane or "", item.written_at, encode(fields[:end])
 
 
@@ -58,8 +59,15 @@ def result_row(item: Item, key: str | bytes) -> Row:
         encode(astuple(item)[:_COLUMNS]),
         stored_status(item),
         *watched_times(item),
-        item.sent_at,
+        item.expires_at and expiry_of(item),
+        _ended_at(item),
     )
+
+
+def _ended_at(item: Item) -> float | None:
+    if item.state == "sent":
+        return None if item.awaits_callback else item.sent_at
+    return item.dropped_at
 
 
 def watched_times(item: Item) -> tuple[float | None, float | None]:
@@ -67,17 +75,53 @@ def watched_times(item: Item) -> tuple[float | None, float | None]:
 
     For an item that was found to need confirmation, only the one that caused that is kept.
     """
-    if item.state == "sent" or item.held:
+    if item.state in ENDED or item.held or item.withdrawing:
         return None, None
-    deadline, ages_from = item.key_expires_at, None
+    deadline, start = item.key_expires_at, None
     if item.approved_at is None:
-        ages_from = item.written_at
-        if item.ask_by is not None and (deadline is None or item.ask_by < deadline):
-            deadline = item.ask_by
+        start, ask_by = ages_from(item), (item.bundle or item).ask_by
+        if ask_by is not None and (deadline is None or ask_by < deadline):
+            deadline = ask_by
     if item.asked_at is None:
-        return deadline, ages_from
+        return deadline, start
     is_past_deadline = deadline is not None and deadline <= item.asked_at
-    return (deadline, None) if is_past_deadline else (None, ages_from)
+    return (deadline, None) if is_past_deadline else (None, start)
+
+
+def tags_of(item: Item) -> set[str]:
+    """What it can be found by in sendonce_tags."""
+    tags = {answer_tag(ref.item_id) for ref in item.refs if ref.value is None}
+    if item.replaces and not item.touched:
+        tags.add(replaces_tag(item))
+    if item.bundle:
+        tags.add(bundle_tag(item.bundle))
+    return set() if item.state in ENDED else tags
+
+
+def may_have_tags(item: Item) -> bool:
+    return bool(item.refs or item.replaces or item.bundle)
+
+
+def answer_tag(item_id: int) -> str:
+    """Of the items that need this one's answer. The query `prune` spells it too."""
+    return f"answer {item_id}"
+
+
+def replaces_tag(item: Item) -> str:
+    """A digest, since the three names could be too long for PostgreSQL to index."""
+    names = f"{item.owner or ''}\n{item.lane or ''}\n{item.replaces}"
+    return f"replaces {hashlib.sha256(names.encode()).hexdigest()[:32]}"
+
+
+def bundle_tag(bundle: Bundle) -> str:
+    return f"bundle {bundle.key}"
+
+
+def footprint(item: Item) -> int:
+    """An estimate of the room that it takes, for an engine that cannot tell its size."""
+    body = item.size if item.body or item.parts else 0
+    answer = len(item.answer.body) if item.answer else 0
+    return _ROW_BYTES + len(item.kind) + body + answer + len(item.meta or b"")
 
 
 def item_from(row: Row) -> Item:
@@ -107,9 +151,13 @@ def _unreadable(status: Any) -> Item:
     return replace(item, state=status or "waiting")
 
 
+def locate(item: Item) -> tuple[str, int]:
+    """Its destination and route."""
+    return _located(CALLBACK, "") if item.awaits_callback else _located(item.to, item.kind)
+
+
 @lru_cache(maxsize=1024)
-def locate(to: str, kind: str) -> tuple[str, int]:
-    """An item's destination and route."""
+def _located(to: str, kind: str) -> tuple[str, int]:
     return destination_name(to, origin_of(kind)[:MAX_ORIGIN_LENGTH]), route_of(kind)
 
 
@@ -125,11 +173,12 @@ def lane_row(lane: Lane) -> Row:
         delay and delay.ends_at,
         lease and lease.sender,
         lease and encode(lease),
+        lane.full_at,
     )
 
 
 def lane_from(row: Row) -> Lane:
-    owner, name, head, next_from, destination, route, ready_at, start, end, _, lease = row
+    owner, name, head, next_from, destination, route, ready_at, start, end, _, lease, _ = row
     return Lane(
         (owner, name),
         [] if lease or head is None else [head],

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from sendonce.rules import destinations, transitions
-from sendonce.rules.destinations import PauseKey, pause_keys, reason_to_pause, route_of
+from sendonce.rules import bundles, destinations, transitions
+from sendonce.rules.destinations import CALLBACK, PauseKey, pause_keys, reason_to_pause, route_of
 from sendonce.rules.item import Item
-from sendonce.rules.lanes import Lane, lane_of
+from sendonce.rules.lanes import Lane, LaneKey, lane_of
 from sendonce.rules.outcome import Outcome
 from sendonce.stores.base import Finished, Plan, Request
+from sendonce.stores.keys import new_key
 from sendonce.stores.pauses import Pauses
 from sendonce.stores.unit_of_work import UnitOfWork
 
@@ -19,27 +20,32 @@ _NOT_ANSWERS = ("abandoned", "postponed", "not_run", "damaged", "offline")
 
 def settle_items(work: UnitOfWork, plan: Plan) -> int:
     """The items' lanes must be locked. Returns how many were sent."""
-    sent = 0
+    sent, has_callback = 0, CALLBACK in plan.limits
     for request, outcomes in plan.finished:
         # For each lane whose lease is still this request's, whether an item of it has failed.
-        ended: dict[tuple[str, str], bool] = {}
+        ended: dict[LaneKey, bool] = {}
+        chance = None
         for item, outcome in zip(request.items, outcomes, strict=True):
             lane = work.lanes[lane_of(item)]
             lease = lane.lease
             if lease is None or lease.token != request.token or item.id not in lease.items:
-                sent += outcome.name == "sent" and _record_late_success(work, lane, item, outcome)
+                if outcome.name == "sent":
+                    sent += _record_late_success(work, lane, item, outcome, has_callback)
                 continue
             # Nobody changes an item without ending its lease, so the sender's copy is current.
-            if outcome.name == "sent":
-                after = transitions.sent(item, outcome, work.now)
+            if outcome.name == "sent" and not item.awaits_callback:
+                after = transitions.sent(item, outcome, work.now, has_callback)
                 ended.setdefault(lane.key, False)
                 sent += 1
             else:
-                if ended.get(lane.key):
+                if ended.get(lane.key) and not request.bundle:
                     outcome = transitions.behind_a_failure(outcome)
-                ended[lane.key] = True
-                chance = plan.chance()
-                after = transitions.failed(item, lease, outcome, work.now, work.policy, chance)
+                ended[lane.key] = outcome.name != "sent"
+                chance = chance if request.bundle and chance is not None else plan.chance()
+                if item.awaits_callback:
+                    after = transitions.called(item, outcome, work.now, work.policy, chance)
+                else:
+                    after = transitions.failed(item, lease, outcome, work.now, work.policy, chance)
             if after is item:
                 work.items[item.id] = item
                 work.leased.append(item)
@@ -47,16 +53,27 @@ def settle_items(work: UnitOfWork, plan: Plan) -> int:
                 work.put(item, after)
         for key in ended:
             work.end_lease(work.lanes[key])
+        if request.bundle and ended and bundles.is_too_large(outcomes[0]):
+            _halve(work, request)
     return sent
 
 
-def _record_late_success(work: UnitOfWork, lane: Lane, copy: Item, outcome: Outcome) -> bool:
+def _halve(work: UnitOfWork, request: Request) -> None:
+    refused = [it for each in request.items if (it := work.items.get(each.id)) and it.bundle]
+    if len(refused) > 1:
+        for before, after in zip(refused, bundles.halved(refused, new_key), strict=True):
+            work.put(before, after)
+
+
+def _record_late_success(
+    work: UnitOfWork, lane: Lane, copy: Item, outcome: Outcome, has_callback: bool
+) -> bool:
     """The lease was lost, and meanwhile the item may have been sent, replaced or leased again."""
     work.load([copy.id])
     item = work.items[copy.id]
     if item is None or item.state == "sent" or _identity(item) != _identity(copy):
         return False
-    work.put(item, transitions.sent(item, outcome, work.now))
+    work.put(item, transitions.sent(item, outcome, work.now, has_callback))
     if (lease := lane.lease) and item.id in lease.items:
         others = {each: expiry for each, expiry in lease.items.items() if each != item.id}
         lane.lease = replace(lease, items=others) if others else None

@@ -1,7 +1,7 @@
 """The built-in store, as far as it is the same on every engine."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, partial
 from typing import TypeVar
 
@@ -50,11 +50,22 @@ class SqlStore(Store):
         return found[0][0] if found else None
 
     def act(
-        self, context: Context, action: Action, keys: Sequence[str], owner: str | None
+        self,
+        context: Context,
+        action: Action,
+        keys: Sequence[str],
+        owner: str | None,
+        using: object = None,
+        parts: Iterable[bytes] = (),
     ) -> list[Result]:
         from sendonce.stores import acting
 
-        return self._write(context, lambda work: acting.act(work, action, keys, owner))
+        def run(sql: Queries) -> list[Result]:
+            return acting.act(UnitOfWork(sql, context), action, keys, owner, parts)
+
+        if using is None:
+            return self._write(context, lambda work: run(work.sql))
+        return self._joined(using, run, needs_fresh_reads=True)
 
     def wake(self, context: Context) -> None:
         from sendonce.stores import acting
@@ -70,10 +81,10 @@ class SqlStore(Store):
     def settle_and_claim(self, context: Context, plan: Plan) -> Round:
         from sendonce.stores.rounds import run_round
 
-        return self._write(context, partial(run_round, plan=plan))
+        return self._write_as_sender(context, partial(run_round, plan=plan))
 
     def maintain(
-        self, context: Context, sender: str, tokens: Container[str], due_by: float | None = None
+        self, context: Context, sender: str, tokens: Collection[str], due_by: float | None = None
     ) -> Maintained:
         from sendonce.stores.maintenance import maintain
 
@@ -82,7 +93,7 @@ class SqlStore(Store):
             is_gone = cache(lambda other: other == sender or self.is_gone(other))
             return maintain(work, tokens, is_gone, due_by)
 
-        return self._write(context, run)
+        return self._write_as_sender(context, run)
 
     def is_in_transaction(self) -> bool:
         return self.database.enclosing_transaction() is not None
@@ -93,6 +104,13 @@ class SqlStore(Store):
     @abstractmethod
     def is_gone(self, sender: str) -> bool:
         """True only if that sender is known to be dead. Otherwise its leases have to lapse."""
+
+    @abstractmethod
+    def _joined(self, using: object, fn: Callable[[Queries], T], needs_fresh_reads: bool) -> T:
+        """Run `fn` in a savepoint of the caller's transaction."""
+
+    def _write_as_sender(self, context: Context, fn: Callable[[UnitOfWork], T]) -> T:
+        return self._write(context, fn)
 
     def _read(self, context: Context, fn: Callable[[Reader], T]) -> T:
         return self._snapshot(lambda sql: fn(Reader(sql, context)))

@@ -2,8 +2,8 @@
 
 import math
 import threading
-from collections.abc import Callable, Container, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from sendonce.db import Database, Transaction
 from sendonce.db.base import Failure
 from sendonce.db.per_process import per_process
-from sendonce.errors import DiskFullError, MisuseError
+from sendonce.errors import DiskFullError, MisuseError, StoreError
+from sendonce.rules.policy import room_within
 from sendonce.stores import adding, presence
 from sendonce.stores.base import Addition, Context, Finished, Maintained, Plan, Round, Snapshot
 from sendonce.stores.queries import Queries
@@ -43,9 +44,13 @@ class SqliteStore(SqlStore):
         return self._add_each(context, additions, using)
 
     def add_many(
-        self, context: Context, groups: Iterable[Sequence[Addition]], using: object = None
+        self,
+        context: Context,
+        groups: Iterable[Sequence[Addition]],
+        using: object = None,
+        report_new: bool = True,
     ) -> None:
-        self._add(context, using, lambda reader: adding.add_many(reader, groups))
+        self._add(context, using, lambda reader: adding.add_many(reader, groups, report_new))
 
     def settle_and_claim(self, context: Context, plan: Plan) -> Round:
         answers = (it.answer for _, outcomes in plan.finished for it in outcomes if it.answer)
@@ -58,7 +63,7 @@ class SqliteStore(SqlStore):
         return super().settle_and_claim(context, plan)
 
     def maintain(
-        self, context: Context, sender: str, tokens: Container[str], due_by: float | None = None
+        self, context: Context, sender: str, tokens: Collection[str], due_by: float | None = None
     ) -> Maintained:
         self._make_room(context)
         done = super().maintain(context, sender, tokens, due_by)
@@ -74,7 +79,7 @@ class SqliteStore(SqlStore):
         return presence.is_gone(self._senders_folder, sender)
 
     def _make_room(self, context: Context) -> None:
-        from sendonce.stores.maintenance import STEP, prune
+        from sendonce.stores.dropping import STEP, prune
 
         def forget_sent(work: UnitOfWork) -> int:
             is_short = self._is_short_of(work.sql, _KEEP_SENT_BYTES)
@@ -98,34 +103,50 @@ class SqliteStore(SqlStore):
         return self._add(context, using, lambda it: adding.add(it, additions, may_wait=True))
 
     def _add(self, context: Context, using: object, fn: Callable[[Reader], T]) -> T:
-        name = self.database.name
-
-        def run(tx: Transaction) -> T:
-            sql = Queries(tx)
+        def run(sql: Queries) -> T:
             result = fn(Reader(sql, context))
             if self._is_short_of(sql, RESERVE_BYTES):
                 raise DiskFullError(
-                    f"The disk that holds {name} is full, but for the {RESERVE_BYTES >> 20} MiB "
-                    "that sending needs. Nothing was added."
+                    f"The disk that holds {self.database.name} is full, but for the "
+                    f"{RESERVE_BYTES >> 20} MiB that sending needs. Nothing was added."
                 )
             return result
 
-        if using is None:
-            return self.database.transact(run)
+        if using is not None:
+            return self._joined(using, run, needs_fresh_reads=False)
+        try:
+            return self.database.transact(lambda tx: run(Queries(tx)))
+        finally:
+            self._limit_log(context)
+
+    def _write(self, context: Context, fn: Callable[[UnitOfWork], T]) -> T:
+        result = super()._write(context, fn)
+        self._limit_log(context)
+        return result
+
+    def _limit_log(self, context: Context) -> None:
+        """The log is one of the files that `max_size` covers."""
+        max_size = context.policy.max_size
+        if max_size != math.inf and not self.is_in_transaction():
+            with suppress(StoreError):  # The write itself is over, and its result stands.
+                self.database.limit_log((max_size - room_within(max_size)) / 2)
+
+    def _joined(self, using: object, fn: Callable[[Queries], T], needs_fresh_reads: bool) -> T:
+        name = self.database.name
         if not isinstance(using, Transaction) or getattr(using.database, "name", None) != name:
             raise MisuseError(
                 f"using= takes a sendonce.db transaction on {name}. "
                 "To join psycopg, SQLAlchemy or Django, keep the outbox in PostgreSQL."
             )
         with using.savepoint():
-            return run(using)
+            return fn(Queries(using))
 
     def _is_short_of(self, sql: Queries, needed: int) -> bool:
         """Free pages inside the file can hold rows, but the log cannot use them."""
         on_disk = self.database.free_bytes()
         if on_disk >= needed:
             return False
-        return on_disk < needed / 2 or on_disk + sql.run("free_bytes_in_file")[0][0] < needed
+        return on_disk < needed / 2 or on_disk + sql.run("sizes")[0][1] < needed
 
 
 def _without_bodies(finished: Finished) -> Finished:
@@ -153,7 +174,5 @@ class MemoryStore(SqliteStore):
     def is_gone(self, sender: str) -> bool:
         return False
 
-    def _add(self, context: Context, using: object, fn: Callable[[Reader], T]) -> T:
-        if using is not None:
-            raise MisuseError("A MemoryStore cannot join a transaction.")
-        return super()._add(context, using, fn)
+    def _joined(self, using: object, fn: Callable[[Queries], T], needs_fresh_reads: bool) -> T:
+        raise MisuseError("A MemoryStore cannot join a transaction.")

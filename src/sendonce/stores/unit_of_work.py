@@ -3,14 +3,15 @@
 On PostgreSQL this keeps a round to a few trips to the server, however many items it handles.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from sendonce.db.base import Row
 from sendonce.rules import transitions
-from sendonce.rules.item import Item
+from sendonce.rules.item import ENDED, Item
 from sendonce.rules.lanes import Lane, LaneKey, is_passed_over, lane_of
 from sendonce.stores import rows, writing
 from sendonce.stores.base import Context, Snapshot
@@ -40,6 +41,8 @@ class UnitOfWork(Reader):
         self._stored_items: dict[int, Item] = {}  # Those that have changed, as they were before.
         self._to_advance: dict[LaneKey, Lane] = {}
         self.ready_when_locked = 0  # How many of the lanes that `lock` took.
+        self.asked_to_lock: list[LaneKey] = []
+        self.held_by_others: Container[LaneKey] = ()  # Locking these would mean a long wait.
 
     def lock(self, keys: Iterable[LaneKey]) -> None:
         """Lock and read lanes, each with its next item. Call it once, or it may deadlock."""
@@ -47,7 +50,7 @@ class UnitOfWork(Reader):
 
     def start_locking(self, keys: Iterable[LaneKey]) -> Callable[[], None]:
         """`lock` in two halves, so that other queries can travel with its own."""
-        wanted = sorted(set(keys))
+        wanted = self.asked_to_lock[:] = sorted(set(keys))
         self.sql.submit_each("lock_lanes", wanted)
         stored = self.sql.submit_each("lanes", wanted)
         next_items = self.sql.submit_each("next_items", [(*key, None, 1) for key in wanted])
@@ -96,13 +99,17 @@ class UnitOfWork(Reader):
         assert head is not None
         return head
 
+    def is_leased(self, item: Item) -> bool:
+        lease = self.lanes[lane_of(item)].lease
+        return lease is not None and item.id in lease.items
+
     def put(self, before: Item, after: Item | None) -> None:
         """Change or remove an item. One that had been passed over gets back its place."""
         self._stored_items.setdefault(before.id, before)
         self.items[before.id] = after
         lane = self.lanes[lane_of(before)]
         self._to_advance[lane.key] = lane
-        if after is not None and after.state != "sent":
+        if after is not None and after.state not in ENDED:
             lane.insert([after.id])
 
     def end_lease(self, lane: Lane) -> None:
@@ -136,13 +143,14 @@ class UnitOfWork(Reader):
                         # Its record is unreadable, so no sender would know it for its own.
                         self._stored_items.setdefault(each, item)
                         items[each] = item = transitions.damaged(item)
-                    if item is not None and not is_passed_over(item, now, policy):
+                    has_left = item is None or (item.awaits_callback and lane_of(item) != lane.key)
+                    if not has_left and item and not is_passed_over(item, now, policy):
                         head = item
                         break
                     passed += 1
                 del lane.front[:passed]
                 if head is not None:
-                    lane.destination, lane.route = rows.locate(head.to, head.kind)
+                    lane.destination, lane.route = rows.locate(head)
                     lane.schedule(head, now, policy)
                 elif lane.front or lane.next_from is not None:
                     undecided.append(lane)
@@ -164,6 +172,9 @@ class UnitOfWork(Reader):
                 changed.append(row)
         self.sql.submit_each("save_lanes", changed)
         self.sql.submit_each("delete_lanes", emptied)
+        calls = [it for was, it in changes if it and it.awaits_callback and not was.awaits_callback]
+        if calls:
+            writing.add_to_lanes(self, sorted(calls, key=attrgetter("id")))
         if self.context.on_change:
             self.context.on_change(self._describe(changes))
 
@@ -185,7 +196,10 @@ class UnitOfWork(Reader):
     def _describe(self, changes: list[writing.Change]) -> list[Snapshot]:
         """An item that got a new key is removed under its old one."""
         removed = [before for before, after in changes if not after or after.key != before.key]
-        kept = {item.id: item for item in (*(after for _, after in changes), *self.leased) if item}
+        # Waiting for `on_sent` changes nothing that a listener should hear of again.
+        changed = (after for before, after in changes if not before.awaits_callback)
+        leased = (item for item in self.leased if not item.awaits_callback)
+        kept = {item.id: item for item in (*changed, *leased) if item}
         return [
             *(replace(each, is_removed=True) for each in self.snapshots(removed)),
             *self.snapshots(list(kept.values())),

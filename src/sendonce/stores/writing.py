@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from sendonce.rules.destinations import EVERY_OWNER
 from sendonce.rules.item import Item
-from sendonce.rules.lanes import lane_of
+from sendonce.rules.lanes import LaneKey, is_passed_over, lane_of
+from sendonce.rules.status import running_delay
 from sendonce.stores import rows
-from sendonce.stores.queries import Queries
+from sendonce.stores.queries import SIZE_COUNTER, Queries
+from sendonce.stores.reading import Reader
 
 # An item as it is stored, and what it becomes; None if it is removed.
 Change = tuple[Item, Item | None]
@@ -17,7 +19,9 @@ def insert_items(sql: Queries, items: Sequence[Item]) -> None:
     """Store new items, which have their ids. Their keys and lanes are the caller's to add."""
     sql.submit_each("insert_lane_items", [(*lane_of(item), item.id) for item in items])
     _insert_rows(sql, items)
-    change_counters(sql, ((item.owner, rows.stored_status(item), 1) for item in items))
+    tagged = filter(rows.may_have_tags, items)
+    sql.submit_each("insert_tags", [(tag, it.id) for it in tagged for tag in rows.tags_of(it)])
+    _change_counters(sql, (), items)
 
 
 def insert_keys(sql: Queries, items: Sequence[Item]) -> None:
@@ -25,42 +29,88 @@ def insert_keys(sql: Queries, items: Sequence[Item]) -> None:
     sql.submit_each("insert_keys", [(stored_key(it.key), it.owner or "", it.id) for it in items])
 
 
+def insert_parts(sql: Queries, item: Item, parts: Iterable[bytes]) -> None:
+    for number, data in enumerate(parts):
+        sql.run("insert_part", item.parts, number, data)
+
+
 def write_changes(sql: Queries, changes: Sequence[Change]) -> None:
     """Replace or remove stored items. Each appears once."""
     from_backlog: list[tuple[int]] = []
     from_results: list[tuple[int]] = []
-    kept, old_keys, new_keys, removed, unneeded_parts, moves = [], [], [], [], [], []
+    kept, unneeded_parts = [], []
     for before, after in changes:
         (from_backlog if rows.is_in_backlog(before) else from_results).append((before.id,))
-        moves.append((before.owner, rows.stored_status(before), -1))
-        if after is None:
-            removed.append((*lane_of(before), before.id))
-        else:
+        if after is not None:
             kept.append(after)
-            moves.append((after.owner, rows.stored_status(after), 1))
-        if after is None or after.key != before.key:
-            old_keys.append((sql.stored_key(before.key), before.owner or ""))
-            new_keys += [after] if after else []
-        if before.parts and not (after and after.parts):
+        if before.parts and not (after and after.parts == before.parts):
             unneeded_parts.append((before.parts,))
     sql.submit_each("delete_backlog", from_backlog)
     sql.submit_each("delete_results", from_results)
-    sql.submit_each("delete_keys", old_keys)
-    sql.submit_each("delete_lane_items", removed)
     sql.submit_each("delete_parts", unneeded_parts)
-    insert_keys(sql, new_keys)
     _insert_rows(sql, kept)
-    change_counters(sql, moves)
+    _change_indexes(sql, changes)
+    _change_counters(sql, [before for before, _ in changes], kept)
 
 
-def change_counters(sql: Queries, moves: Iterable[tuple[str | None, str, int]]) -> None:
-    """Each move is an owner, a status, and how many more items have it."""
+def forget(sql: Queries, pruned: Sequence[Item], keep_counts: bool) -> None:
+    """Remove what is left of items whose rows were deleted."""
+    _change_indexes(sql, [(item, None) for item in pruned])
+    _change_counters(sql, pruned, (), count_items=not keep_counts)
+
+
+def _change_indexes(sql: Queries, changes: Sequence[Change]) -> None:
+    """The tables by which items are found: by key, by lane and by tag."""
+    old_keys, new_keys, old_lanes, new_lanes = [], [], [], []
+    old_tags: list[tuple[str, int]] = []
+    new_tags: list[tuple[str, int]] = []
+    for before, after in changes:
+        if after is None or after.key != before.key:
+            old_keys.append((sql.stored_key(before.key), before.owner or ""))
+            new_keys += [after] if after else []
+        if after is None or after.awaits_callback != before.awaits_callback:
+            old_lanes.append((*lane_of(before), before.id))
+            new_lanes += [(*lane_of(after), after.id)] if after else []
+        if rows.may_have_tags(before) or (after and rows.may_have_tags(after)):
+            old, new = rows.tags_of(before), rows.tags_of(after) if after else set()
+            old_tags += ((tag, before.id) for tag in old - new)
+            new_tags += ((tag, before.id) for tag in new - old)
+    sql.submit_each("delete_keys", old_keys)
+    insert_keys(sql, new_keys)
+    sql.submit_each("delete_lane_items", old_lanes)
+    sql.submit_each("insert_lane_items", new_lanes)
+    sql.submit_each("delete_tags", old_tags)
+    sql.submit_each("insert_tags", new_tags)
+
+
+def _change_counters(
+    sql: Queries, gone: Sequence[Item], come: Sequence[Item], count_items: bool = True
+) -> None:
     sums: dict[tuple[str, str], int] = defaultdict(int)
-    for owner, status, move in moves:
-        sums[owner or "", status] += move
+    for items, move in ((gone, -1), (come, 1)) if count_items else ():
+        for item in items:
+            sums[item.owner or "", rows.stored_status(item)] += move
     for (_, status), move in list(sums.items()):
         sums[EVERY_OWNER, status] += move
+    if sql.counts_bytes:
+        sums[SIZE_COUNTER] = sum(map(rows.footprint, come)) - sum(map(rows.footprint, gone))
     sql.submit_each("change_counters", [(*key, move) for key, move in sums.items() if move])
+
+
+def add_to_lanes(reader: Reader, items: Sequence[Item]) -> None:
+    """Put items, which are in the order of their ids, at the ends of their lanes."""
+    now = reader.now
+    by_lane: dict[LaneKey, list[Item]] = {}
+    for item in items:
+        if not is_passed_over(item, now, reader.policy):
+            by_lane.setdefault(lane_of(item), []).append(item)
+    arrivals = []
+    for key, (first, *rest) in by_lane.items():
+        ids = first.id, rest[0].id if rest else None, rest[-1].id if rest else first.id
+        # The head's `not_before` is the one delay that a new item can have.
+        until = first.not_before if first.not_before and running_delay(first, now) else None
+        arrivals.append((*key, *ids, *rows.locate(first), now, until))
+    reader.sql.submit_each("add_to_lanes", arrivals)
 
 
 def _insert_rows(sql: Queries, items: Sequence[Item]) -> None:

@@ -14,6 +14,9 @@ from sendonce.stores.content import Content
 
 # After an attempt that may still be running, this many answers can be a bare "still running".
 _ANSWERS_IN_DOUBT = 5
+CANNOT_WITHDRAW = Outcome.unclear(
+    "It may have arrived, and only a sendonce server can withdraw it."
+)
 
 
 class Attempt(Content):
@@ -107,6 +110,14 @@ class Transport(ABC):
         from sendonce.transports.threads import in_thread  # Loads asyncio.
 
         return await in_thread(self, attempt, keep_result=True)
+
+    async def withdraw(self, attempt: Attempt) -> Outcome:
+        """Ask the server to close the key of this `attempt`, without sending its content.
+
+        The outcome is `sent` if the server has carried it out, and `Outcome("withdrawn")` if it
+        has not and now never will.
+        """
+        return CANNOT_WITHDRAW
 
     async def send_batch_async(self, attempts: Sequence[Attempt]) -> list[Outcome]:
         """What the sender calls for a batch of `attempts`. Override it to do without a thread."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 from sendonce.errors import InvalidInputError
+from sendonce.rules import bundles
 from sendonce.rules.policy import DAY, Duration, count, seconds
 from sendonce.transports.base import Send, Transport
 
@@ -28,6 +29,9 @@ class Destination:
         key_lifetime: How long the server remembers a key, in seconds or as a `timedelta`. An item
             that may have arrived longer ago needs confirmation before it goes again. For a
             function the default is 24 hours, and `math.inf` is no limit. A transport has its own.
+        bundle: Send up to this many neighbours of one lane and kind as one JSON array, under one
+            key. A payload then always goes in an array, even if it is alone.
+        linger: How long an item may wait for its bundle to fill.
     """
 
     def __init__(
@@ -37,6 +41,8 @@ class Destination:
         rate: float | None = None,
         concurrency: int | None = None,
         key_lifetime: Duration | None = None,
+        bundle: int | None = None,
+        linger: Duration = 0,
     ) -> None:
         if not callable(send):
             raise InvalidInputError("send must be a function, or a transport such as Http(url).")
@@ -52,6 +58,10 @@ class Destination:
         self.send = send
         self.rate = rate
         self.concurrency = None if concurrency is None else count("concurrency", concurrency, 1000)
+        self.bundle = None if bundle is None else count("bundle", bundle, bundles.MAX_ITEMS)
+        self.linger = seconds("linger", linger, unlimited=False, zero=True)
+        if self.linger and not self.bundle:
+            raise InvalidInputError("linger is the wait for a bundle to fill, so it needs bundle=.")
         self.transport = send if isinstance(send, Transport) else None
         self._key_lifetime = None if key_lifetime is None else seconds("key_lifetime", key_lifetime)
 

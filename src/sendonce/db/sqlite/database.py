@@ -103,6 +103,10 @@ class SqliteDatabase(Database):
         self._is_shrinking = self.read(is_worth_it)
         return self._is_shrinking
 
+    def limit_log(self, most_bytes: float) -> None:
+        if space.log_bytes(self.name) > most_bytes:
+            self._empty_log()
+
     def free_bytes(self) -> float:
         try:
             free = shutil.disk_usage(os.path.dirname(self.name)).free

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from sendonce import ItemView, Outbox, Policy, Result
@@ -59,8 +59,8 @@ class DmRelay(Relay):
 class _OutboxWithUploads(Outbox):
     """A message that is removed takes along the uploads that were queued for it."""
 
-    def cancel(self, key: str, *, owner: str | None = None) -> Result:
-        return self._with_uploads(key, super().cancel)
+    def cancel(self, key: str, *, owner: str | None = None, using: object = None) -> Result:
+        return self._with_uploads(key, partial(super().cancel, using=using))
 
     def discard(self, key: str, *, owner: str | None = None) -> Result:
         return self._with_uploads(key, super().discard)

@@ -18,7 +18,7 @@ from sendonce.rules.destinations import EVERY_OWNER, Pause, destination_name
 from sendonce.rules.item import Answer, Delay, Item, Lease, StuckReason, Tries, checksum_of
 from sendonce.rules.lanes import LaneKey, lane_of
 from sendonce.rules.policy import Policy
-from sendonce.stores import adding, rows, writing
+from sendonce.stores import rows, writing
 from sendonce.stores.base import Context
 from sendonce.stores.queries import Queries, read_sql
 from sendonce.stores.reading import Reader
@@ -95,7 +95,7 @@ def upgrade(sql: Queries) -> None:
         items = [_converted(sql, old, each) for old, each in zip(old_items, ids, strict=True)]
         writing.insert_keys(sql, items)
         writing.insert_items(sql, items)
-        adding.add_to_lanes(reader, items)
+        writing.add_to_lanes(reader, items)
         for old, item in zip(old_items, items, strict=True):
             if claim := old.claim:
                 times = claim.started_at, claim.renewed_at, claim.lapses_at

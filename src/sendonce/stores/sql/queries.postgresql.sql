@@ -21,8 +21,8 @@ SELECT
     current_database() || ' ' || to_regclass('sendonce_backlog')::oid,
     current_setting('transaction_isolation')
 
--- name: wait_briefly_for_locks()
-SELECT set_config('lock_timeout', '5ms', true)
+-- name: wait_for_locks(how_long)
+SELECT set_config('lock_timeout', :how_long, true)
 
 -- name: revision()
 -- Every change that gives a sender work inserts a row here. The count shows one that commits late.
@@ -50,13 +50,26 @@ FROM unnest(
     :record::text[]
 ) AS given (id, key, owner, lane, written_at, record)
 
--- name: insert_results(id, key, owner, lane, written_at, record, status, deadline, ages_from, sent_at) for each
+-- name: insert_results(id, key, owner, lane, written_at, record, status, deadline, ages_from, expires_at, ended_at) for each
 INSERT INTO sendonce_results
-SELECT id, key, owner, lane, written_at, status, deadline, ages_from, sent_at, decode(record, 'base64')
+SELECT
+    id, key, owner, lane, written_at, status, deadline, ages_from, expires_at, ended_at,
+    decode(record, 'base64')
 FROM unnest(
     :id::bigint[], :key::text[], :owner::text[], :lane::text[], :written_at::float8[],
-    :record::text[], :status::text[], :deadline::float8[], :ages_from::float8[], :sent_at::float8[]
-) AS given (id, key, owner, lane, written_at, record, status, deadline, ages_from, sent_at)
+    :record::text[], :status::text[], :deadline::float8[], :ages_from::float8[],
+    :expires_at::float8[], :ended_at::float8[]
+) AS given (
+    id, key, owner, lane, written_at, record, status, deadline, ages_from, expires_at, ended_at
+)
+
+-- name: insert_tags(tag, id) for each
+INSERT INTO sendonce_tags SELECT * FROM unnest(:tag::text[], :id::bigint[])
+
+-- name: delete_tags(tag, id) for each
+DELETE FROM sendonce_tags AS stored
+USING unnest(:tag::text[], :id::bigint[]) AS given (tag, id)
+WHERE stored.tag = given.tag AND stored.id = given.id
 
 -- name: delete_keys(key, owner) for each
 DELETE FROM sendonce_item_keys AS stored
@@ -77,13 +90,14 @@ DELETE FROM sendonce_results WHERE id = ANY (:id::bigint[])
 -- name: delete_parts(name) for each
 DELETE FROM sendonce_parts WHERE name = ANY (:name::text[])
 
--- name: prune_sent(before, step)
+-- name: prune(before, step)
 DELETE FROM sendonce_results
 WHERE id = ANY (ARRAY(
-    SELECT id FROM sendonce_results WHERE sent_at <= :before
-    ORDER BY sent_at LIMIT :step FOR UPDATE SKIP LOCKED
+    SELECT id FROM sendonce_results AS result WHERE ended_at <= :before
+    AND NOT EXISTS (SELECT 1 FROM sendonce_tags WHERE tag = 'answer ' || result.id)
+    ORDER BY ended_at LIMIT :step FOR UPDATE SKIP LOCKED
 ))
-RETURNING id, key, owner, lane
+RETURNING id, key, owner, lane, written_at, record, status
 
 -- name: aged_backlog(too_old, too_new, step)
 SELECT id FROM sendonce_backlog WHERE written_at <= :too_old
@@ -124,7 +138,7 @@ ON CONFLICT (owner, status) DO UPDATE SET items = counter.items + excluded.items
 
 -- Lanes.
 
--- name: add_to_lanes(owner, name, first_id, second_id, destination, route, now) for each
+-- name: add_to_lanes(owner, name, first_id, second_id, last_id, destination, route, now, not_before) for each
 INSERT INTO sendonce_wakeups
 SELECT * FROM unnest(:owner::text[], :name::text[], :first_id::bigint[])
 
@@ -153,7 +167,9 @@ JOIN sendonce_lanes AS lane ON lane.name = given.name AND lane.owner = given.own
 
 -- name: lane_heads(owner, name) for each
 -- A lane that no sender has looked at yet has only its wakeups.
-SELECT given.owner, given.name, head.id, lane.lease, head.key
+SELECT
+    given.owner, given.name, head.id, lane.lease,
+    CASE WHEN lane.full_at IS NOT NULL THEN lane.delayed_until END, head.key
 FROM unnest(:owner::text[], :name::text[]) AS given (owner, name)
 LEFT JOIN sendonce_lanes AS lane ON lane.name = given.name AND lane.owner = given.owner
 CROSS JOIN LATERAL (
@@ -205,8 +221,12 @@ CROSS JOIN LATERAL (
     SELECT item.*
     FROM sendonce_lane_items AS queued
     CROSS JOIN LATERAL (
-        SELECT * FROM sendonce_all_items
-        WHERE id = queued.id AND status IS DISTINCT FROM 'sent' LIMIT 1
+        SELECT id, key, owner, lane, written_at, record, NULL::text AS status
+        FROM sendonce_backlog WHERE id = queued.id
+        UNION ALL
+        SELECT id, key, owner, lane, written_at, record, status
+        FROM sendonce_results WHERE id = queued.id AND ended_at IS NULL
+        LIMIT 1
     ) AS item
     WHERE queued.lane = starts.name AND queued.owner = starts.owner AND queued.id >= starts.start
     ORDER BY queued.lane, queued.owner, queued.id LIMIT starts.count
@@ -287,20 +307,20 @@ UPDATE sendonce_lanes SET ready_at = :now, delayed_at = NULL, delayed_until = NU
 WHERE ctid = ANY (ARRAY(SELECT ctid FROM ended UNION ALL SELECT ctid FROM not_begun))
 RETURNING 1
 
--- name: save_lanes(owner, name, head, next_from, destination, route, ready_at, delayed_at, delayed_until, sender, lease) for each
+-- name: save_lanes(owner, name, head, next_from, destination, route, ready_at, delayed_at, delayed_until, sender, lease, full_at) for each
 -- Every row is there, since it was locked.
 UPDATE sendonce_lanes AS lane SET
     head = given.head, next_from = given.next_from, destination = given.destination,
     route = given.route, ready_at = given.ready_at, delayed_at = given.delayed_at,
     delayed_until = given.delayed_until, sender = given.sender,
-    lease = decode(given.lease, 'base64')
+    lease = decode(given.lease, 'base64'), full_at = given.full_at
 FROM unnest(
     :owner::text[], :name::text[], :head::bigint[], :next_from::bigint[], :destination::text[],
     :route::bigint[], :ready_at::float8[], :delayed_at::float8[], :delayed_until::float8[],
-    :sender::text[], :lease::text[]
+    :sender::text[], :lease::text[], :full_at::bigint[]
 ) AS given (
     owner, name, head, next_from, destination, route, ready_at, delayed_at, delayed_until, sender,
-    lease
+    lease, full_at
 )
 WHERE lane.name = given.name AND lane.owner = given.owner
 

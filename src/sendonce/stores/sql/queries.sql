@@ -20,6 +20,12 @@ SELECT data FROM sendonce_parts WHERE name = :name AND number = :number
 -- name: insert_part(name, number, data)
 INSERT INTO sendonce_parts VALUES (:name, :number, :data)
 
+-- name: tagged(tag)
+SELECT id FROM sendonce_tags WHERE tag = :tag
+
+-- name: expired(now, step)
+SELECT id FROM sendonce_results WHERE expires_at <= :now ORDER BY expires_at LIMIT :step
+
 -- name: unsent_ids_of_owner(owner)
 SELECT id FROM sendonce_backlog WHERE owner = :owner AND owner <> ''
 UNION ALL
@@ -55,7 +61,7 @@ ORDER BY owner, status, id NULLS FIRST LIMIT :page
 
 -- name: unsent_result_ids_of_lane(after, page, status, lane)
 SELECT id FROM sendonce_results
-WHERE lane = :lane AND lane <> '' AND sent_at IS NULL AND status = :status AND id > :after
+WHERE lane = :lane AND lane <> '' AND ended_at IS NULL AND status = :status AND id > :after
 ORDER BY lane, status, id NULLS FIRST LIMIT :page
 
 -- name: lane_ids(after, page, last, lane, owner)
@@ -79,7 +85,8 @@ SELECT id FROM sendonce_results WHERE status IN ('waiting', 'stuck') AND deadlin
 UNION ALL
 SELECT id FROM sendonce_results WHERE status IN ('waiting', 'stuck') AND ages_from <= :too_old
 UNION ALL
-SELECT id FROM sendonce_results WHERE status IN ('waiting', 'stuck') AND ages_from > :too_new
+SELECT id FROM sendonce_results
+WHERE status IN ('waiting', 'stuck') AND ages_from IS NOT NULL AND written_at > :too_new
 UNION ALL
 SELECT id FROM sendonce_results WHERE status = 'needs_confirmation' AND deadline > :now
 UNION ALL
@@ -91,8 +98,16 @@ WHERE status = 'needs_confirmation' AND ages_from > :too_old AND ages_from <= :t
 -- name: leases()
 SELECT owner, name, lease FROM sendonce_lanes WHERE sender IS NOT NULL
 
+-- name: count_queued(owner, name, head, most)
+-- How many items a lane has from its head on, up to `most`, and the id of the last of those.
+SELECT count(*), max(id) FROM (
+    SELECT id FROM sendonce_lane_items WHERE lane = :name AND owner = :owner AND id >= :head
+    ORDER BY lane, owner, id LIMIT :most
+) AS queued
+
 -- name: delayed_lanes()
-SELECT owner, name FROM sendonce_lanes WHERE delayed_until IS NOT NULL
+-- Those that wait for an item's not_before have a delay that began at 0, and are left out.
+SELECT owner, name FROM sendonce_lanes WHERE delayed_at > 0
 
 -- name: next_delay_end()
 SELECT min(delayed_until) FROM sendonce_lanes WHERE delayed_until IS NOT NULL

@@ -7,8 +7,10 @@ SELECT max(
     (SELECT coalesce(max(id), 0) FROM sendonce_results)
 )
 
--- name: free_bytes_in_file()
-SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size
+-- name: sizes()
+-- The bytes of the file that are in use, those that are free, and those of a page.
+SELECT (page_count - freelist_count) * page_size, freelist_count * page_size, page_size
+FROM pragma_page_count, pragma_freelist_count, pragma_page_size
 
 -- Items.
 
@@ -24,9 +26,17 @@ INSERT INTO sendonce_lane_items VALUES (:lane, :owner, :id)
 -- name: insert_backlog(id, key, owner, lane, written_at, record) for each
 INSERT INTO sendonce_backlog VALUES (:id, :key, :owner, :lane, :written_at, :record)
 
--- name: insert_results(id, key, owner, lane, written_at, record, status, deadline, ages_from, sent_at) for each
-INSERT INTO sendonce_results
-VALUES (:id, :key, :owner, :lane, :written_at, :status, :deadline, :ages_from, :sent_at, :record)
+-- name: insert_results(id, key, owner, lane, written_at, record, status, deadline, ages_from, expires_at, ended_at) for each
+INSERT INTO sendonce_results VALUES (
+    :id, :key, :owner, :lane, :written_at, :status, :deadline, :ages_from, :expires_at, :ended_at,
+    :record
+)
+
+-- name: insert_tags(tag, id) for each
+INSERT INTO sendonce_tags VALUES (:tag, :id)
+
+-- name: delete_tags(tag, id) for each
+DELETE FROM sendonce_tags WHERE tag = :tag AND id = :id
 
 -- name: delete_keys(key, owner) for each
 DELETE FROM sendonce_item_keys WHERE key = :key AND owner = :owner
@@ -43,10 +53,15 @@ DELETE FROM sendonce_results WHERE id = :id
 -- name: delete_parts(name) for each
 DELETE FROM sendonce_parts WHERE name = :name
 
--- name: prune_sent(before, step)
+-- name: prune(before, step)
+-- An item stays for as long as another needs its answer.
 DELETE FROM sendonce_results
-WHERE id IN (SELECT id FROM sendonce_results WHERE sent_at <= :before ORDER BY sent_at LIMIT :step)
-RETURNING id, key, owner, lane
+WHERE id IN (
+    SELECT id FROM sendonce_results AS result WHERE ended_at <= :before
+    AND NOT EXISTS (SELECT 1 FROM sendonce_tags WHERE tag = 'answer ' || result.id)
+    ORDER BY ended_at LIMIT :step
+)
+RETURNING id, key, owner, lane, written_at, record, status
 
 -- name: aged_backlog(too_old, too_new, step)
 -- The items of the backlog that need confirmation for their age.
@@ -79,11 +94,22 @@ ON CONFLICT DO UPDATE SET items = items + excluded.items
 
 -- Lanes.
 
--- name: add_to_lanes(owner, name, first_id, second_id, destination, route, now) for each
--- A lane that already has items behind its head is not written at all.
-INSERT INTO sendonce_lanes (owner, name, head, next_from, destination, route, ready_at)
-VALUES (:owner, :name, :first_id, :second_id, :destination, :route, :now)
-ON CONFLICT DO UPDATE SET next_from = :first_id WHERE next_from IS NULL OR next_from > :first_id
+-- name: add_to_lanes(owner, name, first_id, second_id, last_id, destination, route, now, not_before) for each
+-- A lane that already has items behind its head is not written at all, unless it waits for a
+-- bundle that may now be full.
+INSERT INTO sendonce_lanes
+    (owner, name, head, next_from, destination, route, ready_at, delayed_at, delayed_until)
+VALUES (
+    :owner, :name, :first_id, :second_id, :destination, :route,
+    iif(:not_before IS NULL, :now, NULL), iif(:not_before IS NULL, NULL, 0), :not_before
+)
+ON CONFLICT DO UPDATE SET
+    next_from = min(coalesce(next_from, :first_id), :first_id),
+    ready_at = iif(full_at <= :last_id, :now, ready_at),
+    delayed_at = iif(full_at <= :last_id, NULL, delayed_at),
+    delayed_until = iif(full_at <= :last_id, NULL, delayed_until),
+    full_at = iif(full_at <= :last_id, NULL, full_at)
+WHERE next_from IS NULL OR next_from > :first_id OR full_at <= :last_id
 
 -- name: lock_lanes(owner, name) for each
 
@@ -91,7 +117,7 @@ ON CONFLICT DO UPDATE SET next_from = :first_id WHERE next_from IS NULL OR next_
 SELECT * FROM sendonce_lanes WHERE name = :name AND owner = :owner
 
 -- name: lane_heads(owner, name) for each
-SELECT owner, name, head, lease, coalesce(
+SELECT owner, name, head, lease, iif(full_at IS NULL, NULL, delayed_until), coalesce(
     (SELECT key FROM sendonce_backlog WHERE id = head),
     (SELECT key FROM sendonce_results WHERE id = head)
 )
@@ -115,7 +141,7 @@ SELECT
 FROM sendonce_lane_items AS queued
 LEFT JOIN sendonce_backlog AS backlog ON backlog.id = queued.id
 LEFT JOIN sendonce_results AS result ON backlog.id IS NULL AND result.id = queued.id
-WHERE queued.lane = :name AND queued.owner = :owner AND result.sent_at IS NULL
+WHERE queued.lane = :name AND queued.owner = :owner AND result.ended_at IS NULL
 AND queued.id >= coalesce(
     :start, (SELECT next_from FROM sendonce_lanes WHERE name = :name AND owner = :owner)
 )
@@ -193,15 +219,15 @@ WHERE (name, owner) IN (
 )
 RETURNING 1
 
--- name: save_lanes(owner, name, head, next_from, destination, route, ready_at, delayed_at, delayed_until, sender, lease) for each
+-- name: save_lanes(owner, name, head, next_from, destination, route, ready_at, delayed_at, delayed_until, sender, lease, full_at) for each
 INSERT INTO sendonce_lanes VALUES (
     :owner, :name, :head, :next_from, :destination, :route,
-    :ready_at, :delayed_at, :delayed_until, :sender, :lease
+    :ready_at, :delayed_at, :delayed_until, :sender, :lease, :full_at
 )
 ON CONFLICT DO UPDATE SET
     head = :head, next_from = :next_from, destination = :destination, route = :route,
     ready_at = :ready_at, delayed_at = :delayed_at, delayed_until = :delayed_until,
-    sender = :sender, lease = :lease
+    sender = :sender, lease = :lease, full_at = :full_at
 
 -- name: delete_lanes(owner, name) for each
 DELETE FROM sendonce_lanes WHERE name = :name AND owner = :owner

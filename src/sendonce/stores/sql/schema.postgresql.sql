@@ -25,18 +25,23 @@ CREATE TABLE sendonce_results (
     status TEXT COLLATE "C" NOT NULL,
     deadline DOUBLE PRECISION,
     ages_from DOUBLE PRECISION,
-    sent_at DOUBLE PRECISION,
+    expires_at DOUBLE PRECISION,
+    ended_at DOUBLE PRECISION,
     record BYTEA NOT NULL
 );
 CREATE INDEX sendonce_results_by_status ON sendonce_results (status, id NULLS FIRST);
 CREATE INDEX sendonce_results_by_owner ON sendonce_results (owner, status, id NULLS FIRST) WHERE owner <> '';
 CREATE INDEX sendonce_results_by_lane ON sendonce_results (lane, status, id NULLS FIRST)
-    WHERE sent_at IS NULL AND lane <> '';
+    WHERE ended_at IS NULL AND lane <> '';
 CREATE INDEX sendonce_results_by_deadline ON sendonce_results (status, deadline)
     WHERE deadline IS NOT NULL;
 CREATE INDEX sendonce_results_by_age ON sendonce_results (status, ages_from)
     WHERE ages_from IS NOT NULL;
-CREATE INDEX sendonce_results_by_sent ON sendonce_results (sent_at) WHERE sent_at IS NOT NULL;
+CREATE INDEX sendonce_results_by_writing ON sendonce_results (status, written_at)
+    WHERE ages_from IS NOT NULL;
+CREATE INDEX sendonce_results_by_expiry ON sendonce_results (expires_at)
+    WHERE expires_at IS NOT NULL;
+CREATE INDEX sendonce_results_by_end ON sendonce_results (ended_at) WHERE ended_at IS NOT NULL;
 
 CREATE VIEW sendonce_all_items AS
     SELECT id, key, owner, lane, written_at, record, NULL::text AS status FROM sendonce_backlog
@@ -57,6 +62,12 @@ CREATE TABLE sendonce_lane_items (
 );
 CREATE INDEX sendonce_lane_items_of_owners ON sendonce_lane_items (lane, id) WHERE owner <> '';
 
+CREATE TABLE sendonce_tags (
+    tag TEXT COLLATE "C" NOT NULL,
+    id BIGINT NOT NULL,
+    PRIMARY KEY (tag, id)
+);
+
 -- Whoever changes an item that is already stored holds the lock on its lane's row. Half of each
 -- page is left free, so that a new version of a row can stay on its page and out of the indexes.
 CREATE TABLE sendonce_lanes (
@@ -71,6 +82,7 @@ CREATE TABLE sendonce_lanes (
     delayed_until DOUBLE PRECISION,
     sender TEXT COLLATE "C",
     lease BYTEA,
+    full_at BIGINT,
     PRIMARY KEY (name, owner)
 ) WITH (fillfactor = 50);
 CREATE INDEX sendonce_lanes_ready ON sendonce_lanes (owner, destination, ready_at)

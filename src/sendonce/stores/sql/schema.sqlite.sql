@@ -15,7 +15,8 @@ CREATE INDEX sendonce_backlog_by_owner ON sendonce_backlog (owner, id) WHERE own
 -- Whole seconds take half the room.
 CREATE INDEX sendonce_backlog_by_age ON sendonce_backlog (CAST(written_at AS INTEGER));
 
--- All other items: those that were sent, have failed, are held or have a deadline.
+-- All other items: those that have ended, failed or are held, and those with a time, a name that
+-- they replace, or references.
 CREATE TABLE sendonce_results (
     id INTEGER PRIMARY KEY,
     key BLOB NOT NULL,
@@ -25,18 +26,23 @@ CREATE TABLE sendonce_results (
     status TEXT NOT NULL,    -- As it was when the row was written.
     deadline REAL,           -- These two tell when the clock may have changed the status.
     ages_from REAL,
-    sent_at REAL,
+    expires_at REAL,
+    ended_at REAL,           -- From when it may be forgotten. Null while there is work for it.
     record BLOB NOT NULL
 );
 CREATE INDEX sendonce_results_by_status ON sendonce_results (status, id);
 CREATE INDEX sendonce_results_by_owner ON sendonce_results (owner, status, id) WHERE owner <> '';
 CREATE INDEX sendonce_results_by_lane ON sendonce_results (lane, status, id)
-    WHERE sent_at IS NULL AND lane <> '';
+    WHERE ended_at IS NULL AND lane <> '';
 CREATE INDEX sendonce_results_by_deadline ON sendonce_results (status, deadline)
     WHERE deadline IS NOT NULL;
 CREATE INDEX sendonce_results_by_age ON sendonce_results (status, ages_from)
     WHERE ages_from IS NOT NULL;
-CREATE INDEX sendonce_results_by_sent ON sendonce_results (sent_at) WHERE sent_at IS NOT NULL;
+CREATE INDEX sendonce_results_by_writing ON sendonce_results (status, written_at)
+    WHERE ages_from IS NOT NULL;
+CREATE INDEX sendonce_results_by_expiry ON sendonce_results (expires_at)
+    WHERE expires_at IS NOT NULL;
+CREATE INDEX sendonce_results_by_end ON sendonce_results (ended_at) WHERE ended_at IS NOT NULL;
 
 CREATE VIEW sendonce_all_items AS
     SELECT id, key, owner, lane, written_at, record, NULL AS status FROM sendonce_backlog
@@ -59,6 +65,13 @@ CREATE TABLE sendonce_lane_items (
 ) WITHOUT ROWID;
 CREATE INDEX sendonce_lane_items_of_owners ON sendonce_lane_items (lane, id) WHERE owner <> '';
 
+-- Finds the unsent items that need an answer, share a bundle, or can be replaced. See rows.tags_of.
+CREATE TABLE sendonce_tags (
+    tag TEXT NOT NULL,
+    id INTEGER NOT NULL,
+    PRIMARY KEY (tag, id)
+) WITHOUT ROWID;
+
 -- Each lane that has something to send. See rules.lanes.Lane.
 CREATE TABLE sendonce_lanes (
     owner TEXT NOT NULL,
@@ -72,6 +85,7 @@ CREATE TABLE sendonce_lanes (
     delayed_until REAL,
     sender TEXT,             -- The holder of the lease.
     lease BLOB,
+    full_at INTEGER,
     PRIMARY KEY (name, owner)
 ) WITHOUT ROWID;
 CREATE INDEX sendonce_lanes_ready ON sendonce_lanes (owner, destination, ready_at, head, route)

@@ -1,0 +1,51 @@
+"""`on_sent`. To a sender it is one more destination, so a call is leased and retried as a request
+is. `rules.lanes.lane_of` says how the calls keep their order.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+
+from sendonce.logs import log_failure
+from sendonce.outbox.item_view import ItemView
+from sendonce.rules.item import Item
+from sendonce.rules.outcome import Outcome
+from sendonce.stores.base import BatchLimit
+from sendonce.transports.base import Attempt, Transport
+from sendonce.transports.functions import UserFunction
+from sendonce.transports.threads import start_on_shared_loop
+
+_BATCH = BatchLimit(500, 16 * 1024 * 1024)
+# What has returned is recorded at least this often, so that a crash repeats few calls.
+_BATCH_SECONDS = 0.5
+
+
+class Callback(Transport):
+    def __init__(self, on_sent: Callable[[ItemView], object], view: Callable[[Item], ItemView]):
+        self._on_sent = UserFunction(on_sent)
+        self._view = view
+
+    def __call__(self, attempt: Attempt) -> Outcome:
+        return start_on_shared_loop(self.send_async(attempt))()
+
+    def batch_limit(self, destination: str) -> BatchLimit:
+        return _BATCH
+
+    async def send_async(self, attempt: Attempt) -> Outcome:
+        try:
+            await self._on_sent(self._view(attempt._item))
+        except Exception as error:
+            log_failure("sendonce", f"on_sent raised on {attempt.key}", error)
+            return Outcome.retry(f"{type(error).__name__}: {error}")
+        return Outcome.sent()
+
+    async def send_batch_async(self, attempts: Sequence[Attempt]) -> list[Outcome]:
+        outcomes, stopped_lanes = [], set()
+        deadline = time.monotonic() + _BATCH_SECONDS
+        for attempt in attempts:
+            if attempt.lane in stopped_lanes or time.monotonic() > deadline:
+                outcomes.append(Outcome("not_run"))
+                continue
+            outcomes.append(await self.send_async(attempt))
+            if outcomes[-1].name != "sent" and attempt.lane is not None:
+                stopped_lanes.add(attempt.lane)
+        return outcomes

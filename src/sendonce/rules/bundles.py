@@ -1,0 +1,97 @@
+"""Bundles: neighbours in a lane that go as one JSON array, under one key.
+
+A bundle is made when its items are leased. If it may have left, each of them stores it, and from
+then on they share their fate: they are retried together, and come to need a person together.
+"""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from sendonce.rules import references
+from sendonce.rules.actions import restarted
+from sendonce.rules.item import Answer, Bundle, Item
+from sendonce.rules.outcome import Outcome
+from sendonce.rules.status import ages_from
+
+MAX_ITEMS = 10_000
+MAX_BYTES = 1024 * 1024
+# Every item of a bundle keeps an answer up to this size. Only the first keeps a larger one.
+_SHARED_ANSWER_BYTES = 1024
+
+
+def may_be_bundled(item: Item) -> bool:
+    """Whether it can be an element of an array. A file, a form or no body goes as it is."""
+    return item.content_type is None and item.size > 0 and not item.withdrawing
+
+
+def may_join(first: Item, item: Item) -> bool:
+    """One that may have left under another key must keep that key, so it joins no new bundle."""
+    return (
+        not (first.touched or item.touched)
+        and may_be_bundled(item)
+        and item.headers == first.headers
+        and (item.approved_at is None) == (first.approved_at is None)
+        and references.kind_of(item) == references.kind_of(first)
+    )
+
+
+def bundle_of(items: Sequence[Item], key: str) -> Bundle:
+    """It asks for confirmation when its first item would, and expires when its last one would."""
+    ask_by = [item.ask_by for item in items if item.ask_by is not None]
+    expiries = [item.expires_at for item in items if item.expires_at is not None]
+    return Bundle(
+        key,
+        min(map(ages_from, items)),
+        min(ask_by, default=None),
+        max(expiries) if len(expiries) == len(items) else None,
+    )
+
+
+def as_one(items: Sequence[Item], bundle: Bundle) -> Item:
+    """What a transport is given. The items' bodies must be in memory, and filled."""
+    body = b"[%b]" % b",".join([item.body or b"" for item in items])
+    return replace(items[0], key=bundle.key, body=body, size=len(body), parts=None, meta=None)
+
+
+def outcomes_for(count: int, outcome: Outcome) -> list[Outcome]:
+    """One for each item. Copies of a whole answer could take more room than the items did."""
+    shared = outcome
+    if answer := outcome.answer:
+        is_cut = len(answer.body) > _SHARED_ANSWER_BYTES
+        body = b"" if is_cut else answer.body
+        shared = replace(
+            outcome, answer=Answer(body, answer.status, {}, is_cut or answer.truncated)
+        )
+    return [outcome, *[shared] * (count - 1)]
+
+
+def is_too_large(outcome: Outcome) -> bool:
+    return outcome.name == "refused" and outcome.answer is not None and outcome.answer.status == 413
+
+
+def halved(items: Sequence[Item], new_key: Callable[[], str]) -> list[Item]:
+    """The items of a bundle that was refused as too large, waiting again as two bundles.
+
+    If an earlier attempt went unanswered, the first half keeps the old key. A server that carried
+    that attempt out then reports a conflict, and stores nothing twice.
+    """
+    first, middle = items[0], len(items) // 2
+    is_in_doubt = first.tries.answers_since_doubt is not None
+    first_key = first.bundle.key if first.bundle and is_in_doubt else new_key()
+    halves = []
+    for half, key in ((items[:middle], first_key), (items[middle:], new_key())):
+        bundle = bundle_of(half, key)
+        halves += [replace(restarted(item), bundle=bundle) for item in half]
+    return halves
+
+
+def following(item: Item, example: Item) -> Item:
+    """An item whose bundle a person has restarted, by acting on another of its items."""
+    return replace(
+        restarted(item),
+        bundle=example.bundle,
+        tries=example.tries,
+        key_expires_at=example.key_expires_at,
+        approved_at=example.approved_at,
+    )
