@@ -27,7 +27,7 @@ def test_the_claim_is_committed_before_the_attempt_starts(make_outbox, send):
         (Outcome.busy("words"), "waiting", None, 0),
         (Outcome.no_answer("words"), "waiting", None, 0),
         (OSError("words"), "waiting", None, 0),
-        (SystemExit("words"), "waiting", None, 0),
+        (SystemExit("words"), "waiting", None, 1),
         (Outcome.conflict("words"), "stuck", "conflict", 1),
         (Outcome.refused("words"), "stuck", "refused", 1),
     ],
@@ -331,15 +331,15 @@ def test_a_claim_stamped_a_year_ahead_freezes_nothing(make_outbox, outbox, clock
         lambda attempt: Outcome.sent(Answer(b"", 200, {"content-length": 0})),
     ],
 )
-def test_a_send_that_returns_nonsense_costs_only_that_attempt(outbox, send, clock, wrong):
+def test_a_send_that_returns_nonsense_waits_for_a_person(outbox, send, clock, wrong):
     send.plan(1, wrong)
     key = outbox.add("note", 1).key
     flush_after_pause(outbox, clock)
-    assert "Error" in outbox.get(key).last_error
-    assert outbox.flush().sent == 1
+    assert (outbox.get(key).reason, outbox.flush().sent) == ("unclear", 0)
+    assert outbox.retry(key).may_arrive_twice and outbox.flush().sent == 1
 
 
-def test_a_transport_that_returns_nonsense_costs_only_that_attempt(make_outbox):
+def test_a_transport_that_returns_nonsense_holds_up_only_that_item(make_outbox):
     class Careless(Transport):
         def __call__(self, attempt):
             return Outcome.sent() if attempt.payload else None
@@ -347,7 +347,7 @@ def test_a_transport_that_returns_nonsense_costs_only_that_attempt(make_outbox):
     outbox = make_outbox(Careless())
     outbox.add_many("note", [0, 1])
     outbox.flush()
-    assert statuses(outbox) == ["waiting", "sent"]
+    assert statuses(outbox) == ["stuck", "sent"]
 
 
 def test_the_log_does_not_quote_what_send_raised(outbox, send, caplog):

@@ -19,7 +19,7 @@ from sendonce import (
     StoreFormatError,
 )
 from sendonce.db import connect
-from sendonce.outbox import adding
+from sendonce.outbox import files
 
 
 @pytest.fixture
@@ -135,8 +135,8 @@ def test_a_bad_call(outbox, call, cause):
 
 
 def test_a_file_past_the_limit(outbox, monkeypatch):
-    assert adding.MAX_FILE_BYTES == 100 << 20
-    monkeypatch.setattr(adding, "MAX_FILE_BYTES", 1 << 20)
+    assert files.MAX_FILE_BYTES == 100 << 20
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 1 << 20)
     with pytest.raises(InvalidInputError, match="larger than 1 MiB"):
         outbox.add_file("file", bytes((1 << 20) + 1))
 

@@ -5,7 +5,7 @@ import urllib.error
 import pytest
 import requests
 
-from sendonce import Answer, MemoryStore, Outbox, Outcome, Policy, Transport
+from sendonce import Answer, MemoryStore, Outbox, Outcome, Policy
 
 
 def tried_often(send, **options):
@@ -39,17 +39,6 @@ def test_a_send_that_returns_no_outcome_runs_once(returned, named):
     assert f"returned {named}. It must return an Outcome" in item.last_error
     result = outbox.retry(item.key)
     assert result.ok and result.may_arrive_twice and not result.new_key
-
-
-def test_so_does_a_transport():
-    class Forgetful(Transport):
-        def __call__(self, attempt):
-            pass
-
-    outbox = Outbox(MemoryStore(), send=Forgetful())
-    key = outbox.add("charge", 1).key
-    outbox.flush()
-    assert outbox.get(key).reason == "unclear"
 
 
 def test_retrying_a_refusal_gives_no_warning():

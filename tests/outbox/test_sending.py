@@ -218,6 +218,7 @@ def test_listings_and_counts_agree_with_each_items_status_over_many_pages(store,
     everything = list(outbox.items())
     assert [item.payload for item in everything[-300:]] == list(range(300))
     expected = {"waiting": 300, "sending": 0, "sent": 100, "stuck": 0, "needs_confirmation": 1100}
+    expected["dropped"] = 0
     assert outbox.counts() == expected
     assert outbox.counts("ann") == expected | {"waiting": 0}
     for status in (None, "waiting", "sent", "needs_confirmation"):

@@ -18,6 +18,9 @@ DEFAULTS = {
     "claim_timeout": 30,
     "concurrency": 64,
     "keep_sent": 7 * DAY,
+    "expire_after": math.inf,
+    "max_size": math.inf,
+    "when_full": "refuse",
 }
 
 

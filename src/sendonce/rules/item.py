@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from sendonce.errors import InvalidInputError
+from sendonce.errors import MisuseError
 
 State = Literal["waiting", "stuck", "sent", "dropped"]
 ENDED: tuple[State, ...] = ("sent", "dropped")
@@ -60,7 +60,7 @@ class Answer(msgspec.Struct, frozen=True, array_like=True, gc=False):
         except (TypeError, AttributeError, UnicodeEncodeError):
             is_right = False
         if not is_right or not _is_status(self.status):
-            raise InvalidInputError("An Answer has a body of bytes, a status, and headers of text.")
+            raise MisuseError("An Answer has a body of bytes, a status, and headers of text.")
         msgspec.structs.force_setattr(self, "headers", Headers(headers))
 
     def json(self) -> Any:

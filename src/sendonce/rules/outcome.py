@@ -6,7 +6,7 @@ from typing import Literal, Self, get_args
 import msgspec
 from msgspec.structs import force_setattr, replace
 
-from sendonce.errors import InvalidInputError
+from sendonce.errors import MisuseError
 from sendonce.rules.item import MAX_ANSWER_BYTES, Answer
 
 OutcomeName = Literal[
@@ -46,17 +46,17 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
 
     def __post_init__(self) -> None:
         if self.name not in _NAMES:
-            raise InvalidInputError(f"There is no outcome named {self.name!r}.")
+            raise MisuseError(f"There is no outcome named {self.name!r:.40}.")
         if self.answer is not None:
             if not isinstance(self.answer, Answer):
-                raise InvalidInputError("An outcome's answer must be an Answer.")
+                raise MisuseError("An outcome's answer must be an Answer.")
             if len(self.answer.body) > MAX_ANSWER_BYTES:
                 kept = replace(
                     self.answer, body=self.answer.body[:MAX_ANSWER_BYTES], truncated=True
                 )
                 force_setattr(self, "answer", kept)
         if self.retry_after is not None and not isinstance(self.retry_after, int | float):
-            raise InvalidInputError("An outcome's `after` must be seconds or a timedelta.")
+            raise MisuseError("An outcome's `after` must be seconds or a timedelta.")
         if self.error is not None:
             text = str(self.error)[:MAX_ERROR_LENGTH].encode(errors="replace").decode()
             force_setattr(self, "error", text)

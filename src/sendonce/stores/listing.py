@@ -117,13 +117,13 @@ def _candidates(reader: Reader, selection: Selection, after: int) -> Iterator[in
             uncertain += by_clock
         yield from (each for each in uncertain if each > after)
     if lane is None:
-        yield from _stored_as(reader, statuses, owner, after)
+        yield from _stored_as(reader, statuses, owner, after, PAGE)
     else:
         yield from _in_lane(reader, statuses, lane, owner, after)
 
 
 def _stored_as(
-    reader: Reader, statuses: tuple[Status, ...], owner: str | None, after: int, page: int = PAGE
+    reader: Reader, statuses: tuple[Status, ...], owner: str | None, after: int, page: int
 ) -> Iterator[int]:
     """A page of ids for each of the statuses."""
     results, backlog = "result_ids_of_owner", "backlog_ids_of_owner"
@@ -141,13 +141,11 @@ def _in_lane(
 ) -> Iterator[int]:
     sql = reader.sql
     pages = [
-        sql.submit("unsent_result_ids_of_lane", after, PAGE, status, lane)
-        for status in statuses
-        if status != "dropped"  # A sent item is among these while it waits for `on_sent`.
+        sql.submit("unsent_result_ids_of_lane", after, PAGE, status, lane) for status in statuses
     ]
     first_in_backlog, last_result = sql.run("id_bounds")[0]
     last = _LAST_ID if "waiting" in statuses else last_result or 0
-    if "sent" in statuses or "dropped" in statuses:
+    if "sent" in statuses:
         start = own_start = after
     elif "waiting" in statuses and first_in_backlog is not None:
         start = max(after, first_in_backlog - 1)

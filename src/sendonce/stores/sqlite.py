@@ -115,7 +115,7 @@ class SqliteStore(SqlStore):
         if using is not None:
             return self._joined(using, run, needs_fresh_reads=False)
         try:
-            return self.database.transact(lambda tx: run(Queries(tx)))
+            return self.database.transact_reserved(lambda tx: run(Queries(tx)))
         finally:
             self._limit_log(context)
 

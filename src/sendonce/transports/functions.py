@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, get_args
 
+from sendonce.errors import MisuseError
 from sendonce.rules.outcome import Outcome
 from sendonce.transports.base import Attempt, Send, Shorthand
 from sendonce.transports.threads import in_thread, on_loop
@@ -57,6 +58,8 @@ class SendFunction:
 def outcome_of_exception(error: BaseException) -> Outcome:
     """What it means that a `send` raised. Only a network's failure is no answer."""
     words = f"{type(error).__name__}: {error}"
+    if isinstance(error, MisuseError):  # As from making its Outcome, once the work was done.
+        return Outcome.unclear(words)
     if any(map(_is_network_error, _causes(error))):
         return Outcome.no_answer(words)
     return Outcome("retry", words, may_be_running=True)

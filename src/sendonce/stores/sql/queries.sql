@@ -60,8 +60,10 @@ WHERE owner = :owner AND owner <> '' AND status = :status AND id > :after
 ORDER BY owner, status, id NULLS FIRST LIMIT :page
 
 -- name: unsent_result_ids_of_lane(after, page, status, lane)
+-- Of the sent items, this finds only those that wait for on_sent.
 SELECT id FROM sendonce_results
-WHERE lane = :lane AND lane <> '' AND ended_at IS NULL AND status = :status AND id > :after
+WHERE lane = :lane AND lane <> '' AND (ended_at IS NULL OR status <> 'sent')
+AND status = :status AND id > :after
 ORDER BY lane, status, id NULLS FIRST LIMIT :page
 
 -- name: lane_ids(after, page, last, lane, owner)

@@ -32,7 +32,7 @@ CREATE TABLE sendonce_results (
 CREATE INDEX sendonce_results_by_status ON sendonce_results (status, id NULLS FIRST);
 CREATE INDEX sendonce_results_by_owner ON sendonce_results (owner, status, id NULLS FIRST) WHERE owner <> '';
 CREATE INDEX sendonce_results_by_lane ON sendonce_results (lane, status, id NULLS FIRST)
-    WHERE ended_at IS NULL AND lane <> '';
+    WHERE (ended_at IS NULL OR status <> 'sent') AND lane <> '';
 CREATE INDEX sendonce_results_by_deadline ON sendonce_results (status, deadline)
     WHERE deadline IS NOT NULL;
 CREATE INDEX sendonce_results_by_age ON sendonce_results (status, ages_from)
