@@ -53,7 +53,7 @@ def test_the_outbox_shows_every_item_as_it_was(kept):
             ("unfiled too", "waiting", None, False),
         ]
         counts = {"sent": 1, "stuck": 4, "waiting": 8, "needs_confirmation": 2, "sending": 1}
-        assert outbox.counts() == counts
+        assert outbox.counts() == counts | {"dropped": 0}
         sent, refused, _, exhausted, _, delayed, offline, given, *_ = items
         assert sent.answer == Answer(b'{"id": 1}', 201, {"location": "/notes/1"})
         assert sent.written_at.timestamp() == MADE_AT
@@ -66,7 +66,7 @@ def test_the_outbox_shows_every_item_as_it_was(kept):
         assert [item.payload for item in outbox.items(owner="ada")] == ["sending"]
 
         outbox.add("PUT /notes/1", ODD_VALUES, key="given-key", headers={"a": "b"})
-        assert outbox.counts() == counts
+        assert outbox.counts() == counts | {"dropped": 0}
 
 
 def test_the_outbox_sends_all_that_it_holds_under_the_same_keys(kept):

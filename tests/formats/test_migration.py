@@ -76,7 +76,10 @@ def test_a_store_killed_in_mid_drain_opens_whole_and_drains_in_order(run_old, pa
         for item, before in zip(items[:-4], old["shown"], strict=True):
             assert describe(item) == before
         assert [item.key for item in items[-4:]] == old["arrivals"]
-        assert outbox.counts() == old["counts"] | {"waiting": old["counts"]["waiting"] + 4}
+        assert outbox.counts() == old["counts"] | {
+            "waiting": old["counts"]["waiting"] + 4,
+            "dropped": 0,
+        }
         in_flight = [item for item in items if item.status == "sending"]
         assert [item.payload for item in in_flight] == [5, 4, 5, 6, 7] * 2 + [IN_FLIGHT_FROM]
         assert not any(outbox.cancel(item.key) for item in in_flight)
@@ -95,7 +98,10 @@ def test_a_store_killed_in_mid_drain_opens_whole_and_drains_in_order(run_old, pa
         assert sum(key != new for key, new in new_keys.items()) == 2  # The conflicts.
         assert all(outbox.approve_many(item.key for item in outbox.items("needs_confirmation")))
         outbox.flush(all_owners=True)
-        assert outbox.counts() == dict.fromkeys(old["counts"], 0) | {"sent": len(items)}
+        assert outbox.counts() == dict.fromkeys(old["counts"], 0) | {
+            "sent": len(items),
+            "dropped": 0,
+        }
 
     expected = defaultdict(list)
     for item in items:

@@ -115,7 +115,7 @@ def test_a_round_settles_many_attempts_in_one_commit(outbox, monkeypatch):
     assert len(commits) < 500
 
 
-NOT_A_TABLE = r"SCAN (CONSTANT|sendonce_all_items|found|pragma_|\(subquery)"
+NOT_A_TABLE = r"SCAN (CONSTANT|sendonce_all_items|found|queued$|pragma_|\(subquery)"
 FULL_SCANS = {
     "all_pauses": "SCAN sendonce_destinations",
     # Only in the seconds after a pause, for an owner whose routes were all refused.

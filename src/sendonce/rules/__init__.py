@@ -16,7 +16,7 @@ conditions:
 
     ready     its head can be sent; lanes that have waited longest go first
     leased    a sender is sending its head, or a batch from its front
-    delayed   its head failed, and may be tried again at a known time
+    delayed   its head failed or is for later, and may be tried at a known time
     blocked   its head needs a person
 
 A **destination** (`destinations.py`) is where items go: a name from `send={...}`, a server, or
@@ -37,9 +37,13 @@ The life of an item
 
 `transitions.py` has the arrows that senders follow, and `actions.py` those that people do.
 
-Only `waiting`, `stuck` and `sent` are an item's stored *state*. What a person sees is its
-*status* (`status.py`), which also depends on the clock. It is `sending` while its lane's lease is
-live, and `needs_confirmation` when it is held, too old, or its key may have been forgotten.
+An unsent item can also be *dropped*, if a program asks for that: it was replaced or withdrawn, has
+expired, or made room. `references.py` says how an item takes values from earlier answers, and
+`bundles.py` how several go as one request.
+
+Only `waiting`, `stuck`, `sent` and `dropped` are an item's stored *state*. What a person sees is
+its *status* (`status.py`), which also depends on the clock. It is `sending` while its lane's lease
+is live, and `needs_confirmation` when it is held, too old, or its key may have been forgotten.
 
 A round
 -------
@@ -55,13 +59,13 @@ Only after that commit do the requests leave. So the success of an item costs a 
 commits, and a busy sender spreads each commit over many items.
 
 About once a second a sender also runs *maintenance*. It renews its own leases, releases those of
-dead senders, ends delays, and forgets items that were sent long ago.
+dead senders, ends delays, drops items that have expired, and forgets those that ended long ago.
 
 Why the promises hold
 ---------------------
 
 *Nothing is lost*, since an item leaves the store only when a person removes it, or some time
-after the server has confirmed it.
+after the server has confirmed it or a rule of the program's own has dropped it.
 
 *`cancel` is true*, since the lease is on disk before any byte leaves. An item counts as *touched*
 from then on, unless its sender reports that nothing left. If the sender dies, nobody can report

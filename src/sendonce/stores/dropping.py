@@ -23,7 +23,7 @@ def drop_replaced(reader: Reader, new: Item) -> None:
     _drop(reader, reader.read_items(each for each in ids if each != new.id), "replaced")
 
 
-def prune(reader: Reader, ended_by: float, most: int = STEP) -> int:
+def prune(reader: Reader, ended_by: float, most: int) -> int:
     """Forget items that were sent or dropped by this time, oldest first. Returns how many."""
     pruned = [rows.item_from(row) for row in reader.sql.run("prune", ended_by, most)]
     writing.forget(reader.sql, pruned, keep_counts=reader.policy.max_size != math.inf)

@@ -63,7 +63,7 @@ def maintain(
     due_by = now if due_by is None else min(due_by, now)
     ended = sql.submit("end_delays", due_by, now + CLOCK_SLACK, now, STEP)
     sql.submit("prune_pauses", now - _KEEP_PAUSES)
-    pruned = prune(work, now - work.policy.keep_sent)
+    pruned = prune(work, now - work.policy.keep_sent, STEP)
     lost = frozenset(tokens) - {lease.token for lease in leases.values()}
     return Maintained(now, max(len(misfiled), len(ended()), pruned) >= STEP, pauses()[0][0], lost)
 

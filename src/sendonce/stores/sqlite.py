@@ -83,7 +83,7 @@ class SqliteStore(SqlStore):
 
         def forget_sent(work: UnitOfWork) -> int:
             is_short = self._is_short_of(work.sql, _KEEP_SENT_BYTES)
-            return prune(work, math.inf) if is_short else 0
+            return prune(work, math.inf, STEP) if is_short else 0
 
         while self.database.free_bytes() < _KEEP_SENT_BYTES:
             self.database.shrink()
