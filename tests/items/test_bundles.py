@@ -149,3 +149,18 @@ def test_a_large_answer_is_kept_once(bundling, send):
 def test_bad_options_are_named(send, options):
     with pytest.raises(InvalidInputError, match=next(iter(options))):
         Destination(send, **options)
+
+
+def test_an_edit_within_a_bundle_may_refer_only_to_answers_that_are_known(bundling, send):
+    outbox, send.default = bundling(), Outcome.sent({"id": 9})
+    made = outbox.add("order", 0, lane="a")
+    first, second = (outbox.add("reading", each, lane="a") for each in (1, 2))
+    send.plan([1, 2], "refused")
+    outbox.flush()
+
+    with pytest.raises(InvalidInputError, match="rest of its bundle"):
+        outbox.edit(second.key, Ref(first.key, "id"))
+    assert outbox.get(second.key).payload == 2
+    assert outbox.edit(second.key, Ref(made.key, "id"))
+    outbox.flush()
+    assert send.arrived == [[0], [1, 9]]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from sendonce.errors import InvalidInputError
 from sendonce.rules import actions, bundles, destinations, references, transitions
 from sendonce.rules.actions import Action, Result
 from sendonce.rules.destinations import EVERY_OWNER
@@ -53,7 +54,14 @@ def act(
 def _with_new_content(work: UnitOfWork, before: Item, after: Item, parts: Iterable[bytes]) -> Item:
     if after.parts != before.parts:
         writing.insert_parts(work.sql, after, parts)
-    return Linker(work).linked(after) if references.unresolved(after) else after
+    if references.unresolved(after):
+        after = Linker(work).linked(after)
+    if after.bundle and (unknown := references.unresolved(after)):
+        raise InvalidInputError(
+            f"A Ref needs a value from the answer to {unknown[0].key}, which is not known. This "
+            "item goes again with the rest of its bundle, so it cannot wait for that."
+        )
+    return after
 
 
 def _restart_bundles(work: UnitOfWork, restarted: list[tuple[Bundle | None, Item]]) -> None:
