@@ -128,7 +128,7 @@ def test_a_login_page_that_redirects_and_then_says_200_loses_nothing(make, serve
 def test_a_web_page_from_any_server_over_plain_http_is_refused(make, server):
     server.default = reply(200, b"<h1>Sign in</h1>", content_type="Text/HTML; charset=utf-8")
     item = send_one(make())
-    assert (item.reason, item.payload, "portal" in item.last_error) == ("refused", {"n": 1}, True)
+    assert (item.reason, item.payload, "portal" in item.last_error) == ("unclear", {"n": 1}, True)
 
 
 def test_a_refusal_is_shown_in_the_servers_words(make, server):

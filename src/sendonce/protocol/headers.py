@@ -21,6 +21,7 @@ MAX_CLAMPED_SECONDS = 120
 
 _KEY = re.compile(rf'("?)([!#-\[\]-~]{{1,{MAX_KEY_LENGTH}}})\1')
 _is_name = lru_cache(256)(re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+").fullmatch)
+_SECONDS = re.compile(r"[ \t]*[0-9]+(\.[0-9]+)?[ \t]*")
 _VALUE = re.compile(r"[\t -~]*")
 
 
@@ -46,12 +47,17 @@ def parse_written_at(header: str | None, now: float) -> datetime | None:
         return None
 
 
-def parse_retry_after(header: str | None, now: float) -> float | None:
-    """Seconds to wait, from either form of Retry-After."""
+def parse_seconds(header: str) -> float | None:
+    """The standard has only whole numbers, but some servers send a fraction."""
+    return float(header) if _SECONDS.fullmatch(header) else None
+
+
+def parse_retry_after(header: str | None, now: float | None) -> float | None:
+    """Seconds to wait, from either form of Retry-After. A date means nothing without `now`."""
     if header is None:
         return None
-    if header.isascii() and header.isdigit():
-        return float(header)
+    if (seconds := parse_seconds(header)) is not None or now is None:
+        return seconds
     from email.utils import parsedate_to_datetime  # Rarely needed, and slow to import.
 
     try:

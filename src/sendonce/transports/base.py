@@ -70,6 +70,11 @@ class Attempt(Content):
             return self._item.key_given and tries.failures < _ANSWERS_IN_DOUBT
         return tries.answers_since_doubt < _ANSWERS_IN_DOUBT
 
+    @property
+    def may_have_run(self) -> bool:
+        """An earlier attempt got no answer from the server, and may have been carried out."""
+        return self._item.tries.answers_since_doubt is not None
+
 
 Shorthand = Literal[
     "sent", "retry", "busy", "conflict", "refused", "unclear", "no_answer", "offline", "postponed"

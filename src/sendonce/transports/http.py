@@ -173,6 +173,9 @@ class Http(Transport):
             must_echo=attempt.key if self.sendonce_server else None,
             plain_http=self.base_url.startswith("http:"),
             may_be_running=not self.sendonce_server and attempt.may_be_running,
+            may_be_deleted=not self.sendonce_server
+            and attempt.may_have_run
+            and parse_target(attempt.kind).method == "DELETE",
         )
 
 
