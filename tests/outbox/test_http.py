@@ -109,8 +109,11 @@ def test_a_kind_cannot_take_the_credentials_elsewhere(make, server, path, clock)
 
 def test_a_login_page_that_redirects_and_then_says_200_loses_nothing(make, server, clock):
     page = reply(200, b"<h1>Sign in</h1>", content_type="text/html")
-    server.replies = [reply(302, location="/login"), page]
+    echo = lambda request: reply(idempotency_key=request.headers["idempotency-key"])  # noqa: E731
+    # Each is followed by the GET that looks for a portal.
+    server.replies = [echo, reply(302, location="/login"), reply(404), page, reply(404)]
     outbox = make(sendonce_server=True)
+    send_one(outbox, owner="ann \xe9")
     item = send_one(outbox, owner="ann \xe9")
     assert (item.status, "/login" in item.last_error) == ("waiting", True)
     clock.advance(10)
@@ -121,14 +124,8 @@ def test_a_login_page_that_redirects_and_then_says_200_loses_nothing(make, serve
     server.default = reply(idempotency_key=item.key)
     clock.advance(10)
     assert outbox.flush("ann \xe9").sent == 1
-    assert [seen.path for seen in server.seen] == ["/notes"] * 3
+    assert [seen.path for seen in server.seen if seen.method == "POST"] == ["/notes"] * 4
     assert server.seen[0].headers["sendonce-owner"] == "ann%20%C3%A9"
-
-
-def test_a_web_page_from_any_server_over_plain_http_is_refused(make, server):
-    server.default = reply(200, b"<h1>Sign in</h1>", content_type="Text/HTML; charset=utf-8")
-    item = send_one(make())
-    assert (item.reason, item.payload, "portal" in item.last_error) == ("unclear", {"n": 1}, True)
 
 
 def test_a_refusal_is_shown_in_the_servers_words(make, server):
@@ -239,8 +236,8 @@ def test_a_reused_connection_that_breaks_after_the_request_leaves_it_touched(mak
     assert outbox.cancel(key).reason == "in_flight"
 
 
-@pytest.mark.parametrize("half", [b"HTTP/1.1 2", b"nonsense\r\n\r\n", reply(body=b"12345")[:-2]])
-def test_half_an_answer_is_no_answer(make, server, half):
+@pytest.mark.parametrize("half", [b"HTTP/1.1 2", b"nonsense\r\n\r\n", b"HTTP/1.1 200 OK\r\nA: 1"])
+def test_half_a_head_is_no_answer(make, server, half):
     server.default = lambda request: request.wfile.write(half) and None
     item = send_one(make())
     assert (item.status, item.touched, item.attempts) == ("waiting", True, 0)
@@ -270,7 +267,7 @@ def test_an_endless_or_huge_answer_is_cut_off(make, server, header):
     assert len(written) < 100
 
 
-def test_an_answer_that_trickles_for_ever_is_dropped_at_the_timeout(make, server):
+def test_an_answer_that_trickles_for_ever_is_cut_off_at_the_timeout(make, server):
     ended = threading.Event()
 
     def trickle(request):
@@ -282,8 +279,8 @@ def test_an_answer_that_trickles_for_ever_is_dropped_at_the_timeout(make, server
             ended.set()
 
     server.default = trickle
-    item = send_one(make(policy=Policy(attempt_timeout=1)))
-    assert (item.status, item.touched) == ("waiting", True)
+    item = send_one(make(policy=Policy(attempt_timeout=2)))
+    assert (item.status, item.answer.truncated) == ("sent", True)
     assert ended.wait(60)
 
 

@@ -71,14 +71,22 @@ def media_type(headers: Mapping[str, str]) -> str:
     return headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
+def is_header_name(name: object) -> bool:
+    return isinstance(name, str) and _is_name(name) is not None
+
+
 def checked_headers(headers: object) -> dict[str, str]:
     """A copy with lower-case names. Errors never show a value, which may be a secret."""
     if not isinstance(headers, (dict, Mapping)):  # The first test is much the quicker.
         raise InvalidInputError(f"headers must be a mapping; got {type(headers).__name__}.")
     checked = {}
     for name, value in headers.items():
-        if not isinstance(name, str) or not _is_name(name):
-            raise InvalidInputError("A header's name must be one word, without spaces or a colon.")
+        if not is_header_name(name):
+            # After a colon or a space there may be a value, typed in the wrong place.
+            shown = re.sub(r"(?s)([:\s]).+", r"\1...", name) if isinstance(name, str) else name
+            raise InvalidInputError(
+                f"A header's name must be one word, without spaces or a colon; got {shown!r:.40}."
+            )
         if not isinstance(value, str) or not _VALUE.fullmatch(value := value.strip()):
             raise InvalidInputError(f"The header {name} must be one line of ASCII text.")
         checked[name.lower()] = value

@@ -21,7 +21,15 @@ class Target(NamedTuple):
     path: str  # With the query.
 
 
-@lru_cache(maxsize=1024)
+class Server(NamedTuple):
+    """What a connection is opened to."""
+
+    is_tls: bool
+    host: str  # In ASCII, without brackets.
+    port: int
+
+
+@lru_cache(maxsize=4096)
 def parse_target(kind: str) -> Target:
     match = _KIND.fullmatch(kind.strip())
     if match and "@" in (match["origin"] or ""):

@@ -75,6 +75,11 @@ class Attempt(Content):
         """An earlier attempt got no answer from the server, and may have been carried out."""
         return self._item.tries.answers_since_doubt is not None
 
+    @property
+    def last_error(self) -> str | None:
+        """What went wrong with the last attempt, unless a person has since let it go again."""
+        return self._item.error if self._item.tries.failures else None
+
 
 Shorthand = Literal[
     "sent", "retry", "busy", "conflict", "refused", "unclear", "no_answer", "offline", "postponed"

@@ -68,7 +68,7 @@ class Batcher:
         if len(going) < len(attempts):
             self._shrink_to(going)  # They differ too much to travel together.
         results: list[Answer | Outcome] = [_LEFT_BEHIND] * len(attempts)
-        if path and going:
+        if path and len(going) > 1:  # Headers of its own may be a signature of its body.
             answers = await self._post(client, path, headers, list(entries.values()), going)
             for number, answer in zip(entries, answers, strict=True):
                 results[number] = answer
@@ -124,7 +124,8 @@ class Batcher:
                 attempts, Outcome.no_answer(f"HTTP {status} is no answer to a batch.")
             )
         outcome = classify_response(answer, now=time.time())
-        return self._failed(attempts, msgspec.structs.replace(outcome, answer=None))
+        name = outcome.name if outcome.name == "busy" else "retry"
+        return self._failed(attempts, msgspec.structs.replace(outcome, name=name, answer=None))
 
     def _failed(self, attempts: list[Attempt], outcome: Outcome) -> list[Outcome]:
         self._shrink_to(attempts[: len(attempts) // 2])
@@ -167,9 +168,9 @@ async def _packed(
                 and (not entries or headers == shared)
             ):
                 shared = headers
-                entries[number] = Entry(
-                    method, path, key, attempt.lane, own, msgspec.Raw(attempt.body)
-                )
+                entries[number] = Entry(method, path, key, attempt.lane, own)
+                if attempt.size:
+                    entries[number].body = msgspec.Raw(attempt.body)
                 continue
         if attempt.lane is not None:
             stopped_lanes.add(attempt.lane)

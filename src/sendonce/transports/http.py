@@ -2,24 +2,34 @@
 
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Any
 from urllib.parse import quote, urlsplit
 
-from sendonce.errors import InvalidInputError, MisuseError
+from msgspec.structs import replace
+
+from sendonce.errors import InvalidInputError
 from sendonce.protocol import headers as wire
 from sendonce.protocol.classify import classify_response
 from sendonce.protocol.target import is_under, parse_target
+from sendonce.rules.destinations import route_of
 from sendonce.rules.item import Answer
 from sendonce.rules.outcome import Outcome
 from sendonce.rules.policy import DAY, Duration, seconds
 from sendonce.stores.base import BatchLimit
+from sendonce.transports.any_url import AnyUrl
 from sendonce.transports.base import Attempt, Transport
 from sendonce.transports.batches import Batcher, Prepared
 from sendonce.transports.functions import UserFunction
-from sendonce.transports.http_client import HttpClient, PemFile
+from sendonce.transports.http_client import HttpClient, PemFile, server_of
+from sendonce.transports.portals import Portals
+from sendonce.transports.request_bodies import Stream, gzipped
 from sendonce.transports.threads import in_thread, start_on_shared_loop
 
-Headers = Mapping[str, str] | Callable[[Attempt], Mapping[str, str] | Awaitable[Mapping[str, str]]]
+HeadersFunction = Callable[[Attempt], Mapping[str, str] | Awaitable[Mapping[str, str]]]
+Headers = Mapping[str, str] | HeadersFunction
+
+_MAX_ECHOED_ROUTES = 1024
 
 
 class Http(Transport):
@@ -28,17 +38,22 @@ class Http(Transport):
     Args:
         base_url: What the path in an item's kind is added to, such as "https://example.com/v1".
         headers: A mapping, or a function of the attempt, plain or async. They are never stored, so
-            credentials belong here. If the function raises, nothing is sent.
+            credentials belong here. `attempt.body` is the exact body that is sent. If the function
+            raises, nothing is sent.
         sendonce_server: The server uses `sendonce.server`, so it echoes keys and keeps them.
         key_lifetime: How long the server remembers a key. The default is 24 hours, or no limit
             with `sendonce_server`.
         classify: A function from an `Answer` to an `Outcome`, or to None for the usual meaning.
+        success: More statuses that mean success, such as `[302]`.
+        key_header: Another name for the key's header, such as "PayPal-Request-Id".
+        compress: Gzip each body. The server must take `Content-Encoding: gzip`.
         quote_key: Send the key in double quotes, as the IETF draft writes it.
         written_at: Send the `Written-At` header.
         batches: Send a backlog in batches, where a sendonce server offers them.
         ca_bundle: A PEM file of certificates to trust besides the system's.
         client_cert: A PEM file with a client certificate and its key.
         proxy: A proxy's URL, which may hold a user name and password.
+        client: For routers: a client to share, in place of the three options above.
     """
 
     def __init__(
@@ -49,12 +64,16 @@ class Http(Transport):
         sendonce_server: bool = False,
         key_lifetime: Duration | None = None,
         classify: Callable[[Answer], Outcome | None] | None = None,
+        success: Collection[int] = (),
+        key_header: str = "Idempotency-Key",
+        compress: bool = False,
         quote_key: bool = False,
         written_at: bool = True,
         batches: bool = True,
         ca_bundle: PemFile | None = None,
         client_cert: PemFile | None = None,
         proxy: str | None = None,
+        client: HttpClient | None = None,
     ) -> None:
         self.base_url = _checked_base_url(base_url)
         self._headers = (
@@ -65,13 +84,38 @@ class Http(Transport):
             key_lifetime = math.inf if sendonce_server else DAY
         self._key_lifetime = seconds("key_lifetime", key_lifetime)
         self._classify = classify
+        self._success = _checked_statuses(success)
+        self._key_header = _checked_key_header(key_header, sendonce_server)
+        self._compress = compress
         self._quote_key = quote_key
         self._written_at = written_at
-        self.client = HttpClient(ca_bundle, client_cert, proxy)
-        # A server stops a lane where the standard rules see a failure, which `classify` may not.
-        can_batch = sendonce_server and batches and classify is None
-        origin = parse_target(self.base_url).origin
-        self._batcher = Batcher(origin) if can_batch else None
+        self.client = client or HttpClient(ca_bundle, client_cert, proxy)
+        # A server stops a lane where the standard rules see a failure, which the user's may not.
+        can_batch = sendonce_server and batches and classify is None and not success
+        self._batcher = Batcher(parse_target(self.base_url).origin) if can_batch else None
+        # Over https, a portal's certificate fails before anything is sent.
+        self._portals = Portals(self.base_url) if self.base_url.startswith("http:") else None
+        self._echoed: set[int] = set()  # The routes that are known to keep keys.
+
+    @classmethod
+    def any_url(
+        cls, *, headers: HeadersFunction | None = None, allow_private: bool = False, **options: Any
+    ) -> Transport:
+        """The `send` for items that each name their own server, as webhooks do.
+
+        ```python
+        outbox = Outbox("hooks.db", send=Http.any_url(headers=sign))
+        outbox.add("https://customer.example.com/hook", {"type": "order.paid"})
+        ```
+
+        Args:
+            headers: A function of the attempt, plain or async. It cannot be a mapping, so that no
+                fixed credential goes to a stranger.
+            allow_private: Also send to loopback, private and link-local addresses, and through
+                proxies. Without it, such an item is refused.
+            **options: The other options of `Http`, for every server.
+        """
+        return AnyUrl(cls, allow_private, options | {"headers": headers})
 
     def check(self, kind: str) -> None:
         self._locate(kind)
@@ -100,29 +144,48 @@ class Http(Transport):
         return await self._send_batch(attempts)
 
     async def _send(self, attempt: Attempt) -> Outcome:
-        request = await self._request_for(attempt)
+        started, portals = time.monotonic(), self._portals
+        if portals and portals.is_suspected(attempt):
+            may_repeat = route_of(attempt.kind) in self._echoed
+            if outcome := await portals.reason_to_wait(self.client, attempt, may_repeat):
+                return outcome
+        is_packed = self._compress and attempt.size and "content-encoding" not in attempt.headers
+        as_sent = await gzipped(attempt) if is_packed else attempt
+        request = await self._request_for(as_sent)
         if isinstance(request, Outcome):
             return request
         method, url, headers = request
-        if not attempt.is_in_memory:
-            headers["content-length"] = str(attempt.size)
-        body = attempt.body if attempt.is_in_memory else _streamed(attempt)
-        started = time.monotonic()
+        if is_packed:
+            headers["content-encoding"] = "gzip"
+        if attempt.is_file or not attempt.is_in_memory:
+            headers["content-length"] = str(as_sent.size)
+        body = as_sent.body if attempt.is_in_memory else Stream(as_sent)
         answer = await self.client.exchange(method, url, headers, body, attempt.timeout)
         if isinstance(answer, Outcome):
             return answer
         if self._batcher and wire.KEY in answer.headers:
             self._batcher.note_answer(answer, [attempt], started)
-        chosen = await in_thread(self._classify, answer) if self._classify else None
-        if not isinstance(chosen, Outcome | None):
-            raise MisuseError("classify must return an Outcome or None.")
-        return chosen or self._outcome(attempt, answer)
+        if self._classify and (outcome := await _ask(self._classify, answer)):
+            return outcome
+        outcome = self._outcome(attempt, answer)
+        if answer.status in self._success:
+            # A portal redirects to a host of its own, so only such a redirect is worth checking.
+            outcome = Outcome("sent", answer=answer)
+            if not _leads_elsewhere(answer, url):
+                return outcome
+        elif outcome.name != "unclear":
+            return outcome
+        if portals and (by_portal := await portals.explain(self.client, attempt, answer, started)):
+            return by_portal
+        return self._repeated_if_safe(attempt, outcome)
 
     async def _send_batch(self, attempts: Sequence[Attempt]) -> list[Outcome]:
         assert self._batcher is not None
         answers = await self._batcher.exchange(self.client, attempts, self._request_for)
         return [
-            answer if isinstance(answer, Outcome) else self._outcome(attempt, answer)
+            answer
+            if isinstance(answer, Outcome)
+            else self._repeated_if_safe(attempt, self._outcome(attempt, answer))
             for attempt, answer in zip(attempts, answers, strict=True)
         ]
 
@@ -150,13 +213,11 @@ class Http(Transport):
         return method, url
 
     def _headers_for(self, attempt: Attempt, given: Mapping[str, str]) -> dict[str, str]:
-        headers = {
-            "content-type": attempt.content_type,
-            **given,
-            **attempt.headers,
-            wire.KEY: f'"{attempt.key}"' if self._quote_key else attempt.key,
-        }
-        if attempt.is_file:
+        key = f'"{attempt.key}"' if self._quote_key else attempt.key
+        headers = {**given, **attempt.headers, self._key_header: key}
+        if not attempt.size and not attempt.is_file:
+            headers.pop("content-type", None)
+        elif attempt.is_file or "json" not in headers.get("content-type", "").lower():
             headers["content-type"] = attempt.content_type
         if self._written_at:
             headers[wire.WRITTEN_AT] = wire.format_written_at(attempt.written_at)
@@ -167,23 +228,71 @@ class Http(Transport):
         return headers
 
     def _outcome(self, attempt: Attempt, answer: Answer) -> Outcome:
+        now, plain_http = time.time(), self._portals is not None
+        if self.sendonce_server:
+            route = route_of(attempt.kind)
+            is_new = route not in self._echoed and len(self._echoed) < _MAX_ECHOED_ROUTES
+            if is_new and wire.parse_key(answer.headers.get(wire.KEY, "")) == attempt.key:
+                self._echoed.add(route)
+            return classify_response(answer, now=now, must_echo=attempt.key, plain_http=plain_http)
         return classify_response(
             answer,
-            now=time.time(),
-            must_echo=attempt.key if self.sendonce_server else None,
-            plain_http=self.base_url.startswith("http:"),
-            may_be_running=not self.sendonce_server and attempt.may_be_running,
-            may_be_deleted=not self.sendonce_server
-            and attempt.may_have_run
-            and parse_target(attempt.kind).method == "DELETE",
+            now=now,
+            plain_http=plain_http,
+            may_be_running=attempt.may_be_running,
+            may_be_deleted=attempt.may_have_run and parse_target(attempt.kind).method == "DELETE",
         )
 
+    def _repeated_if_safe(self, attempt: Attempt, outcome: Outcome) -> Outcome:
+        """On a route that keeps keys, nobody need decide: trying again makes no second copy."""
+        if outcome.name != "unclear" or route_of(attempt.kind) not in self._echoed:
+            return outcome
+        status = outcome.answer.status if outcome.answer else None
+        if status and status < 300:
+            return Outcome.no_answer(
+                f"HTTP {status} without our Idempotency-Key. It may come from a portal or a proxy."
+            )
+        return replace(outcome, name="retry")
 
-async def _streamed(attempt: Attempt) -> AsyncIterator[bytes]:
-    """A large body, read from the store off the event loop."""
-    chunks = attempt.chunks()
-    while (chunk := await in_thread(next, chunks, None)) is not None:
-        yield chunk
+
+async def _ask(classify: Callable[[Answer], Outcome | None], answer: Answer) -> Outcome | None:
+    """The server has answered, so a mistake in `classify` must not lead to another request."""
+    try:
+        chosen: object = await in_thread(classify, answer, keep_result=True)
+    except (Exception, SystemExit) as error:
+        mistake = f"raised {type(error).__name__}: {error}"
+    else:
+        if chosen is None or isinstance(chosen, Outcome):
+            return chosen
+        mistake = f"returned {type(chosen).__name__}. It must return an Outcome or None."
+    return Outcome("unclear", f"HTTP {answer.status}, and classify {mistake}", answer)
+
+
+def _leads_elsewhere(answer: Answer, url: str) -> bool:
+    try:
+        return server_of(answer.headers.get("location", "")).host != server_of(url).host
+    except InvalidInputError:  # A path, on the same server.
+        return False
+
+
+def _checked_statuses(statuses: Collection[int]) -> frozenset[int]:
+    is_right = isinstance(statuses, Collection) and all(
+        isinstance(status, int) and 200 <= status < 600 for status in statuses
+    )
+    if not is_right:
+        raise InvalidInputError(f"success must be statuses, such as [302]; got {statuses!r:.80}.")
+    return frozenset(statuses)
+
+
+def _checked_key_header(given: str, sendonce_server: bool) -> str:
+    if not wire.is_header_name(given):
+        raise InvalidInputError(f"key_header must be the name of a header; got {given!r:.80}.")
+    name = given.lower()
+    if name != wire.KEY and sendonce_server:
+        raise InvalidInputError("A sendonce server reads Idempotency-Key, so leave out key_header.")
+    if name != wire.KEY and (name in wire.SET_BY_US or name.startswith("content-")):
+        raise InvalidInputError(f"key_header cannot be {given}, which has a meaning of its own.")
+    return name
 
 
 def _checked_base_url(url: object) -> str:

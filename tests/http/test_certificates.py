@@ -1,0 +1,73 @@
+"""Certificates that `openssl req -x509` makes: self-signed, and marked as a CA's."""
+
+import os
+import ssl
+import subprocess
+import sys
+
+import pytest
+
+from tests.http.helpers import send_one
+from tests.outbox.helpers import raw_server
+from tests.outbox.test_tls_and_proxy import tunnel
+
+FOR_US = "-addext subjectAltName=IP:127.0.0.1"
+
+
+def tls_server(files, client_ca=None):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*files)
+    if client_ca:
+        context.load_verify_locations(client_ca)
+        context.verify_mode = ssl.CERT_REQUIRED
+    return raw_server(context)
+
+
+@pytest.mark.parametrize(("host", "options"), [("127.0.0.1", [FOR_US]), ("localhost", [])])
+def test_it_is_taken_once_it_is_the_ca_bundle(make, self_signed, host, options):
+    files = self_signed(host, *options)
+    with tls_server(files) as server:
+        outbox = make(server.url.replace("127.0.0.1", host), ca_bundle=files[0])
+        outbox.add_file("/photos", bytes(2 << 20))
+        assert [send_one(outbox).status for _ in range(2)] == ["sent"] * 2
+    assert sorted(len(seen.body) for seen in server.seen) == [1, 1, 2 << 20]
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [("another", "self.signed"), ("name", "mismatch"), ("old", "expired"), ("none", "certificate")],
+)
+def test_every_check_still_holds(make, self_signed, fault, words):
+    name = "-addext subjectAltName=DNS:other.example" if fault == "name" else FOR_US
+    files = self_signed("server", name, days=-1 if fault == "old" else 2)
+    bundle = self_signed("server", name)[0] if fault == "another" else files[0]
+    with tls_server(files) as server:
+        item = send_one(make(server.url, ca_bundle=None if fault == "none" else bundle))
+    assert (item.touched, server.seen) == (False, [])
+    assert all(word in item.offline_cause for word in words.split("."))
+
+
+def test_it_works_through_a_proxy_and_with_a_client_certificate(
+    make, self_signed, server, tmp_path
+):
+    files, ours = self_signed("server", FOR_US), self_signed("client")
+    (tmp_path / "client.pem").write_bytes(b"".join(file.read_bytes() for file in ours))
+    server.default = tunnel
+    options = {"client_cert": tmp_path / "client.pem", "proxy": server.url.replace("//", "//a:b@")}
+    with tls_server(files, client_ca=ours[0]) as target:
+        assert send_one(make(target.url, ca_bundle=files[0], **options)).status == "sent"
+    assert {(seen.method, seen.headers["proxy-authorization"]) for seen in server.seen} == {
+        ("CONNECT", "Basic YTpi")
+    }
+    assert target.seen[0].headers["proxy-authorization"] is None
+
+
+def test_plain_http_needs_no_ca_store(server, tmp_path):
+    program = (
+        "from sendonce import *; outbox = Outbox(MemoryStore(), Http(%r)); "
+        "outbox.add('/notes', 1); print(outbox.flush().sent)"
+    )
+    empty = os.environ | {"SSL_CERT_FILE": os.devnull, "SSL_CERT_DIR": str(tmp_path)}
+    assert (
+        subprocess.check_output([sys.executable, "-c", program % server.url], env=empty) == b"1\n"
+    )
