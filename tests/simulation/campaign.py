@@ -3,6 +3,7 @@
 from collections import Counter
 
 from tests.simulation.history import databases, run_history
+from tests.simulation.plain_server import MISSING_PAGES
 from tests.simulation.setting import FAULTS
 
 # A campaign fails if one of these never happens in it.
@@ -20,7 +21,15 @@ SITUATIONS = [
     "connection refused",
     *(f"waits for: {why}" for why in ("offline", "rate_limit", "credentials")),
     *(f"waits for: {why}" for why in ("lane", "retry", "sender")),
-    *(f"{status} {how} Retry-After" for status in (429, 503) for how in ("with", "without")),
+    *(f"{status} with {it}" for status in (429, 503) for it in ("retry-after", "no time to wait")),
+    *(f"403 with {header}" for header in ("retry-after", "x-ratelimit-reset")),
+    *(f"probe met {page}" for page in MISSING_PAGES),
+    *(f"waited for {what}" for what in ("a portal", "a catch-all")),
+    "success without the echo",
+    "shown: unclear",
+    "a person repeated an unclear request",
+    "a DELETE met its own 404",
+    "second copy, with keys ignored",
     *(f"a route always answers {status}" for status in (429, 401)),
     *(f"sent through {what}" for what in ("a plain function", "an async function")),
     *(f"interrupted add was {fate}" for fate in ("stored", "not stored")),

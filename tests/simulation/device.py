@@ -5,12 +5,12 @@ from contextlib import contextmanager, suppress
 
 from greenlet import GreenletExit
 
-from sendonce import Destination, Http, Outbox, StoreError
+from sendonce import Outbox, StoreError
 from sendonce.db import CommitUnknownError
 from sendonce.stores.queries import Queries
 from sendonce.stores.sqlite import SqliteStore
-from tests.simulation import tables
-from tests.simulation.setting import HOOKS, KEY_LIFETIME, URLS, account_of
+from tests.simulation.destinations import Destinations
+from tests.simulation.judge import tables
 from tests.simulation.world import Process
 
 # An idle sender looks less often than a real one, or looking would be most of the work.
@@ -47,15 +47,15 @@ class Device:
     @contextmanager
     def watching_leases(self, tx, process):
         """Only a success may end the lease of another process that lives and has renewed it."""
-        now = self.world.clock()
+        now, before = self.world.clock(), tables.leases(tx)
         theirs = {
             item: lease
-            for item, lease in tables.leases(tx).items()
+            for item, lease in before.items()
             if (home := self.homes.get(lease.sender)) not in (None, process)
             and not home.is_dead
             and 0 <= now - lease.renewed_at < self.setting.policy.claim_timeout - 1e-3
         }
-        yield
+        yield before
         after = tables.leases(tx) if theirs else {}
         for item, lease in theirs.items():
             is_kept = after.get(item) == lease or tables.is_sent(tx, item)
@@ -109,7 +109,8 @@ class _Program(Process):
     def run(self):
         world, role = self._world, self.role
         world.pause(0, 2)
-        send = {name: self._destination(name) for name in role.names}
+        destinations = Destinations(world, self._setting, self._device.judge, role)
+        send = {name: destinations.named(name) for name in role.names}
         outbox = Outbox(FaultyStore(self._device, self), send, self._setting.policy)
         outbox.subscribe(self._device.judge.heard)
         while True:
@@ -166,45 +167,6 @@ class _Program(Process):
                     world.require(not is_late, "a sender stops within its grace", self.name)
             self._has_left_one |= bool(self.interrupted_at)
 
-    def _destination(self, name):
-        world, limits = self._world, self._setting.destinations[name]
-        https = {url: self._http(url) for url in (HOOKS if name == "hooks" else [URLS[name]])}
-
-        def http_for(attempt):
-            return next((it for url, it in https.items() if url in attempt.kind), first)
-
-        def plain(attempt):
-            world.seen["sent through a plain function"] += 1
-            return http_for(attempt)(attempt)
-
-        async def asynchronous(attempt):
-            world.seen["sent through an async function"] += 1
-            return await http_for(attempt).send_async(attempt)
-
-        first = next(iter(https.values()))
-        send = world.random.choice([plain, asynchronous] + [first] * 8 * (name != "hooks"))
-        lifetime = KEY_LIFETIME if self._setting.foreign_server else math.inf
-        return Destination(send, **vars(limits), key_lifetime=None if send is first else lifetime)
-
-    def _http(self, url):
-        is_foreign, fixed = self._setting.foreign_server, account_of(self.role.owner)
-        is_fixed = not self.role.all_owners and self._world.random.random() < 0.5
-        return Http(
-            url,
-            headers={"authorization": fixed} if is_fixed else self._credentials,
-            sendonce_server=not is_foreign,
-            key_lifetime=KEY_LIFETIME if is_foreign else None,
-        )
-
-    def _credentials(self, attempt):
-        if self._world.strikes("headers function raises", attempt.key):
-            raise LookupError("There is no token.")
-        if self._world.strikes("token expired", attempt.key):
-            return {}
-        if attempt.owner and self._world.strikes("another account signed in", attempt.key):
-            return {"authorization": "eve"}
-        return {"authorization": account_of(attempt.owner)}
-
 
 class FaultyStore(SqliteStore):
     """The device's store as one process sees it. Without a process, it fails only cleanly."""
@@ -216,8 +178,8 @@ class FaultyStore(SqliteStore):
         self._process = process
 
     def settle_and_claim(self, context, plan):
-        def judge(tx, result):
-            self._device.judge.traffic.round_committed(self._process, plan, result, tx)
+        def judge(tx, result, leases_before):
+            self._device.judge.round_committed(self._process, plan, result, leases_before, tx)
 
         return self._watched(judge).settle_and_claim(context, plan)
 
@@ -266,12 +228,12 @@ class _FaultyDatabase:
 
     def transact(self, fn):
         def fail_at_commit(tx):
-            with self._device.watching_leases(tx, self._process):
+            with self._device.watching_leases(tx, self._process) as leases_before:
                 result = fn(tx)
             if self._world.strikes("store fails"):
                 raise StoreError("The disk failed.")
             if self._on_commit:
-                self._on_commit(tx, result)
+                self._on_commit(tx, result, leases_before)
             return result
 
         self._take_time()

@@ -1,6 +1,7 @@
 """One history: faults and people for a while, then calm, in which everything must settle."""
 
 import logging
+import math
 import os
 import tempfile
 from contextlib import contextmanager
@@ -17,9 +18,10 @@ from sendonce.stores import listing, maintenance, open_store, scheduling, unit_o
 from sendonce.transports import threads
 from sendonce.transports.http_client import HttpClient
 from tests.simulation.device import Device
-from tests.simulation.judge import Judge
+from tests.simulation.judge.judge import Judge
 from tests.simulation.network import Network, WatchedRequests
 from tests.simulation.people import People
+from tests.simulation.plain_server import PlainServer
 from tests.simulation.server import EFFECTS, Server
 from tests.simulation.setting import setting_for
 from tests.simulation.world import Loop, World, installed
@@ -76,7 +78,11 @@ def run_history(seed, files):
     world.rates = dict(setting.rates)
     world.trace.append((0.0, setting))
     judge = Judge(world, setting)
-    network = Network(world, Server(world, setting, files.server, judge), judge)
+    if setting.ignores_keys:
+        server = PlainServer(world, setting, judge)
+    else:
+        server = Server(world, setting, files.server, judge)
+    network = Network(world, setting, server, judge)
     swaps = {
         "HttpClient": (HttpClient, lambda *_, **__: network),
         "Requests": (sender.Requests, partial(WatchedRequests, judge)),
@@ -101,14 +107,13 @@ def _direct(world, device, network, people, judge):
     device.start_senders()
     for _ in range(world.random.randint(6, 26)):
         world.pause(0, world.random.choice([0.1, 1, 2]))
-        if world.strikes("link goes down"):
-            network.down_until = world.now + world.random.uniform(1, 10)
+        network.misbehave()
         device.misbehave()
         people.do_something()
 
     world.rates = {}
     world.note("faults stop")
-    if world.random.random() < 0.5 and not device.setting.foreign_server:
+    if world.random.random() < 0.5 and device.setting.key_lifetime == math.inf:
         device.set_clock(0.0)
     give_up_at = world.now + MOST_SECONDS_TO_SETTLE
     while people.mend() or network.under_way:
@@ -123,7 +128,8 @@ def _failing_on_logged_errors(world):
 
     def judge_record(record):
         words = record.getMessage()
-        is_bug = '\n  File "' in words and "NotFoundError" not in words  # It has a traceback.
+        has_traceback = '\n  File "' in words
+        is_bug = has_traceback and "NotFoundError" not in words and "DeclinedError" not in words
         if not world.is_over:
             world.require(not is_bug, "nothing raises by surprise", words)
         return False

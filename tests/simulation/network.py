@@ -14,17 +14,20 @@ from sendonce import Answer, Outcome, SendonceError
 from sendonce.sender.requests import Requests
 from sendonce.server import Request
 from sendonce.server.batch import BATCH_PATH
+from tests.simulation.gateway import Gateway
+from tests.simulation.messages import messages_in
+from tests.simulation.plain_server import HTML, Reply
 from tests.simulation.setting import LONGEST_DELAY
 
-_PAGE = {"content-type": "text/html"}
 _PORTAL_ANSWERS = [
-    Answer(b"<h1>Sign in</h1>", 200, _PAGE),
+    Answer(b"<h1>Sign in</h1>", 200, HTML),
     Answer(b"", 302, {"location": "/sign-in"}),
-    Answer(b"<h1>Sign in</h1>", 511, _PAGE),
+    Answer(b"<h1>Sign in</h1>", 511, HTML),
 ]
 
 # What the link has told the current request: for each item, a status and its Retry-After.
 _replies = ContextVar("replies")
+current_token = ContextVar("token")
 
 
 class WatchedRequests(Requests):
@@ -36,22 +39,35 @@ class WatchedRequests(Requests):
 
     async def _make(self, request, attempts):
         _replies.set(replies := [])
+        current_token.set(request.token)
+        self._judge.repeats.began(request.token, attempts[0].timeout)
         await super()._make(request, attempts)
         self._judge.traffic.replied(request, replies, not attempts[0].cancelled.is_set())
 
 
 class Network:
-    def __init__(self, world, server, judge):
+    def __init__(self, world, setting, server, judge):
         self._world = world
+        self._gateway = Gateway(world, setting)
         self._server = server
         self._judge = judge
         self._awaited = []
-        self.down_until = 0.0
+        self._answers = {}  # By token.
+        self._down_until = 0.0
+        self._portal, self._portal_until = None, 0.0
         self.under_way = 0  # Copies of requests that can still take effect.
+
+    def misbehave(self):
+        world = self._world
+        if world.strikes("link goes down"):
+            self._down_until = world.now + world.random.uniform(1, 10)
+        if world.now > self._portal_until and world.strikes("portal takes the link"):
+            self._portal = world.random.choice(_PORTAL_ANSWERS)
+            self._portal_until = world.now + world.random.uniform(1, 10)
 
     async def exchange(self, method, url, headers, body, timeout, most=None):
         world = self._world
-        if world.now < self.down_until:
+        if world.now < self._down_until:
             world.note("connection refused")
             await asyncio.sleep(world.random.uniform(0, 0.2))
             _replies.get().append(("offline", None))
@@ -62,13 +78,27 @@ class Network:
             return Outcome.no_answer("The upload broke off.")
         _, host, path, _, _ = urlsplit(url)
         request = Request(method, path, dict(headers), body)
-        keys = _keys_in(request)
-        self._judge.left_the_device(keys, f"http://{host}")
+        keys = [message.key for message in messages_in(request)]
+        self._judge.left_the_device(current_token.get(), keys, f"http://{host}")
+        if not keys:
+            return await self._probe(host, request, timeout)
         world.note("batch sent" if path == BATCH_PATH else "request sent", *keys)
         with self._awaiting(keys):
-            answer = await self._send(host, request, keys, timeout)
+            answer, truth = await self._send(host, request, keys, timeout)
         if isinstance(answer, Answer):
             _replies.get().extend(_replies_in(answer, request))
+            self._answers[current_token.get()] = answer
+        if truth:
+            self._judge.repeats.told(current_token.get(), truth)
+        return answer
+
+    async def _probe(self, host, request, timeout):
+        self._world.note("probe sent")
+        _replies.get().append(("portal", None))
+        answer, _ = await self._send(host, request, [], timeout)
+        if isinstance(answer, Answer) and answer.status < 400:
+            is_same = answer == self._answers.get(current_token.get())
+            self._judge.repeats.told(current_token.get(), "same page" if is_same else "other page")
         return answer
 
     @contextmanager
@@ -88,11 +118,13 @@ class Network:
         world, loop = self._world, asyncio.get_running_loop()
         first = loop.create_future()
 
-        def reply(answer):
-            loop.call_soon_threadsafe(lambda: first.done() or first.set_result(answer))
+        def reply(answer, truth=None):
+            loop.call_soon_threadsafe(lambda: first.done() or first.set_result((answer, truth)))
 
-        if world.strikes("portal answers"):
-            reply(world.random.choice(_PORTAL_ANSWERS))
+        if world.now < self._portal_until:
+            reply(self._portal, "portal")
+        elif world.strikes("portal answers"):
+            reply(world.random.choice(_PORTAL_ANSWERS), "portal")
         elif not world.strikes("request lost"):
             for _ in range(1 + world.strikes("request doubled")):
                 self.under_way += 1
@@ -115,18 +147,18 @@ class Network:
         if world.strikes("gateway gives up", *keys):
             reply(Answer(b"", 504))
             world.pause(0, 3)
-        if request.path == BATCH_PATH and world.strikes("proxy refuses a batch", *keys):
-            answer = Answer(b"", world.random.choice([404, 413, 429, 502]))
-        elif not (answer := self._server.over_limit(host)):
+        if refusal := self._gateway.answer(host, request, keys):
+            answered = Reply(refusal)
+        else:
             # The server then sees other content under the key: a conflict after a true arrival.
             query = "via=proxy" if world.strikes("proxy changes the query", *keys) else ""
             copy = Request(request.method, request.path, request.headers, request.body, query)
-            answer = self._server.answer(copy)
+            answered = self._server.answer(copy)
         self.under_way -= 1
         self._travel("answer delayed", keys)
-        if answer is not None and not world.strikes("answer lost", *keys):
-            world.note("answered", answer.status, *keys)
-            reply(answer)
+        if answered is not None and not world.strikes("answer lost", *keys):
+            world.note("answered", answered.answer.status, *keys)
+            reply(*answered)
         elif world.random.random() < 0.5:
             reply(Outcome.no_answer("Connection reset."))
 
@@ -142,10 +174,7 @@ def _replies_in(answer, request):
         replies = [(each.get("status"), each.get("headers", {})) for each in inner if each]
     elif answer in _PORTAL_ANSWERS:
         replies = [("portal", {})]
-    return [(status, int(headers.get("retry-after", 0))) for status, headers in replies]
-
-
-def _keys_in(request):
-    if request.path != BATCH_PATH:
-        return [request.key]
-    return [entry["key"] for entry in json.loads(gzip.decompress(request.body))["requests"]]
+    return [
+        (status, float(headers.get("retry-after") or headers.get("x-ratelimit-reset", 0)))
+        for status, headers in replies
+    ]

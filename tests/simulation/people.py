@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from sendonce import Outbox, StoreError
 from sendonce.server import Request, handle_idempotent
 from tests.simulation.device import INTERRUPTS, FaultyStore
-from tests.simulation.judge import Story
+from tests.simulation.judge.story import Story
 from tests.simulation.setting import BAD_ROUTE, HOOKS, URLS, account_of
 
 ACTIONS = ["cancel", "approve", "retry", "discard"]
@@ -36,13 +36,22 @@ class People:
             for story in stories
         )
         for item, story in zip(unsent, stories, strict=True):
-            if story.path == BAD_ROUTE and only_bad_are_left:
+            if (story.path == BAD_ROUTE and only_bad_are_left) or self._waits_for_ever(item):
                 self._press("discard", story)
             elif item.status in ("stuck", "needs_confirmation"):
-                is_hopeless = story.content.get("invalid") or self._random.random() < 0.1
+                # Some servers never answer clearly, and a DELETE may meet its own 404 for ever.
+                may_have_worked = item.reason == "unclear" or story.method == "DELETE"
+                gives_up = self._random.random() < (0.6 if may_have_worked else 0.1)
+                is_hopeless = story.content.get("invalid") or gives_up
                 action = "retry" if item.status == "stuck" else "approve"
                 self._press("discard" if is_hopeless else action, story)
         return bool(unsent)
+
+    def _waits_for_ever(self, item):
+        """A server whose success is also its page for any path cannot be told from a portal."""
+        is_alike = self._setting.missing_page == "the page of a success"
+        was_fooled = is_alike and self._world.seen["waited for a catch-all"]
+        return was_fooled and not self._world.rates and item.waits_for == "offline"
 
     def _press_any(self):
         if self._judge.stories:
@@ -82,13 +91,16 @@ class People:
             options["ask_after"] = story.ask_after = 3
         elif "key" in manner:
             options["key"] = f"given-key-{story.number}"
+        elif manner == "plain" and self._setting.ignores_keys and random.random() < 0.3:
+            story.content = {"n": story.number}
+            manner, story.method, story.path = "delete", "DELETE", f"/entries/{story.number}"
         story.key_given = "key" in options
         with self._storing([story], manner):
             if manner == "file":
                 body = json.dumps(story.content).encode()
                 item = outbox.add_file(story.kind, body, content_type="application/json", **options)
             else:
-                item = outbox.add(story.kind, story.content, **options)
+                item = outbox.add(story.kind, story.payload, **options)
             story.key = item.key
             if manner == "used key":
                 self._use_for_something_else(item.key, owner)

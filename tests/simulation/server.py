@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import Counter
+import pickle
 from functools import partial
 
 from sendonce import Answer
@@ -10,11 +10,13 @@ from sendonce.db import Transaction
 from sendonce.server import RefusalError, Response, forget_result, handle_idempotent, problem
 from sendonce.server.batch import BATCH_PATH, Batch
 from sendonce.server.idempotent import with_echo
+from tests.simulation.gateway import not_now
+from tests.simulation.messages import message_of
+from tests.simulation.plain_server import Reply
 from tests.simulation.setting import BAD_ROUTE
 
-EFFECTS = "CREATE TABLE effects (id {serial}, account TEXT, key TEXT, body BYTEA)"
-# With a rate limit, each host takes this many requests in each window.
-_WINDOW_REQUESTS, _WINDOW_SECONDS = 3, 3
+EFFECTS = "CREATE TABLE effects (id {serial}, account TEXT, key TEXT, message BYTEA)"
+_HINTS = ["retry-after", "retry-after", None]
 
 
 class DiedError(BaseException):
@@ -34,17 +36,6 @@ class Server:
         self._running = set()
         self._last_effect = 0
         self._first_seen = {}
-        self._admitted = Counter()
-
-    def over_limit(self, host):
-        """The gateway's refusal, if the host has had its share. A batch is one request to it."""
-        window, elapsed = divmod(self._world.now, _WINDOW_SECONDS)
-        self._admitted[host, window] += 1
-        if not self._setting.server_limit or self._admitted[host, window] <= _WINDOW_REQUESTS:
-            return None
-        self._world.note("server limits its rate", host)
-        response = self._refusal(*self._setting.server_limit, math.ceil(_WINDOW_SECONDS - elapsed))
-        return Answer(response.body, response.status, dict(response.headers))
 
     def answer(self, request):
         """None if the server died over it."""
@@ -53,12 +44,12 @@ class Server:
         except DiedError:
             return None
         headers = dict(response.headers)
-        if self._setting.foreign_server:
+        if not self._setting.is_sendonce:
             headers.pop("idempotency-key", None)
             response.body = response.body.replace(b"target_gone", b"gone")
         elif self._setting.batches:
             headers["sendonce-batch"] = BATCH_PATH
-        return Answer(response.body, response.status, headers)
+        return Reply(Answer(response.body, response.status, headers))
 
     def transact(self, work):
         def work_then_commit(tx):
@@ -109,12 +100,12 @@ class Server:
     def _handle(self, request, tx):
         world, key = self._world, request.key
         if world.strikes("server overloaded", key):
-            return self._refusal(world.random.choice([429, 503]), world.random.random() < 0.7, 2)
+            return not_now(world, world.random.choice([429, 503]), world.random.choice(_HINTS), 2)
         if request.path == BAD_ROUTE:
             world.note(f"a route always answers {self._setting.bad_route[0]}", key)
-            return self._refusal(*self._setting.bad_route, 1)
+            return not_now(world, *self._setting.bad_route, 1)
         request.owner = request.headers.get("authorization")
-        if self._setting.foreign_server:
+        if not self._setting.is_sendonce:
             self._forget_if_old(tx, request)
         try:
             response = handle_idempotent(tx, request, self._handler)
@@ -124,23 +115,18 @@ class Server:
             code = json.loads(response.body)["code"]
             world.note(f"server says {code}", key)
             self._judge.server_said(key, code)
+            if code == "gone" and not self._setting.is_sendonce:  # It goes without the echo.
+                self._judge.server_said(key, "refused")
         elif ("idempotent-replayed", "true") in response.headers:
             world.note("answer replayed", key)
         elif world.strikes("result deleted", key):
             forget_result(tx, request.owner, key)
         return response
 
-    def _refusal(self, status, says_how_long, seconds):
-        self._world.note(f"{status} {'with' if says_how_long else 'without'} Retry-After")
-        response = problem(status, "not_now", "Not now.")
-        if says_how_long:
-            response.headers.append(("retry-after", str(seconds)))
-        return response
-
     def _handler(self, tx, request):
         """It writes first, so that each failure has something to undo."""
-        row = request.owner, request.key, request.body
-        tx.execute("INSERT INTO effects (account, key, body) VALUES (?, ?, ?)", row)
+        row = request.owner, request.key, pickle.dumps(message_of(request))
+        tx.execute("INSERT INTO effects (account, key, message) VALUES (?, ?, ?)", row)
         content = request.json()
         if self._world.strikes("handler raises", request.key):
             raise HandlerError
@@ -161,11 +147,11 @@ class Server:
 
     def _report_effects(self):
         """The judge hears only of what is committed."""
-        sql = "SELECT id, account, key, body FROM effects WHERE id > ? ORDER BY id"
+        sql = "SELECT id, account, key, message FROM effects WHERE id > ? ORDER BY id"
         for row in self._database.read(lambda tx: tx.execute(sql, (self._last_effect,))):
-            self._last_effect, account, key, body = row
+            self._last_effect, account, key, message = row
             self._first_seen.setdefault((account, key), self._world.now)
-            self._judge.arrived(account, key, json.loads(body))
+            self._judge.arrived(account, pickle.loads(message))
 
 
 @Transaction.register

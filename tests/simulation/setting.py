@@ -4,12 +4,14 @@ import math
 from dataclasses import dataclass
 
 from sendonce import Policy
+from tests.simulation.plain_server import MISSING_PAGES
 
 # Each fault's highest chance, at each occasion for it.
 FAULTS = {
     # The link.
     "link goes down": 0.1,
     "portal answers": 0.15,
+    "portal takes the link": 0.15,
     "request lost": 0.2,
     "request delayed": 0.25,
     "request doubled": 0.3,
@@ -27,6 +29,17 @@ FAULTS = {
     "server dies before its commit": 0.15,
     "server dies after its commit": 0.15,
     "result deleted": 0.5,
+    # A server that ignores keys.
+    "success with a broken body": 0.3,
+    "success labelled as a page": 0.3,
+    "success with a redirect": 0.3,
+    "success with a page": 0.3,
+    # The user's functions.
+    "send forgets to return": 0.2,
+    "send raises": 0.6,
+    "send raises for the network": 0.2,
+    "send returns an object as its answer": 0.2,
+    "classify raises": 0.2,
     # The device.
     "token expired": 0.15,
     "headers function raises": 0.15,
@@ -43,7 +56,7 @@ FAULTS = {
     "add interrupted": 0.3,
 }
 LONGEST_DELAY = 15.0
-KEY_LIFETIME = 3.0
+_KEY_LIFETIME = 3.0
 _MAKE_LATE = {"request delayed", "gateway gives up", "server slow", "store stalls", "sender frozen"}
 
 
@@ -51,6 +64,8 @@ _MAKE_LATE = {"request delayed", "gateway gives up", "server slow", "store stall
 URLS = {None: "http://api.test", "pay": "http://pay.test", "mail": "http://mail.test"}
 HOOKS = ["http://one.test", "http://two.test"]
 BAD_ROUTE = "/reports"
+# How often each is chosen. One that honours keys echoes none, takes no batch, and forgets keys.
+SERVERS = {"sendonce": 65, "honours keys": 13, "ignores keys": 22}
 
 
 def account_of(owner):
@@ -87,18 +102,32 @@ class Setting:
     roles: list
     in_memory: bool
     sees_dead_senders: bool  # As on SQLite. Otherwise a lease has to lapse.
-    foreign_server: bool  # It echoes no key, takes no batch, and forgets keys.
+    server: str  # One of `SERVERS`.
+    expects_echo: bool  # `Http` is given `sendonce_server=True`, rightly or not.
+    missing_page: str  # What the server answers to a path that it does not have.
     batches: bool
     batch_shares_commit: bool
     small_steps: bool  # Pages and thresholds are so small that a few items exceed them.
     # These two last for the whole history.
-    server_limit: tuple | None  # Each host's refusal, as a status and whether it says for how long.
+    server_limit: tuple | None  # Each host's refusal, as a status and the header with its end.
     bad_route: tuple | None  # Likewise, what `BAD_ROUTE` always answers.
 
     @property
+    def is_sendonce(self):
+        return self.server == "sendonce"
+
+    @property
+    def ignores_keys(self):
+        return self.server == "ignores keys"
+
+    @property
+    def key_lifetime(self):
+        return _KEY_LIFETIME if self.server == "honours keys" else math.inf
+
+    @property
     def forgets_after(self):
-        """A foreign server is safe only if it also keeps a key while a request can be late."""
-        return KEY_LIFETIME + (20 * LONGEST_DELAY if _MAKE_LATE & self.rates.keys() else 1)
+        """A server that forgets is safe only if it also keeps a key while a request can be late."""
+        return _KEY_LIFETIME + (20 * LONGEST_DELAY if _MAKE_LATE & self.rates.keys() else 1)
 
 
 def setting_for(random):
@@ -109,12 +138,13 @@ def setting_for(random):
         for fault, most in FAULTS.items()
         if random.random() < share
     }
-    foreign_server = random.random() < 0.15
-    if foreign_server:
-        # Nothing is promised against the first two. Lateness would make it keep its keys.
-        left_out = {"clock jumps back", "another account signed in"}
-        left_out |= _MAKE_LATE if random.random() < 0.7 else set()
-        rates = {fault: rate for fault, rate in rates.items() if fault not in left_out}
+    [server] = random.choices(list(SERVERS), SERVERS.values())
+    # Only sendonce's server compares accounts.
+    left_out = set() if server == "sendonce" else {"another account signed in"}
+    if server == "honours keys":
+        # Nothing is promised against the first. Lateness would make it keep its keys.
+        left_out |= {"clock jumps back"} | (_MAKE_LATE if random.random() < 0.7 else set())
+    rates = {fault: rate for fault, rate in rates.items() if fault not in left_out}
     policy = Policy(
         max_attempts=random.choice([1, 2, 5, math.inf]),
         count_unanswered=random.random() < 0.3,
@@ -133,7 +163,10 @@ def setting_for(random):
         name: Limits(random.choice([None] * 5 + [1, 4]), random.choice([None, None, 1, 3]))
         for name in names
     }
-    refusals = [(429, True), (429, False), (503, True)]
+    refusals = [(429, "retry-after"), (429, None), (503, "retry-after")]
+    if server != "sendonce":
+        refusals += [(403, "retry-after"), (403, "x-ratelimit-reset")] * 2
+    has_bad_route = server != "ignores keys" and random.random() < 0.15
     return Setting(
         rates,
         policy,
@@ -143,12 +176,14 @@ def setting_for(random):
         roles=_roles(random, owners, names),
         in_memory=random.random() < 0.6,
         sees_dead_senders=random.random() < 0.5,
-        foreign_server=foreign_server,
-        batches=not foreign_server and random.random() < 0.7,
+        server=server,
+        expects_echo=server == "sendonce" or (server == "ignores keys" and random.random() < 0.2),
+        missing_page=random.choice(["not found", *MISSING_PAGES]),
+        batches=server == "sendonce" and random.random() < 0.7,
         batch_shares_commit=random.random() < 0.5,
         small_steps=random.random() < 0.25,
         server_limit=random.choice(refusals) if random.random() < 0.15 else None,
-        bad_route=random.choice([*refusals[:2], (401, False)]) if random.random() < 0.15 else None,
+        bad_route=random.choice([*refusals[:2], (401, None)]) if has_bad_route else None,
     )
 
 

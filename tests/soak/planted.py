@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import sendonce
+from tests.soak import faults_in_answers
 
 # Each stops at the first broken promise.
 CHECKS = {
@@ -238,6 +239,7 @@ FAULTS = [
         "RETURNING wakeup.owner, wakeup.lane, greatest(wakeup.first_id, (SELECT max(id) "
         "FROM sendonce_results WHERE lane = wakeup.lane AND owner = wakeup.owner)) AS first_id",
     ),
+    *(Fault(name, "simulation", *patch) for name, *patch in faults_in_answers.FAULTS),
 ]
 
 

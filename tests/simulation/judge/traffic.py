@@ -6,7 +6,7 @@ What a server asked for is taken from the link, and not from what the sender mad
 import math
 from collections import Counter, defaultdict
 
-from tests.simulation import tables
+from tests.simulation.judge import tables
 
 _ROUNDING = 1e-3
 # A lane that has had its turn goes to the back. The slack is for lanes that tie.
@@ -94,7 +94,7 @@ class Traffic:
         if limited_at := self._refused_at.get(_key(story, "rate_limit")):
             self._limited_at[story.destination] = limited_at
         for status, seconds in replies:
-            if status in (429, 503) and seconds:
+            if status in (403, 429, 503) and seconds:
                 until = max(self._asked_until.get(story.destination, 0), world.clock() + seconds)
                 self._asked_until[story.destination] = until
         if self._clock_is_steady and replies and outcomes[0].name == "sent":
@@ -175,7 +175,7 @@ def _key(story, reason):
 
 def _refusals(story, replies):
     for status, seconds in replies:
-        if status == 429 or (status == 503 and seconds):
+        if status == 429 or (status in (403, 503) and seconds):
             yield _key(story, "rate_limit")
-        elif status in (401, "offline"):
+        elif status in (401, "offline", "portal"):
             yield _key(story, "credentials" if status == 401 else "offline")
