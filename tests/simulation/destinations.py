@@ -1,4 +1,4 @@
-"""What a sender is given as `send`: an `Http`, or a function around one, with people's mistakes."""
+"""A sender's `send` and `on_sent`: an `Http`, or users' functions with their mistakes."""
 
 from sendonce import Destination, Http, Outcome
 from tests.simulation.network import current_token
@@ -10,11 +10,11 @@ class DeclinedError(Exception):
 
 
 class Destinations:
-    def __init__(self, world, setting, judge, role):
+    def __init__(self, world, setting, judge, process):
         self._world = world
         self._setting = setting
         self._judge = judge
-        self._role = role
+        self._process = process
 
     def named(self, name):
         world, setting = self._world, self._setting
@@ -34,8 +34,18 @@ class Destinations:
         first = next(iter(https.values()))
         weight = 0 if name == "hooks" else 2 if setting.ignores_keys else 8
         send = world.random.choice([plain, asynchronous] + [first] * weight)
+        if send is not first:
+            self._judge.repeats.sent_by_functions.add((self._process, name))
         lifetime = None if send is first else setting.key_lifetime
         return Destination(send, **vars(setting.destinations[name]), key_lifetime=lifetime)
+
+    def on_sent(self, item):
+        world = self._world
+        self._judge.called_back(item)
+        world.pause(0, 5 if world.strikes("on_sent is slow", item.key) else 0.05)
+        if world.strikes("on_sent raises", item.key):
+            raise DeclinedError
+        self._judge.callbacks.returned(self._judge.story_of(item.key))
 
     def _with_mistakes(self, attempt, outcome):
         world, key = self._world, attempt.key
@@ -64,7 +74,7 @@ class Destinations:
         self._judge.repeats.told(current_token.get(), truth)
 
     def _http(self, url):
-        setting, role = self._setting, self._role
+        setting, role = self._setting, self._process.role
         is_fixed = not role.all_owners and self._world.random.random() < 0.5
         has_classify = "classify raises" in setting.rates and not setting.batches
         return Http(

@@ -39,6 +39,7 @@ class Device:
         self.homes = {}  # The process of each sender that has not ended.
         self._threads = []  # The main one of each process.
         self._started = 0
+        self.is_withdrawing = False
 
     def start_senders(self):
         for role in self.setting.roles:
@@ -46,7 +47,7 @@ class Device:
 
     @contextmanager
     def watching_leases(self, tx, process):
-        """Only a success may end the lease of another process that lives and has renewed it."""
+        """Only a success or a withdrawal may end the renewed lease of another live process."""
         now, before = self.world.clock(), tables.leases(tx)
         theirs = {
             item: lease
@@ -58,7 +59,7 @@ class Device:
         yield before
         after = tables.leases(tx) if theirs else {}
         for item, lease in theirs.items():
-            is_kept = after.get(item) == lease or tables.is_sent(tx, item)
+            is_kept = after.get(item) == lease or tables.is_sent(tx, item) or self.is_withdrawing
             self.world.require(is_kept, "a live lease is left alone")
 
     def set_clock(self, skew):
@@ -109,9 +110,12 @@ class _Program(Process):
     def run(self):
         world, role = self._world, self.role
         world.pause(0, 2)
-        destinations = Destinations(world, self._setting, self._device.judge, role)
+        destinations = Destinations(world, self._setting, self._device.judge, self)
         send = {name: destinations.named(name) for name in role.names}
-        outbox = Outbox(FaultyStore(self._device, self), send, self._setting.policy)
+        on_sent = destinations.on_sent if "on_sent" in self._setting.features else None
+        outbox = Outbox(
+            FaultyStore(self._device, self), send, self._setting.policy, on_sent=on_sent
+        )
         outbox.subscribe(self._device.judge.heard)
         while True:
             self.interrupted_at, pause = [], 1
@@ -238,8 +242,8 @@ class _FaultyDatabase:
 
         self._take_time()
         result = self._database.transact(fail_at_commit)
-        if not self._device.setting.policy.strict_order:
-            self._device.judge.note_who_asks()
+        if self._process:
+            self._device.judge.committed()
         self._take_time()
         if self._process and self._world.strikes("commit's fate unknown"):
             raise CommitUnknownError("The connection broke.")

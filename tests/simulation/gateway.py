@@ -6,10 +6,18 @@ from collections import Counter
 from sendonce import Answer
 from sendonce.server import problem
 from sendonce.server.batch import BATCH_PATH
-from tests.simulation.plain_server import MISSING_PAGES
+from tests.simulation.plain_server import HTML, MISSING_PAGES, Reply
 
 # With a rate limit, each host takes this many requests in each window.
 _WINDOW_REQUESTS, _WINDOW_SECONDS = 3, 3
+# What servers that do not know withdrawals say to one. The first is that of sendonce 0.1.0.
+_NOT_WITHDRAWN = [
+    Answer(b'{"code":"invalid_key"}', 400, {"content-type": "application/problem+json"}),
+    Answer(b"", 200, HTML | {"allow": "OPTIONS, POST"}),
+    Answer(b"", 204),
+    Answer(b"<h1>Method not allowed</h1>", 405, HTML),
+    Answer(b"<h1>Not implemented</h1>", 501, HTML),
+]
 
 
 def not_now(world, status, header, seconds):
@@ -23,24 +31,35 @@ def not_now(world, status, header, seconds):
     return response
 
 
-def as_answer(response):
-    return Answer(response.body, response.status, dict(response.headers))
-
-
 class Gateway:
-    def __init__(self, world, setting):
+    def __init__(self, world, setting, judge):
         self._world = world
         self._setting = setting
+        self._judge = judge
         self._admitted = Counter()
 
-    def answer(self, host, request, keys):
-        """None if the request goes on to the server. A batch is one request here."""
+    def answer(self, host, request, messages):
+        """None if the request goes on to the server."""
         world, setting = self._world, self._setting
-        if request.method == "GET":
+        if not messages:
             world.note(f"probe met {setting.missing_page}")
-            return MISSING_PAGES[setting.missing_page]
-        if request.path == BATCH_PATH and world.strikes("proxy refuses a batch", *keys):
-            return Answer(b"", world.random.choice([404, 413, 429, 502]))
+            return Reply(MISSING_PAGES[setting.missing_page])
+        first = messages[0]
+        if request.path == BATCH_PATH and world.strikes("proxy refuses a batch", first.key):
+            return Reply(Answer(b"", world.random.choice([404, 413, 429, 502])))
+        if len(first.contents) > 1 and (
+            len(first.contents) > setting.largest_bundle or world.strikes("proxy refuses a bundle")
+        ):
+            return Reply(Answer(b"<h1>Too large</h1>", 413, HTML), "too large")
+        if first.is_withdrawal and not setting.knows_withdrawals:
+            world.note("a server did not know withdrawals", first.key)
+            self._judge.server_said(first.key, "cannot withdraw")
+            return Reply(world.random.choice(_NOT_WITHDRAWN))
+        return self._over_limit(host)
+
+    def _over_limit(self, host):
+        """A batch is one request here."""
+        world, setting = self._world, self._setting
         window, elapsed = divmod(world.now, _WINDOW_SECONDS)
         self._admitted[host, window] += 1
         if not setting.server_limit or self._admitted[host, window] <= _WINDOW_REQUESTS:
@@ -48,4 +67,5 @@ class Gateway:
         world.note("server limits its rate", host)
         left = _WINDOW_SECONDS - elapsed
         seconds = math.ceil(left) if setting.is_sendonce else round(left + 0.001, 3)
-        return as_answer(not_now(world, *setting.server_limit, seconds))
+        response = not_now(world, *setting.server_limit, seconds)
+        return Reply(Answer(response.body, response.status, dict(response.headers)))

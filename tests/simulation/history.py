@@ -5,12 +5,13 @@ import math
 import os
 import tempfile
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from sendonce import MemoryStore
 from sendonce.db import connect, migrate
-from sendonce.outbox import sending  # noqa: F401 (loaded late otherwise, and so not swapped)
+from sendonce.outbox import callback, sending  # noqa: F401 (or else loaded too late to swap)
 from sendonce.rules import capacity
 from sendonce.sender import sender
 from sendonce.server import create_tables
@@ -76,8 +77,8 @@ def run_history(seed, files):
     store.database.transact(_empty)
     files.server.transact(_empty)
     world.rates = dict(setting.rates)
-    world.trace.append((0.0, setting))
-    judge = Judge(world, setting)
+    world.trace.append((0.0, replace(setting, features=sorted(setting.features))))
+    judge = Judge(world, setting, store.database)
     if setting.ignores_keys:
         server = PlainServer(world, setting, judge)
     else:
@@ -116,7 +117,7 @@ def _direct(world, device, network, people, judge):
     if world.random.random() < 0.5 and device.setting.key_lifetime == math.inf:
         device.set_clock(0.0)
     give_up_at = world.now + MOST_SECONDS_TO_SETTLE
-    while people.mend() or network.under_way:
+    while people.mend() or network.under_way or judge.callbacks.owed:
         world.require(world.now < give_up_at, "it settles once the faults stop")
         world.pause(2, 6)
     judge.at_rest()

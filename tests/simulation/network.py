@@ -16,7 +16,7 @@ from sendonce.server import Request
 from sendonce.server.batch import BATCH_PATH
 from tests.simulation.gateway import Gateway
 from tests.simulation.messages import messages_in
-from tests.simulation.plain_server import HTML, Reply
+from tests.simulation.plain_server import HTML
 from tests.simulation.setting import LONGEST_DELAY
 
 _PORTAL_ANSWERS = [
@@ -48,7 +48,7 @@ class WatchedRequests(Requests):
 class Network:
     def __init__(self, world, setting, server, judge):
         self._world = world
-        self._gateway = Gateway(world, setting)
+        self._gateway = Gateway(world, setting, judge)
         self._server = server
         self._judge = judge
         self._awaited = []
@@ -78,13 +78,14 @@ class Network:
             return Outcome.no_answer("The upload broke off.")
         _, host, path, _, _ = urlsplit(url)
         request = Request(method, path, dict(headers), body)
-        keys = [message.key for message in messages_in(request)]
-        self._judge.left_the_device(current_token.get(), keys, f"http://{host}")
+        messages = messages_in(request)
+        keys = [message.key for message in messages]
+        self._judge.left_the_device(current_token.get(), messages, f"http://{host}")
         if not keys:
             return await self._probe(host, request, timeout)
         world.note("batch sent" if path == BATCH_PATH else "request sent", *keys)
         with self._awaiting(keys):
-            answer, truth = await self._send(host, request, keys, timeout)
+            answer, truth = await self._send(host, request, messages, timeout)
         if isinstance(answer, Answer):
             _replies.get().extend(_replies_in(answer, request))
             self._answers[current_token.get()] = answer
@@ -114,7 +115,7 @@ class Network:
             for each in mine:
                 self._awaited.remove(each)
 
-    async def _send(self, host, request, keys, timeout):
+    async def _send(self, host, request, messages, timeout):
         world, loop = self._world, asyncio.get_running_loop()
         first = loop.create_future()
 
@@ -128,7 +129,7 @@ class Network:
         elif not world.strikes("request lost"):
             for _ in range(1 + world.strikes("request doubled")):
                 self.under_way += 1
-                world.spawn(partial(self._deliver, host, request, keys, reply))
+                world.spawn(partial(self._deliver, host, request, messages, reply))
         is_deaf = world.strikes("send ignores its timeout")
         timed_out = Outcome.no_answer("Timed out.", timed_out=True)
         timer = loop.call_later(timeout + LONGEST_DELAY * is_deaf, reply, timed_out)
@@ -141,15 +142,13 @@ class Network:
         finally:
             timer.cancel()
 
-    def _deliver(self, host, request, keys, reply):
-        world = self._world
+    def _deliver(self, host, request, messages, reply):
+        world, keys = self._world, [message.key for message in messages]
         self._travel("request delayed", keys)
         if world.strikes("gateway gives up", *keys):
             reply(Answer(b"", 504))
             world.pause(0, 3)
-        if refusal := self._gateway.answer(host, request, keys):
-            answered = Reply(refusal)
-        else:
+        if not (answered := self._gateway.answer(host, request, messages)):
             # The server then sees other content under the key: a conflict after a true arrival.
             query = "via=proxy" if world.strikes("proxy changes the query", *keys) else ""
             copy = Request(request.method, request.path, request.headers, request.body, query)

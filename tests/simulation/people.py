@@ -1,15 +1,14 @@
-"""People who write, look, and press every button, whether or not it makes sense."""
+"""People who look, and press every button, whether or not it makes sense."""
 
-import json
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from sendonce import Outbox, StoreError
-from sendonce.server import Request, handle_idempotent
-from tests.simulation.device import INTERRUPTS, FaultyStore
-from tests.simulation.judge.story import Story
-from tests.simulation.setting import BAD_ROUTE, HOOKS, URLS, account_of
+from tests.simulation.device import FaultyStore
+from tests.simulation.judge.story import ASKING, ENDED
+from tests.simulation.setting import BAD_ROUTE
+from tests.simulation.writers import Writers
 
-ACTIONS = ["cancel", "approve", "retry", "discard"]
+_LONGEST_WAIT = 60  # Only a clock that jumped puts an item's time further off than this.
 
 
 class People:
@@ -17,129 +16,114 @@ class People:
         self._world = world
         self._random = world.random
         self._setting = setting
-        self._server_database = server_database
+        self._device = device
         self._judge = judge
         self._outbox = judge.outbox = Outbox(FaultyStore(device), policy=setting.policy)
+        self._writers = Writers(world, setting, self._outbox, server_database, judge)
 
     def do_something(self):
-        deeds = [self._add, self._add_many, self._press_any, self.mend, self._outbox.wake]
+        features, writers = self._setting.features, self._writers
+        deeds = {
+            writers.add: 7,
+            writers.add_many: 2,
+            self._press_any: 6,
+            self.mend: 4,
+            self._outbox.wake: 1,
+            self._edit_any: 3 * ("edit" in features),
+            self._withdraw_any: 6 * ("withdraw" in features),
+            self._discard_many: "discard_many" in features,
+        }
         with suppress(StoreError):
-            self._random.choices(deeds, [6, 2, 6, 4, 1])[0]()
+            self._random.choices(list(deeds), deeds.values())[0]()
 
     def mend(self):
         """Look, and deal with all that asks for a person. Returns whether anything is unsent."""
-        unsent = [item for item in self._judge.look() if item.status != "sent"]
+        unsent = [item for item in self._judge.look() if item.status not in ENDED]
         stories = [self._judge.story_of(item.key) for item in unsent]
+        is_calm = not self._world.rates
         # A route that never works is given up only once all that it does not hold up has arrived.
-        only_bad_are_left = not self._world.rates and all(
+        only_bad_are_left = is_calm and all(
             any(it.path == BAD_ROUTE and (it is story or it.precedes(story)) for it in stories)
             for story in stories
         )
         for item, story in zip(unsent, stories, strict=True):
-            if (story.path == BAD_ROUTE and only_bad_are_left) or self._waits_for_ever(item):
+            if is_calm and self._has_expired(story):
+                continue  # It must be dropped without anyone's help.
+            is_bad = story.path == BAD_ROUTE and only_bad_are_left
+            if is_bad or (is_calm and self._waits_for_ever(story, item)):
                 self._press("discard", story)
-            elif item.status in ("stuck", "needs_confirmation"):
-                # Some servers never answer clearly, and a DELETE may meet its own 404 for ever.
-                may_have_worked = item.reason == "unclear" or story.method == "DELETE"
-                gives_up = self._random.random() < (0.6 if may_have_worked else 0.1)
-                is_hopeless = story.content.get("invalid") or gives_up
-                action = "retry" if item.status == "stuck" else "approve"
-                self._press("discard" if is_hopeless else action, story)
+            elif item.status in ASKING:
+                self._answer(story, item)
         return bool(unsent)
 
-    def _waits_for_ever(self, item):
+    def _answer(self, story, item):
+        chance = self._random.random()
+        # Some servers never answer clearly, and a DELETE may meet its own 404 for ever.
+        may_never_work = item.reason in ("unclear", "unresolved") or story.method == "DELETE"
+        if item.reason in ("refused", "unresolved") and self._may_edit(story) and chance > 0.7:
+            with suppress(StoreError):
+                self._writers.edit(story)
+        elif story.content.get("invalid") or chance < (0.6 if may_never_work else 0.1):
+            self._press("discard", story)
+        else:
+            self._press("retry" if item.status == "stuck" else "approve", story)
+
+    def _has_expired(self, story):
+        is_past = all(self._world.clock() > each.expires_at for each in story.with_mates)
+        return is_past and not story.is_withdrawing
+
+    def _waits_for_ever(self, story, item):
         """A server whose success is also its page for any path cannot be told from a portal."""
-        is_alike = self._setting.missing_page == "the page of a success"
-        was_fooled = is_alike and self._world.seen["waited for a catch-all"]
-        return was_fooled and not self._world.rates and item.waits_for == "offline"
+        if self._world.seen["waited for a catch-all"] and item.waits_for == "offline":
+            return True
+        return story.not_before > self._world.clock() + _LONGEST_WAIT
+
+    def _may_edit(self, story):
+        return "edit" in self._setting.features and story.method != "DELETE"
+
+    def _recent(self, count=1):
+        recent = self._judge.stories[-6:]
+        return self._random.sample(recent, min(count, len(recent)))
 
     def _press_any(self):
-        if self._judge.stories:
-            story = self._random.choice(self._judge.stories[-6:])
-            self._press(self._random.choice(ACTIONS), story)
+        for story in self._recent():
+            self._press(self._random.choice(["cancel", "approve", "retry", "discard"]), story)
+
+    def _edit_any(self):
+        for story in filter(self._may_edit, self._recent()):
+            self._writers.edit(story)
+
+    def _withdraw_any(self):
+        """Mostly one that is in doubt, since that is where the races are."""
+        in_doubt = [it for it in self._judge.stories if it.leases and not it.said_to_be_sent]
+        in_doubt = [it for it in in_doubt if not it.is_given_up and not it.is_withdrawing]
+        for story in self._random.sample(in_doubt, 1) if in_doubt else self._recent():
+            self._device.is_withdrawing = True
+            try:
+                self._press("withdraw", story)
+            finally:
+                self._device.is_withdrawing = False
+
+    def _discard_many(self):
+        owner = self._random.choice(self._setting.owners)
+        stories = [story for story in self._recent(4) if story.owner == owner]
+        befores = [self._outbox.get(story.key, owner=owner) for story in stories]
+        results = self._outbox.discard_many([story.key for story in stories], owner=owner)
+        self._world.seen["several were discarded at once"] += sum(map(bool, results)) > 1
+        for story, before in zip(stories, befores, strict=True):
+            self._judge.shown(story, before)
+        for story, before, result in zip(stories, befores, results, strict=True):
+            self._judge.acted("discard", story, before, result)
 
     def _press(self, action, story):
-        before = self._outbox.get(story.key, owner=story.owner)
-        result = getattr(self._outbox, action)(story.key, owner=story.owner)
-        self._judge.acted(action, story, before, result)
-
-    def _address(self):
-        """A name, an origin and a path. A path and a whole URL are two destinations."""
-        random = self._random
-        to = random.choice(list(self._setting.destinations))
-        origin = random.choice(HOOKS if to == "hooks" else [""] * 9 + [URLS[to]])
-        is_bad = self._setting.bad_route and random.random() < 0.25
-        return to, origin, BAD_ROUTE if is_bad else "/entries"
-
-    def _story(self, owner, lane, address, number=0):
-        content = {"n": len(self._judge.stories) + number}
-        if self._random.random() < 0.04:
-            content["invalid"] = True
-        if self._random.random() < 0.06:
-            content["padding"] = "x" * self._random.choice([5000, 12000])
-        return Story(content, owner, lane, self._world.clock(), *address)
-
-    def _add(self):
-        random, outbox = self._random, self._outbox
-        owner, lane = random.choice(self._setting.owners), random.choice(self._setting.lanes)
-        story = self._story(owner, lane, self._address())
-        options = {"owner": owner, "lane": lane, "to": story.to}
-        manner = random.choice(["plain"] * 6 + ["file", "held", "ask_after", "key", "used key"])
-        if manner == "held":
-            options["decide"], story.is_held = lambda _: "hold", True
-        elif manner == "ask_after":
-            options["ask_after"] = story.ask_after = 3
-        elif "key" in manner:
-            options["key"] = f"given-key-{story.number}"
-        elif manner == "plain" and self._setting.ignores_keys and random.random() < 0.3:
-            story.content = {"n": story.number}
-            manner, story.method, story.path = "delete", "DELETE", f"/entries/{story.number}"
-        story.key_given = "key" in options
-        with self._storing([story], manner):
-            if manner == "file":
-                body = json.dumps(story.content).encode()
-                item = outbox.add_file(story.kind, body, content_type="application/json", **options)
-            else:
-                item = outbox.add(story.kind, story.payload, **options)
-            story.key = item.key
-            if manner == "used key":
-                self._use_for_something_else(item.key, owner)
-
-    def _add_many(self):
-        random, address = self._random, self._address()
-        owner, lanes = random.choice(self._setting.owners), self._setting.lanes
-        stories = [
-            self._story(owner, random.choice(lanes), address, each)
-            for each in range(random.randint(2, 5))
-        ]
-        lane_of = {story.number: story.lane for story in stories}
-        with self._storing(stories, "many"):
-            self._outbox.add_many(
-                stories[0].kind,
-                [story.content for story in stories],
-                owner=owner,
-                to=stories[0].to,
-                lane=lambda content: lane_of[content["n"]],
+        outbox = self._outbox
+        before = outbox.get(story.key, owner=story.owner)
+        self._judge.shown(story, before)
+        if action == "cancel" and not self._setting.in_memory and self._random.random() < 0.5:
+            self._world.note("cancel in a transaction")
+            result = outbox.store.database.transact(
+                lambda tx: outbox.cancel(story.key, owner=story.owner, using=tx)
             )
-
-    @contextmanager
-    def _storing(self, stories, manner):
-        """Tell the judge of the items that the block has stored."""
-        world, is_interrupted = self._world, False
-        try:
-            yield
-        except INTERRUPTS:
-            is_interrupted = True
-        keys = [story.key for story in stories if story.key]
-        keys = keys or [it.key for it in self._outbox.items() if not self._judge.knows(it.key)]
-        if is_interrupted:
-            world.note(f"interrupted add was {'stored' if keys else 'not stored'}")
-        if keys or not is_interrupted:
-            world.require(len(keys) == len(stories), "an add stores all its items, once")
-        for story, key in zip(stories, keys, strict=False):
-            self._judge.accepted(story, key)
-            world.note(f"added: {manner}", story.number, key, story.owner, story.lane, story.group)
-
-    def _use_for_something_else(self, key, owner):
-        request = Request("POST", "/other", {"idempotency-key": key}, owner=account_of(owner))
-        self._server_database.transact(lambda tx: handle_idempotent(tx, request, lambda *_: {}))
+        else:
+            result = getattr(outbox, action)(story.key, owner=story.owner)
+        self._judge.acted(action, story, before, result)

@@ -37,6 +37,11 @@ class Reply(NamedTuple):
     truth: str | None = None  # See `judge.repeats`.
 
 
+def new_id(world):
+    """It needs percent-encoding in a path."""
+    return f"id/{world.random.getrandbits(24)} ?"
+
+
 class PlainServer:
     def __init__(self, world, setting, judge):
         self._world = world
@@ -53,7 +58,7 @@ class PlainServer:
             return Reply(Answer(b"Sign in", 401, HTML))
         if world.strikes("server dies before its commit"):
             return None
-        if message.content.get("invalid") or world.strikes("handler refuses", key):
+        if message.is_invalid or world.strikes("handler refuses", key):
             self._judge.server_said(key, "refused")
             return Reply(Answer(b"<h1>Bad request</h1>", 400, HTML))
         if message.path in self._deleted:
@@ -61,14 +66,15 @@ class PlainServer:
             return Reply(MISSING_PAGES["not found"])
         if message.method == "DELETE":
             self._deleted.add(message.path)
-        self._judge.arrived(account, message)
+        server_id = new_id(world)
+        self._judge.arrived(account, message, server_id)
         if world.strikes("server dies after its commit"):
             return None
         if world.strikes("handler raises", key):  # It has no transaction to undo.
             return Reply(Answer(b"<h1>Server error</h1>", 500, HTML))
-        return self._success(message)
+        return self._success(message, server_id)
 
-    def _success(self, message):
+    def _success(self, message, server_id):
         world = self._world
         truth = "done unclearly" if self._setting.expects_echo else "done"
         for fault, answers in (_BARE | _UNCLEAR).items():
@@ -79,4 +85,4 @@ class PlainServer:
                 )
         if self._setting.expects_echo:
             world.note("success without the echo", message.key)
-        return Reply(Answer(json.dumps({"n": message.content["n"]}).encode(), 201, _JSON), truth)
+        return Reply(Answer(json.dumps(message.result(server_id)).encode(), 201, _JSON), truth)

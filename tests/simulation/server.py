@@ -12,7 +12,7 @@ from sendonce.server.batch import BATCH_PATH, Batch
 from sendonce.server.idempotent import with_echo
 from tests.simulation.gateway import not_now
 from tests.simulation.messages import message_of
-from tests.simulation.plain_server import Reply
+from tests.simulation.plain_server import Reply, new_id
 from tests.simulation.setting import BAD_ROUTE
 
 EFFECTS = "CREATE TABLE effects (id {serial}, account TEXT, key TEXT, message BYTEA)"
@@ -90,7 +90,7 @@ class Server:
 
     def _one(self, request):
         """As on PostgreSQL, it holds its key while others run."""
-        name = request.headers.get("authorization", ""), request.key
+        name = request.headers.get("authorization", ""), message_of(request).key
         if name not in self._running:
             self._running.add(name)
             self._world.pause(0, 5 if self._world.strikes("server slow", request.key) else 0.02)
@@ -98,7 +98,7 @@ class Server:
         return self.transact(partial(self._handle, request))
 
     def _handle(self, request, tx):
-        world, key = self._world, request.key
+        world, key = self._world, message_of(request).key
         if world.strikes("server overloaded", key):
             return not_now(world, world.random.choice([429, 503]), world.random.choice(_HINTS), 2)
         if request.path == BAD_ROUTE:
@@ -117,6 +117,8 @@ class Server:
             self._judge.server_said(key, code)
             if code == "gone" and not self._setting.is_sendonce:  # It goes without the echo.
                 self._judge.server_said(key, "refused")
+        elif request.method == "OPTIONS":
+            world.note(f"server says {dict(response.headers)['idempotency-key'].split()[0]}", key)
         elif ("idempotent-replayed", "true") in response.headers:
             world.note("answer replayed", key)
         elif world.strikes("result deleted", key):
@@ -125,18 +127,18 @@ class Server:
 
     def _handler(self, tx, request):
         """It writes first, so that each failure has something to undo."""
-        row = request.owner, request.key, pickle.dumps(message_of(request))
+        message, server_id = message_of(request), new_id(self._world)
+        row = request.owner, request.key, pickle.dumps((message, server_id))
         tx.execute("INSERT INTO effects (account, key, message) VALUES (?, ?, ?)", row)
-        content = request.json()
         if self._world.strikes("handler raises", request.key):
             raise HandlerError
-        if content.get("invalid") or self._world.strikes("handler refuses", request.key):
+        if message.is_invalid or self._world.strikes("handler refuses", request.key):
             self._judge.server_said(request.key, "refused")
             return problem(422, "invalid", "That is not allowed.")
         if self._world.strikes("handler says gone", request.key):
             self._judge.server_said(request.key, "refused")
             raise RefusalError(problem(410, "gone", "That folder was deleted."))
-        return Response({"n": content["n"]}, 201)
+        return Response(message.result(server_id), 201)
 
     def _forget_if_old(self, tx, request):
         name = request.owner, request.key
@@ -151,7 +153,7 @@ class Server:
         for row in self._database.read(lambda tx: tx.execute(sql, (self._last_effect,))):
             self._last_effect, account, key, message = row
             self._first_seen.setdefault((account, key), self._world.now)
-            self._judge.arrived(account, pickle.loads(message))
+            self._judge.arrived(account, *pickle.loads(message))
 
 
 @Transaction.register

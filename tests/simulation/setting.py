@@ -17,6 +17,7 @@ FAULTS = {
     "request doubled": 0.3,
     "proxy changes the query": 0.15,
     "proxy refuses a batch": 0.7,
+    "proxy refuses a bundle": 0.3,
     "gateway gives up": 0.15,
     "answer lost": 0.3,
     "answer delayed": 0.2,
@@ -40,6 +41,8 @@ FAULTS = {
     "send raises for the network": 0.2,
     "send returns an object as its answer": 0.2,
     "classify raises": 0.2,
+    "on_sent raises": 0.3,
+    "on_sent is slow": 0.2,
     # The device.
     "token expired": 0.15,
     "headers function raises": 0.15,
@@ -55,8 +58,14 @@ FAULTS = {
     "sender interrupted": 0.4,
     "add interrupted": 0.3,
 }
+# A history's people and programs use only some of these.
+FEATURES = [
+    *("not_before", "replaces", "edit", "refs", "meta", "on_sent", "expire_after", "max_size"),
+    *("bundles", "discard_many", "forms", "withdraw"),
+]
 LONGEST_DELAY = 15.0
 _KEY_LIFETIME = 3.0
+_MAX_SIZE = 256 * 1024  # A few large items fill what the empty tables leave of it.
 _MAKE_LATE = {"request delayed", "gateway gives up", "server slow", "store stalls", "sender frozen"}
 
 
@@ -78,6 +87,8 @@ class Limits:
 
     rate: float | None
     concurrency: int | None
+    bundle: int | None = None
+    linger: float = 0
 
 
 @dataclass
@@ -95,6 +106,7 @@ class Role:
 @dataclass
 class Setting:
     rates: dict
+    features: set
     policy: Policy
     owners: list
     lanes: list
@@ -105,6 +117,8 @@ class Setting:
     server: str  # One of `SERVERS`.
     expects_echo: bool  # `Http` is given `sendonce_server=True`, rightly or not.
     missing_page: str  # What the server answers to a path that it does not have.
+    knows_withdrawals: bool
+    largest_bundle: float  # A larger one gets a 413.
     batches: bool
     batch_shares_commit: bool
     small_steps: bool  # Pages and thresholds are so small that a few items exceed them.
@@ -145,6 +159,8 @@ def setting_for(random):
         # Nothing is promised against the first. Lateness would make it keep its keys.
         left_out |= {"clock jumps back"} | (_MAKE_LATE if random.random() < 0.7 else set())
     rates = {fault: rate for fault, rate in rates.items() if fault not in left_out}
+    share = random.choice([0, 0.2, 0.4, 0.8])
+    features = {feature for feature in FEATURES if random.random() < share}
     policy = Policy(
         max_attempts=random.choice([1, 2, 5, math.inf]),
         count_unanswered=random.random() < 0.3,
@@ -156,6 +172,9 @@ def setting_for(random):
         claim_timeout=random.choice([4, 10]),
         concurrency=random.choice([1, 2, 64]),
         keep_sent=random.choice([5, 3600, 3600]),
+        expire_after=random.choice([15, math.inf]) if "expire_after" in features else math.inf,
+        max_size=_MAX_SIZE if "max_size" in features else math.inf,
+        when_full=random.choice(["refuse", "drop_oldest"]),
     )
     owners = random.choice([[None], ["ada"], [None, "ada"], ["ada", "bob"], [None, "ada", "bob"]])
     names = random.choice([[None], [None], ["pay"], [None, "pay"], ["pay", "mail", "hooks"]])
@@ -163,12 +182,16 @@ def setting_for(random):
         name: Limits(random.choice([None] * 5 + [1, 4]), random.choice([None, None, 1, 3]))
         for name in names
     }
+    for limits in destinations.values():
+        if "bundles" in features and random.random() < 0.8:
+            limits.bundle, limits.linger = random.choice([2, 3, 8]), random.choice([0, 0.5, 3])
     refusals = [(429, "retry-after"), (429, None), (503, "retry-after")]
     if server != "sendonce":
         refusals += [(403, "retry-after"), (403, "x-ratelimit-reset")] * 2
     has_bad_route = server != "ignores keys" and random.random() < 0.15
     return Setting(
         rates,
+        features,
         policy,
         owners,
         lanes=random.choice([["a"], ["a", "b"], ["a", "b", None]]),
@@ -179,6 +202,8 @@ def setting_for(random):
         server=server,
         expects_echo=server == "sendonce" or (server == "ignores keys" and random.random() < 0.2),
         missing_page=random.choice(["not found", *MISSING_PAGES]),
+        knows_withdrawals=server == "sendonce" and random.random() < 0.85,
+        largest_bundle=random.choice([1, 2, math.inf, math.inf]),
         batches=server == "sendonce" and random.random() < 0.7,
         batch_shares_commit=random.random() < 0.5,
         small_steps=random.random() < 0.25,

@@ -14,6 +14,7 @@ from collections import Counter, defaultdict
 #   mistake         the user's function ran, and gave no outcome
 #   raised          the user's function raised, and not for the network
 #   network error   it raised for the network
+#   too large       a bundle got a 413
 _FINAL = {"done", "done unclearly", "mistake"}
 
 
@@ -28,6 +29,7 @@ class Repeats:
         self._forbidden = set()  # The leases of those.
         self._met_portal = set()
         self._raised = Counter()
+        self.sent_by_functions = set()  # Each a process and the name of a destination.
 
     def began(self, token, timeout):
         self._began[token] = self._world.now, timeout
@@ -39,6 +41,12 @@ class Repeats:
     def settled(self, process, token, story, outcome):
         """A round has recorded `outcome`, under a lease that still held."""
         told = self._told[token]
+        if "too large" in told:
+            self._world.note("a bundle was too large", story.number)
+            story.revision += 1
+            del self._raised[story]
+        if story.is_withdrawing and (process, story.to) in self.sent_by_functions:
+            story.grounds.add("cannot withdraw")
         if "portal" in told:
             self._met_portal.add(story)
         # Once the portal has gone, a page in its place leaves open whose the first one was.
@@ -76,10 +84,14 @@ class Repeats:
         has_attempts = self._raised[story] < self._setting.policy.max_attempts
         self._world.require(has_attempts, "a send that raises uses up attempts", story.number)
 
-    def restarted(self, story, before, result):
-        """A person has let it go again."""
-        if before.stuck_reason == "unclear":
+    def acted(self, action, story, before, result):
+        """A person's action has worked. It holds for the whole of a bundle."""
+        if action not in ("retry", "approve", "edit", "withdraw"):
+            return
+        for each in story.with_mates:
+            del self._raised[each]
+        if action in ("retry", "approve") and before.stuck_reason == "unclear":
             self._world.note("a person repeated an unclear request", story.number)
-            self._world.require(result.may_arrive_twice, "a retry warns of a second copy")
-            self._must_not_go.discard(story)
-        del self._raised[story]
+            is_warned = result.may_arrive_twice or story.is_withdrawing
+            self._world.require(is_warned, "a retry warns of a second copy")
+            self._must_not_go.difference_update(story.with_mates)

@@ -7,8 +7,8 @@ import math
 from collections import Counter, defaultdict
 
 from tests.simulation.judge import tables
+from tests.simulation.judge.story import ROUNDING
 
-_ROUNDING = 1e-3
 # A lane that has had its turn goes to the back. The slack is for lanes that tie.
 _MOST_OVERTAKINGS = 2
 # After a rate limit, a refused route may wait this long for other owners: a pause, and 5 s.
@@ -45,18 +45,21 @@ class Traffic:
 
     def asked_to_wait_until(self, story):
         until = self._asked_until.get(story.destination, 0)
-        return until if self._world.clock() < until - _ROUNDING else None
+        return until if self._world.clock() < until - ROUNDING else None
 
     def may_be_paused(self, story, reason):
         return _key(story, reason) in self._refused_at
 
     def round_committed(self, process, plan, result, tx):
         for request, outcomes in plan.finished:
-            self._settled(request, outcomes, plan)
-        in_flight = Counter(self._head(request).destination for request in plan.in_flight)
-        for request in result.requests:
+            if tables.is_for_server(request):
+                self._settled(request, outcomes, plan)
+        under_way = filter(tables.is_for_server, plan.in_flight)
+        in_flight = Counter(self._head(request).destination for request in under_way)
+        requests = list(filter(tables.is_for_server, result.requests))
+        for request in requests:
             self._leased(process.role, request, in_flight)
-        served = {self._head(request).group for request in result.requests}
+        served = {self._head(request).group for request in requests}
         if len({destination for destination, _ in served}) > 1:
             self._world.seen["one round served several destinations"] += 1
         if len({owner for _, owner in served}) > 1:
@@ -67,7 +70,7 @@ class Traffic:
         self._overtaken = {it.number: self._overtaken.get(it.number, Counter()) for it in ready}
         for story in ready:
             if plan.may_claim and process.role.serves(story.owner, story.to):
-                self._check_turn(story, result, served, in_flight)
+                self._check_turn(story, requests, served, in_flight)
                 if story.group not in served and not self._will_go_on(plan, result):
                     is_held = self._is_held_back(story, in_flight)
                     self._require(is_held, "no ready lane starves", "left idle", story.number)
@@ -110,28 +113,28 @@ class Traffic:
         world.seen["sent to a whole URL"] += bool(story.origin)
         self._leased_at[request.token] = world.now
         for each in (self._story_of(item.key) for item in request.items):
-            each.leases += 1
             require(each.group == story.group, "a request has one destination and one owner")
         require(role.serves(story.owner, story.to), "a sender takes only what is meant for it")
         require(not self.asked_to_wait_until(story), "no paused destination is sent to")
-        require(not self._waits_for_rate(story, -_ROUNDING), "a rate holds among all senders")
+        require(not self._waits_for_rate(story, -ROUNDING), "a rate holds among all senders")
         self._last_request[story.to] = world.now
         in_flight[story.destination] += 1
         require(in_flight[story.destination] <= self._concurrency(story), "concurrency holds")
 
-    def _check_turn(self, story, result, served, in_flight):
+    def _check_turn(self, story, requests, served, in_flight):
         """Among lanes that compete for the same room, none goes again and again before it."""
         shares_rate = self._setting.destinations[story.to].rate and not in_flight[story.destination]
 
         def competes(other):
             if self._ever_refused[story.destination]:  # Refused routes go last, on purpose.
-                return (other.group, other.path) == (story.group, story.path)
+                is_same_route = other.path == story.path and not story.param
+                return is_same_route and other.group == story.group
             if story.group in served:  # Owners share the room equally, however many lanes.
                 return other.group == story.group
             return other.destination == story.destination or (shares_rate and other.to == story.to)
 
         counts = self._overtaken[story.number]
-        leased = [self._story_of(it.key) for request in result.requests for it in request.items]
+        leased = [self._story_of(it.key) for request in requests for it in request.items]
         for group, lane in {(it.group, it.lane or it.number) for it in leased if competes(it)}:
             counts[group, lane] += 1
             # Pages of groups take turns, so another page's lane may go once for each of ours.
@@ -143,7 +146,7 @@ class Traffic:
         """Whether a round had a reason to lease nothing of this story's group."""
         if self.asked_to_wait_until(story):
             cause = "a pause"
-        elif self._waits_for_rate(story, _ROUNDING):
+        elif self._waits_for_rate(story, ROUNDING):
             cause = "a rate"
         elif in_flight[story.destination] >= self._concurrency(story):
             cause = "concurrency"
