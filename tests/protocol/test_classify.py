@@ -46,6 +46,14 @@ def test_gone_means_carried_out_only_with_the_echo():
     assert names == ["sent", "sent", "refused"]
 
 
+@pytest.mark.parametrize(
+    "document", [{"title": "Gone", "code": "target_gone"}, {"title": "Gone"}, {"code": "GONE"}]
+)
+def test_a_handlers_own_410_is_a_refusal_though_it_has_the_echo(document):
+    refusal = answer(410, document, **{"idempotency-key": "key-1"})
+    assert classify_response(refusal, must_echo="key-1").name == "refused"
+
+
 @pytest.mark.parametrize("document", [None, {"code": "locked"}])
 def test_any_409_may_mean_still_running_after_an_attempt_that_may_be(document):
     assert classify_response(answer(409, document), may_be_running=True).name == "busy"

@@ -59,6 +59,8 @@ def classify_response(
         facts.add("may_be_running")
     if may_be_deleted:
         facts.add("may_be_deleted")
+    if status == 410 and "gone" in _values_at(_document(answer), ("code",)):
+        facts.add("erased")
     codes, words = ([], "") if 200 <= status < 300 else _explanation(answer)
     for row in _rows_for(status):
         if (
@@ -120,10 +122,7 @@ def _explanation(answer: Answer) -> tuple[list[str], str]:
     """The codes of an error, in lower case, and its words."""
     if 300 <= (answer.status or 0) < 400:
         return [], f"redirected to {answer.headers.get('location', 'nowhere')}"
-    try:
-        document = msgspec.json.decode(answer.body.removeprefix(b"\xef\xbb\xbf"))
-    except (ValueError, RecursionError):
-        document = None
+    document = _document(answer)
     codes = [
         str(code).lower()
         for path in CODE_PATHS
@@ -135,6 +134,13 @@ def _explanation(answer: Answer) -> tuple[list[str], str]:
     if words is None and not is_page(answer):
         words = " ".join(answer.body[:2000].decode(errors="replace").split())
     return codes, words or ""
+
+
+def _document(answer: Answer) -> object:
+    try:
+        return msgspec.json.decode(answer.body.removeprefix(b"\xef\xbb\xbf"))
+    except (ValueError, RecursionError):
+        return None
 
 
 def _values_at(value: object, path: tuple[str, ...]) -> Iterator[object]:

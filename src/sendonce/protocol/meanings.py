@@ -12,6 +12,7 @@ from sendonce.rules.outcome import OutcomeName, PauseReason
 Fact = Literal[
     "echo",  # The answer repeats the request's key.
     "must_echo",  # The server is said to be sendonce's.
+    "erased",  # Its `code` is exactly "gone". Any other 410 may have the title "Gone".
     "page",  # The body is a web page, and came over plain http.
     "may_be_running",  # The server may still be at work on an earlier attempt.
     "may_be_deleted",  # It is a DELETE, and an earlier attempt may have been carried out.
@@ -92,7 +93,7 @@ MEANINGS = (
     Meaning("unclear", "sendonce", (2,), facts=("must_echo",), note=_NO_ECHO),
     Meaning("unclear", "RFC 6585", (200, 203), facts=("page",), note=_PAGE),
     Meaning("sent", "RFC 9110", (2,)),
-    Meaning("sent", "sendonce", (410,), codes=("gone",), facts=("echo",)),
+    Meaning("sent", "sendonce", (410,), facts=("erased", "echo")),
     Meaning("sent", "RFC 9110", (404, 410), facts=("may_be_deleted",)),
     # Redirects. A sendonce server has undone the work of a handler that answers with one.
     Meaning("retry", "sendonce", (3,), facts=("must_echo", "echo")),
