@@ -116,3 +116,22 @@ def test_an_async_one_runs_on_the_callers_loop(store, send):
             assert await asyncio.wait_for(called, PATIENCE) == (1, asyncio.get_running_loop())
 
     asyncio.run(main())
+
+
+def test_a_call_that_is_taken_over_never_gets_an_empty_payload(with_callback, clock):
+    payloads, slow_calls, other_calls = ["a" * 5000, "b" * 5000], [], []
+
+    def slow(item):
+        clock.advance(DAY)  # Its lease lapses, and another sender makes both calls.
+        with_callback(lambda it: other_calls.append(it.payload)).flush()
+        slow_calls.append(item.payload)
+
+    def failing(item):
+        raise RuntimeError("No table yet")
+
+    outbox = with_callback(failing)
+    outbox.add_many("note", payloads, lane="a")
+    outbox.flush()
+    clock.advance(DAY)
+    with_callback(slow).flush()
+    assert (slow_calls, other_calls) == (payloads[:1], payloads)

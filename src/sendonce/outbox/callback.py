@@ -3,16 +3,19 @@ is. `rules.lanes.lane_of` says how the calls keep their order.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from msgspec.structs import replace
+
+from sendonce.errors import NotFoundError
 from sendonce.logs import log_failure
-from sendonce.outbox.item_view import ItemView
+from sendonce.outbox.events import Events, Listener
 from sendonce.rules.item import Item
 from sendonce.rules.outcome import Outcome
-from sendonce.stores.base import BatchLimit
+from sendonce.stores.base import BatchLimit, Snapshot, Store
 from sendonce.transports.base import Attempt, Transport
 from sendonce.transports.functions import UserFunction
-from sendonce.transports.threads import start_on_shared_loop
+from sendonce.transports.threads import in_thread, start_on_shared_loop
 
 _BATCH = BatchLimit(500, 16 * 1024 * 1024)
 # What has returned is recorded at least this often, so that a crash repeats few calls.
@@ -20,9 +23,10 @@ _BATCH_SECONDS = 0.5
 
 
 class Callback(Transport):
-    def __init__(self, on_sent: Callable[[ItemView], object], view: Callable[[Item], ItemView]):
+    def __init__(self, on_sent: Listener, store: Store, events: Events) -> None:
         self._on_sent = UserFunction(on_sent)
-        self._view = view
+        self._store = store
+        self._events = events
 
     def __call__(self, attempt: Attempt) -> Outcome:
         return start_on_shared_loop(self.send_async(attempt))()
@@ -32,7 +36,9 @@ class Callback(Transport):
 
     async def send_async(self, attempt: Attempt) -> Outcome:
         try:
-            await self._on_sent(self._view(attempt._item))
+            is_at_hand = attempt.is_in_memory or attempt.is_file
+            if item := attempt._item if is_at_hand else await in_thread(self._loaded, attempt):
+                await self._on_sent(self._events.view(Snapshot(item, item.sent_at or 0)))
         except Exception as error:
             log_failure("sendonce", f"on_sent raised on {attempt.key}", error)
             return Outcome.retry(f"{type(error).__name__}: {error}")
@@ -49,3 +55,14 @@ class Callback(Transport):
             if outcomes[-1].name != "sent" and attempt.lane is not None:
                 stopped_lanes.add(attempt.lane)
         return outcomes
+
+    def _loaded(self, attempt: Attempt) -> Item | None:
+        """Its item with the payload in memory, since a sender that takes this call over may finish
+        first and delete that. None if one has already.
+        """
+        item = attempt._item
+        try:
+            return replace(item, body=attempt.body) if item.parts else item
+        except NotFoundError:
+            stored = self._store.get(self._events.context, item.key, item.owner)
+            return item if stored and stored.item.awaits_callback else None

@@ -10,7 +10,7 @@ from sendonce.outbox.item_view import FlushReport
 from sendonce.outbox.new_items import checked_owner
 from sendonce.rules.destinations import CALLBACK
 from sendonce.sender.sender import Sender
-from sendonce.stores.base import Snapshot, Store
+from sendonce.stores.base import Store
 from sendonce.transports.destination import Destination
 from sendonce.transports.threads import in_thread
 
@@ -29,9 +29,7 @@ class Sending:
         self._events = events
         self._destinations = dict(destinations)
         if on_sent is not None:
-            callback = Callback(
-                on_sent, lambda item: events.view(Snapshot(item, item.sent_at or 0))
-            )
+            callback = Callback(on_sent, store, events)
             self._destinations[CALLBACK] = Destination(callback, concurrency=1)
         self._overdue: Counter[str] = Counter()
 
