@@ -130,7 +130,7 @@ class Network:
             for _ in range(1 + world.strikes("request doubled")):
                 self.under_way += 1
                 world.spawn(partial(self._deliver, host, request, messages, reply))
-        is_deaf = world.strikes("send ignores its timeout")
+        is_deaf = bool(messages) and world.strikes("send ignores its timeout")
         timed_out = Outcome.no_answer("Timed out.", timed_out=True)
         timer = loop.call_later(timeout + LONGEST_DELAY * is_deaf, reply, timed_out)
         try:

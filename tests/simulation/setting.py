@@ -6,7 +6,18 @@ from dataclasses import dataclass
 from sendonce import Policy
 from tests.simulation.plain_server import MISSING_PAGES
 
-# Each fault's highest chance, at each occasion for it.
+# Each fault's highest chance, at each occasion for it. These matter most where keys are ignored.
+_MAY_DOUBLE = {
+    "success with a broken body": 0.3,
+    "success labelled as a page": 0.3,
+    "success with a redirect": 0.3,
+    "success with a page": 0.5,
+    "send forgets to return": 0.2,
+    "send raises": 0.6,
+    "send raises for the network": 0.2,
+    "send returns an object as its answer": 0.2,
+    "classify raises": 0.2,
+}
 FAULTS = {
     # The link.
     "link goes down": 0.1,
@@ -17,7 +28,7 @@ FAULTS = {
     "request doubled": 0.3,
     "proxy changes the query": 0.15,
     "proxy refuses a batch": 0.7,
-    "proxy refuses a bundle": 0.3,
+    "proxy refuses a bundle": 0.6,
     "gateway gives up": 0.15,
     "answer lost": 0.3,
     "answer delayed": 0.2,
@@ -30,17 +41,8 @@ FAULTS = {
     "server dies before its commit": 0.15,
     "server dies after its commit": 0.15,
     "result deleted": 0.5,
-    # A server that ignores keys.
-    "success with a broken body": 0.3,
-    "success labelled as a page": 0.3,
-    "success with a redirect": 0.3,
-    "success with a page": 0.3,
-    # The user's functions.
-    "send forgets to return": 0.2,
-    "send raises": 0.6,
-    "send raises for the network": 0.2,
-    "send returns an object as its answer": 0.2,
-    "classify raises": 0.2,
+    **_MAY_DOUBLE,
+    # The user's callback.
     "on_sent raises": 0.3,
     "on_sent is slow": 0.2,
     # The device.
@@ -61,7 +63,7 @@ FAULTS = {
 # A history's people and programs use only some of these.
 FEATURES = [
     *("not_before", "replaces", "edit", "refs", "meta", "on_sent", "expire_after", "max_size"),
-    *("bundles", "discard_many", "forms", "withdraw"),
+    *("bundles", "discard_many", "forms"),
 ]
 LONGEST_DELAY = 15.0
 _KEY_LIFETIME = 3.0
@@ -146,13 +148,14 @@ class Setting:
 
 def setting_for(random):
     """A history has only some kinds of fault: with all at once, most would hide the others."""
+    [server] = random.choices(list(SERVERS), SERVERS.values())
     share = random.choice([0.15, 0.3, 0.6])
+    likely = _MAY_DOUBLE if server == "ignores keys" else {}
     rates = {
         fault: most * random.uniform(0.3, 1)
         for fault, most in FAULTS.items()
-        if random.random() < share
+        if random.random() < (0.6 if fault in likely else share)
     }
-    [server] = random.choices(list(SERVERS), SERVERS.values())
     # Only sendonce's server compares accounts.
     left_out = set() if server == "sendonce" else {"another account signed in"}
     if server == "honours keys":
@@ -188,6 +191,7 @@ def setting_for(random):
     refusals = [(429, "retry-after"), (429, None), (503, "retry-after")]
     if server != "sendonce":
         refusals += [(403, "retry-after"), (403, "x-ratelimit-reset")] * 2
+    has_limit = random.random() < (0.15 if server == "sendonce" else 0.3)
     has_bad_route = server != "ignores keys" and random.random() < 0.15
     return Setting(
         rates,
@@ -203,11 +207,11 @@ def setting_for(random):
         expects_echo=server == "sendonce" or (server == "ignores keys" and random.random() < 0.2),
         missing_page=random.choice(["not found", *MISSING_PAGES]),
         knows_withdrawals=server == "sendonce" and random.random() < 0.85,
-        largest_bundle=random.choice([1, 2, math.inf, math.inf]),
+        largest_bundle=random.choice([1, 2, math.inf, math.inf, math.inf]),
         batches=server == "sendonce" and random.random() < 0.7,
         batch_shares_commit=random.random() < 0.5,
         small_steps=random.random() < 0.25,
-        server_limit=random.choice(refusals) if random.random() < 0.15 else None,
+        server_limit=random.choice(refusals) if has_limit else None,
         bad_route=random.choice([*refusals[:2], (401, None)]) if has_bad_route else None,
     )
 

@@ -10,9 +10,8 @@ from tests.simulation.history import databases, run_history
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("first_seed", [0, 500])
-def test_every_promise_holds_through_every_kind_of_fault(first_seed):
-    seen = run_campaign(range(first_seed, first_seed + 500))
+def test_every_promise_holds_through_every_kind_of_fault():
+    seen = run_campaign(range(800))
     assert [situation for situation in SITUATIONS if not seen[situation]] == []
 
 

@@ -55,8 +55,8 @@ FAULTS = [
     (
         "a send that forgets to return is run again",
         "transports/functions.py",
-        "return Outcome.unclear(",
-        "return Outcome.no_answer(",
+        "return Outcome.unclear(\n",
+        "return Outcome.no_answer(\n",
     ),
     (
         "a send that raises uses no attempt",

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import sendonce
-from tests.soak import faults_in_answers
+from tests.soak import faults_in_answers, faults_in_items
 
 # Each stops at the first broken promise.
 CHECKS = {
@@ -35,8 +35,8 @@ FAULTS = [
         "a new key on every retry",
         "simulation",
         "rules/actions.py",
-        'new_key = item.stuck_reason == "conflict"',
-        "new_key = True",
+        '    if item.stuck_reason == "conflict":',
+        "    if True:",
     ),
     Fault(
         "a new key is not reported",
@@ -63,8 +63,8 @@ FAULTS = [
         "a dead sender's item becomes untouched",
         "simulation",
         "rules/transitions.py",
-        "return replace(_touched(item, lease), tries=replace(",
-        "return replace(item, tries=replace(",
+        "return replace(_touched(item, lease), tries=tries)",
+        "return replace(item, tries=tries)",
     ),
     Fault(
         "a stuck item does not hold its strict lane",
@@ -91,8 +91,8 @@ FAULTS = [
         "a portal's 200 counts as sent",
         "simulation",
         "protocol/classify.py",
-        "if parse_key(echo) != must_echo:",
-        "if False:",
+        "if (echo := headers.get(KEY)) and must_echo in (None, parse_key(echo)):",
+        "if must_echo:",
     ),
     Fault(
         "a batch's lane goes on past a failure",
@@ -240,6 +240,7 @@ FAULTS = [
         "FROM sendonce_results WHERE lane = wakeup.lane AND owner = wakeup.owner)) AS first_id",
     ),
     *(Fault(name, "simulation", *patch) for name, *patch in faults_in_answers.FAULTS),
+    *(Fault(name, "simulation", *patch) for name, *patch in faults_in_items.FAULTS),
 ]
 
 

@@ -18,13 +18,16 @@ def check_result(world, action, story, before, result):
     # What the server has under a bundle's key, or one in conflict, says nothing of this item.
     may_share_key = before.touched and (story.mates or "key_conflict" in story.grounds)
     # Once refused, it may stay open to edits until its next attempt.
-    was_refused = "refused" in story.grounds and before.status != "sending" and result.ok
+    was_refused = (
+        story.grounds & {"refused", "too large"} and before.status != "sending" and result.ok
+    )
     is_allowed = {
         "cancel": is_open and not before.touched,
         "approve": before.status == "needs_confirmation",
         "retry": before.status == "stuck",
         "discard": is_open and before.status != "sending",
-        "edit": is_open and (not before.touched or before.stuck_reason == "refused" or was_refused),
+        "edit": is_open
+        and (not before.touched or before.stuck_reason == "refused" or bool(was_refused)),
         "withdraw": is_open and not (may_share_key and result.reason == "shares_its_key"),
     }[action]
     require(result.ok == is_allowed, "an action works just when the status allows it")

@@ -43,6 +43,7 @@ class Repeats:
         told = self._told[token]
         if "too large" in told:
             self._world.note("a bundle was too large", story.number)
+            story.grounds.add("too large")
             story.revision += 1
             del self._raised[story]
         if story.is_withdrawing and (process, story.to) in self.sent_by_functions:
