@@ -7,9 +7,12 @@ import gzip
 import json
 import math
 import re
+import socket
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
+from ipaddress import ip_address
 from random import Random
 from urllib.parse import unquote
 
@@ -25,6 +28,7 @@ from sendonce.emergency import sms_link
 from sendonce.protocol import batch, headers
 from sendonce.protocol.fingerprint import fingerprint
 from sendonce.protocol.payload import encode_payload
+from sendonce.protocol.portals import portal_mark
 from sendonce.relay.urls import checked_url
 from sendonce.rules import destinations, transitions
 from sendonce.rules.item import Item, Lease
@@ -38,6 +42,7 @@ NOW = 1_800_000_000.0
 JSON = {"content-type": "application/json"}
 DOCUMENTS = ['{"a": [1, 2.50, -3e2], "b": {"c": "\\u00e9\\n"}, "d": null}', "[0.1, true]", '"x"']
 HTTP = Http("https://api.test/v1")  # It only works out URLs here.
+ANY_URL = Http.any_url()
 
 
 def target(function):
@@ -218,6 +223,44 @@ def answer(random):
         assert (status == 410 or status // 100 == 2) and "key-0001" in given["idempotency-key"]
     _settle(outcome)
     return outcome.name == "sent"
+
+
+@target
+def foreign_answer(random):
+    bodies = (
+        '{"errorCode": "704", "errors": [{"code": "IDEMPOTENCY_KEY_REUSED", "detail": "Used"}]}',
+        '{"details": [{"issue": "x"}], "error": {"errors": [{"reason": "rateLimitExceeded"}]}}',
+        "<!doctype html><script>a = 1</script><h1>Sign in</h1>",
+    )
+    given = {
+        "content-type": mutated(random, "application/json", "text/html"),
+        "x-ratelimit-remaining": "0",
+        "x-ratelimit-reset": mutated(random, "1800000060", "59.5"),
+        "location": mutated(random, "http://wifi.test/login?to=1"),
+    }
+    given = {name: value for name, value in given.items() if value.isascii()}
+    status = random.choice([200, 201, 302, 403, 422, 429, random.randint(100, 999)])
+    heard = Answer(mutated_bytes(random, *bodies), status, given)
+    outcome = classify_response(heard, now=NOW)
+    assert outcome.name != "sent" or status // 100 == 2
+    # What could be a portal's is never a success, and is never repeated blindly.
+    assert portal_mark(heard) is None or outcome.name == "unclear"
+    _settle(outcome)
+    return outcome.name == "sent"
+
+
+@target
+def webhook_url(random):
+    """Only the check is run: nothing is looked up or sent."""
+    hosts = "example.com", "1.1.1.1", "127.0.0.1", "0x7f.1", "167772161", "[::ffff:10.0.0.1]"
+    url = f"https://{mutated(random, *hosts)}/hook"
+    try:
+        ANY_URL.check(url)
+    except InvalidInputError:
+        return False
+    with suppress(OSError):  # The C library's own reading of an IPv4 address.
+        assert ip_address(socket.inet_aton(Url(url.lower()).host_str)).is_global
+    return True
 
 
 def _settle(outcome):

@@ -4,10 +4,11 @@ import socket
 
 import pytest
 
-from sendonce import Http, InvalidInputError, Outbox
+from sendonce import Http, InvalidInputError, MemoryStore, Outbox
 from sendonce.transports import routing, socket_client
 from tests.http.helpers import send_one
 from tests.outbox.helpers import raw_server
+from tests.outbox.programs import run_in_process
 
 
 @pytest.mark.parametrize(
@@ -104,3 +105,23 @@ def test_idle_connections_are_bounded(make, server, monkeypatch):
     for name in "abcca":
         send_one(outbox, f"http://{name}.test:{server.server_address[1]}")
     assert (len(set(requests)), requests[2]) == (4, requests[3])
+
+
+def send_to_a_greenlet():
+    from gevent.pywsgi import WSGIServer
+
+    def app(environ, start_response):
+        environ["wsgi.input"].read()
+        start_response("201 Created", [])
+        return [b"{}"]
+
+    server = WSGIServer(("127.0.0.1", 0), app, log=None)
+    server.start()
+    socket_client.is_public = "127.0.0.1".__eq__
+    outbox = Outbox(MemoryStore(), Http.any_url())
+    outbox.add_many(f"http://localhost:{server.server_port}", range(40), lane=lambda n: str(n % 4))
+    assert outbox.flush().sent == 40
+
+
+def test_it_works_under_gevent():
+    run_in_process(send_to_a_greenlet, first="from gevent import monkey; monkey.patch_all()")

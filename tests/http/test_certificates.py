@@ -2,12 +2,10 @@
 
 import os
 import ssl
-import subprocess
-import sys
 
 import pytest
 
-from tests.http.helpers import send_one
+from tests.http.helpers import guarded, send_one
 from tests.outbox.helpers import raw_server
 from tests.outbox.test_tls_and_proxy import tunnel
 
@@ -62,12 +60,27 @@ def test_it_works_through_a_proxy_and_with_a_client_certificate(
     assert target.seen[0].headers["proxy-authorization"] is None
 
 
-def test_plain_http_needs_no_ca_store(server, tmp_path):
-    program = (
-        "from sendonce import *; outbox = Outbox(MemoryStore(), Http(%r)); "
-        "outbox.add('/notes', 1); print(outbox.flush().sent)"
-    )
-    empty = os.environ | {"SSL_CERT_FILE": os.devnull, "SSL_CERT_DIR": str(tmp_path)}
-    assert (
-        subprocess.check_output([sys.executable, "-c", program % server.url], env=empty) == b"1\n"
-    )
+def test_the_client_that_checks_addresses_checks_certificates_too(make, self_signed, monkeypatch):
+    files = self_signed("server", "-addext subjectAltName=DNS:localhost")
+    with tls_server(files) as server:
+        by_name = server.url.replace("127.0.0.1", "localhost")
+        assert send_one(make(guarded(by_name, monkeypatch))).status == "waiting"
+        monkeypatch.setenv("SSL_CERT_FILE", str(files[0]))
+        assert send_one(make(guarded(server.url, monkeypatch))).status == "waiting"
+        assert server.seen == []
+        outbox = make(guarded(by_name, monkeypatch))
+        outbox.wake()
+        assert send_one(outbox).status == "sent"
+
+
+def test_the_systems_certificates_are_used_and_plain_http_needs_none(
+    make, server, self_signed, tmp_path, monkeypatch
+):
+    files = self_signed("server", FOR_US, "-addext basicConstraints=CA:FALSE")
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+    monkeypatch.setenv("SSL_CERT_FILE", str(files[0]))
+    with tls_server(files) as secure:
+        assert send_one(make(secure.url)).status == "sent"
+        monkeypatch.setenv("SSL_CERT_FILE", os.devnull)
+        assert send_one(make(server.url)).status == "sent"
+        assert "certificate" in send_one(make(secure.url)).offline_cause

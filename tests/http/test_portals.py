@@ -66,6 +66,16 @@ def test_a_server_that_answers_every_path_alike_gets_one_copy(
     assert (outbox.get(key).reason, len(posts(server))) == ("unclear", 1)
 
 
+def test_a_server_that_keeps_keys_goes_on_even_if_it_has_a_page_for_every_path(make, server, clock):
+    outbox = make(server.url, sendonce_server=True)
+    for server.default in (api, PORTALS["redirect"]):
+        send_one(outbox)
+    server.default = lambda request: page("Our app") if request.command == "GET" else api(request)
+    outbox = make(server.url, sendonce_server=True)
+    keep_flushing(outbox, clock)
+    assert statuses(outbox) == ["sent"] * 2
+
+
 def test_after_a_day_a_person_decides(make, server, clock):
     server.default = PORTALS["page"]
     key = send_one(make(server.url, Policy.unattended())).key

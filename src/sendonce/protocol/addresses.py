@@ -1,5 +1,6 @@
 """Which IP addresses a stranger's URL may lead to."""
 
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
 # Python's `is_global` lets these pass, in some versions or in all.
@@ -15,6 +16,7 @@ _GLOBAL_UNICAST = IPv6Network("2000::/3")
 _NAT64 = IPv6Network("64:ff9b::/96")
 
 
+@lru_cache(maxsize=4096)
 def is_public(text: str) -> bool:
     """Whether this IP address is on the public internet, and so is any IPv4 address it stands for.
 

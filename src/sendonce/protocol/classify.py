@@ -47,7 +47,7 @@ def classify_response(
         may_be_deleted: The request is a DELETE, and an earlier attempt may have been carried out,
             as `attempt.may_have_run` tells.
     """
-    status, headers = answer.status or 0, answer.headers
+    status, headers = answer.status or 0, {**answer.headers}  # A plain dict is quicker to read.
     facts: set[Fact] = set()
     if (echo := headers.get(KEY)) and must_echo in (None, parse_key(echo)):
         facts.add("echo")
@@ -85,8 +85,7 @@ def classify_response(
 
 def is_page(answer: Answer) -> bool:
     """Many frameworks label any text as HTML, so only a body with markup is a web page."""
-    media = media_type(answer.headers)
-    if media not in _PAGE_TYPES or _JSON_START.match(answer.body):
+    if _JSON_START.match(answer.body) or (media := media_type(answer.headers)) not in _PAGE_TYPES:
         return False
     # The markup may be in the part that did not arrive.
     return bool(_TAG.search(answer.body) or (media and answer.truncated and not answer.body))

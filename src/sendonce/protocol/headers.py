@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 
+import msgspec
+
 from sendonce.errors import InvalidInputError
 
 KEY = "idempotency-key"
@@ -33,7 +35,8 @@ def parse_key(header: str) -> str | None:
 
 def format_written_at(written_at: datetime) -> str:
     """For a time in UTC."""
-    return written_at.isoformat(timespec="milliseconds")[:-6] + "Z"
+    text: str = msgspec.to_builtins(written_at)  # Much quicker than `isoformat`.
+    return f"{text[:23]}Z" if written_at.microsecond else f"{text[:19]}.000Z"
 
 
 def parse_written_at(header: str | None, now: float) -> datetime | None:

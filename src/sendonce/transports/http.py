@@ -146,7 +146,7 @@ class Http(Transport):
     async def _send(self, attempt: Attempt) -> Outcome:
         started, portals = time.monotonic(), self._portals
         if portals and portals.is_suspected(attempt):
-            may_repeat = route_of(attempt.kind) in self._echoed
+            may_repeat = self._keeps_keys(attempt)
             if outcome := await portals.reason_to_wait(self.client, attempt, may_repeat):
                 return outcome
         is_packed = self._compress and attempt.size and "content-encoding" not in attempt.headers
@@ -157,9 +157,9 @@ class Http(Transport):
         method, url, headers = request
         if is_packed:
             headers["content-encoding"] = "gzip"
-        if attempt.is_file or not attempt.is_in_memory:
-            headers["content-length"] = str(as_sent.size)
         body = as_sent.body if attempt.is_in_memory else Stream(as_sent)
+        if attempt.is_file or type(body) is Stream:  # The client states only a length above 0.
+            headers["content-length"] = str(as_sent.size)
         answer = await self.client.exchange(method, url, headers, body, attempt.timeout)
         if isinstance(answer, Outcome):
             return answer
@@ -175,8 +175,11 @@ class Http(Transport):
                 return outcome
         elif outcome.name != "unclear":
             return outcome
-        if portals and (by_portal := await portals.explain(self.client, attempt, answer, started)):
-            return by_portal
+        if portals:
+            may_repeat = self._keeps_keys(attempt)
+            outcome = (
+                await portals.explain(self.client, attempt, answer, started, may_repeat) or outcome
+            )
         return self._repeated_if_safe(attempt, outcome)
 
     async def _send_batch(self, attempts: Sequence[Attempt]) -> list[Outcome]:
@@ -215,9 +218,10 @@ class Http(Transport):
     def _headers_for(self, attempt: Attempt, given: Mapping[str, str]) -> dict[str, str]:
         key = f'"{attempt.key}"' if self._quote_key else attempt.key
         headers = {**given, **attempt.headers, self._key_header: key}
-        if not attempt.size and not attempt.is_file:
+        is_file = attempt.is_file
+        if not is_file and not attempt.size:
             headers.pop("content-type", None)
-        elif attempt.is_file or "json" not in headers.get("content-type", "").lower():
+        elif is_file or "json" not in headers.get("content-type", "").lower():
             headers["content-type"] = attempt.content_type
         if self._written_at:
             headers[wire.WRITTEN_AT] = wire.format_written_at(attempt.written_at)
@@ -243,9 +247,12 @@ class Http(Transport):
             may_be_deleted=attempt.may_have_run and parse_target(attempt.kind).method == "DELETE",
         )
 
+    def _keeps_keys(self, attempt: Attempt) -> bool:
+        return route_of(attempt.kind) in self._echoed
+
     def _repeated_if_safe(self, attempt: Attempt, outcome: Outcome) -> Outcome:
         """On a route that keeps keys, nobody need decide: trying again makes no second copy."""
-        if outcome.name != "unclear" or route_of(attempt.kind) not in self._echoed:
+        if outcome.name != "unclear" or not self._keeps_keys(attempt):
             return outcome
         status = outcome.answer.status if outcome.answer else None
         if status and status < 300:

@@ -10,7 +10,7 @@ from datetime import timedelta
 from functools import cached_property, lru_cache
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from msgspec.structs import force_setattr
 
@@ -228,6 +228,7 @@ def _total_timeout(timeout: float) -> timedelta:
     return timedelta(seconds=timeout * _SHARE_OF_TIMEOUT)
 
 
+@lru_cache(maxsize=4096)
 def server_of(url: str) -> Server:
     """Its host is as a browser reads it: 0x7f.1 is 127.0.0.1, and a name is in ASCII."""
     try:
@@ -240,7 +241,7 @@ def server_of(url: str) -> Server:
     return Server(parsed.scheme == "https", host, parsed.port_or_known_default)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def path_as_sent(url: str) -> str:
     """The path and query, percent-encoded just as a request to this URL would have them."""
     parsed = Url(url)
@@ -261,17 +262,17 @@ def _read_pem(option: str, path: PemFile | None) -> bytes | None:
 
 async def _answer(response: Response, most: int) -> Answer:
     headers, reader = _readable(response.headers), response.body_reader
-    length = None if "transfer-encoding" in headers else headers.get("content-length")
-    content, is_cut = bytearray(), False
+    # Stopping at the stated length saves waiting to be told that the body has ended.
+    stated = "" if "transfer-encoding" in headers else headers.get("content-length", "")
+    enough = min(int(stated), most + 1) if stated.isdigit() else most + 1
+    pieces, size, is_cut = [], 0, False
     try:
-        while str(len(content)) != length and (piece := await reader.read_chunk()) is not None:
-            content += piece
-            if is_cut := len(content) > most:
-                del content[most:]
-                break
+        while size < enough and (piece := await reader.read_chunk()) is not None:
+            pieces.append(piece)
+            size += len(piece)
     except DetailedPyreqwestError:
         is_cut = True
-    answer = Answer(bytes(content), response.status, {}, is_cut)
+    answer = Answer(b"".join(pieces)[:most], response.status, {}, is_cut or size > most)
     force_setattr(answer, "headers", Headers(headers))  # They need none of an Answer's checks.
     return answer
 
@@ -297,6 +298,7 @@ def _readable(headers: HeaderMap) -> dict[str, str]:
             with suppress(ValueError):
                 found[name] = headers[name]
     found.pop("set-cookie", None)
-    return {
-        name: each if isinstance(each, str) else ", ".join(each) for name, each in found.items()
-    }
+    for name, value in found.items():
+        if type(value) is list:
+            found[name] = ", ".join(value)
+    return cast("dict[str, str]", found)

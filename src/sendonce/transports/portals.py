@@ -44,7 +44,7 @@ class Portals:
 
     def is_suspected(self, attempt: Attempt) -> bool:
         """Whether `reason_to_wait` must be asked before this attempt."""
-        return bool(self._mark or _mark_on(attempt))
+        return bool(self._mark or (attempt.last_error and _mark_on(attempt)))
 
     async def reason_to_wait(
         self, client: HttpClient, attempt: Attempt, may_repeat: bool
@@ -70,7 +70,7 @@ class Portals:
         return None
 
     async def explain(
-        self, client: HttpClient, attempt: Attempt, answer: Answer, started: float
+        self, client: HttpClient, attempt: Attempt, answer: Answer, started: float, may_repeat: bool
     ) -> Outcome | None:
         """The outcome, if a portal gave this answer to an attempt that `started` then."""
         mark = portal_mark(answer)
@@ -81,7 +81,8 @@ class Portals:
         if isinstance(other, Outcome) or portal_mark(other) != mark:
             return None
         self._mark, self._found_at = mark, time.monotonic()
-        return Outcome("no_answer", f"{_PORTAL} (answer {mark})", pause="offline")
+        error = _PORTAL if may_repeat else f"{_PORTAL} (answer {mark})"
+        return Outcome("no_answer", error, pause="offline")
 
     async def _probe(self, client: HttpClient, attempt: Attempt) -> Answer | Outcome:
         url = f"{self._base_url}/sendonce-probe-{os.urandom(8).hex()}"

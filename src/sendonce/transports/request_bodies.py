@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from sendonce.transports.base import Attempt
 from sendonce.transports.threads import in_thread
 
-_GZIP = 16 + zlib.MAX_WBITS  # zlib puts no time in the header, so every attempt has the same bytes.
+_GZIP = 16  # zlib puts no time in the header, so every attempt has the same bytes.
 _QUICK_BYTES = 16 * 1024  # Packing this much takes less time than going to a thread.
 # A server may refuse a large body on seeing its length. It is given a moment to say so.
 _WAIT_SECONDS_A_BYTE, _MAX_WAIT_SECONDS = 5e-9, 0.1
@@ -51,7 +51,9 @@ class Gzipped(Attempt):
         return self._pack() if self._packed is None else iter([self._packed])
 
     def _pack(self) -> Iterator[bytes]:
-        packer = zlib.compressobj(wbits=_GZIP)
+        # Setting up the usual tables would take longer than packing a small body.
+        window = min(max(self._plain.size.bit_length() + 1, 10), zlib.MAX_WBITS)
+        packer = zlib.compressobj(wbits=_GZIP + window, memLevel=window - 7)
         yield from filter(None, map(packer.compress, self._plain.chunks()))
         yield packer.flush()
 

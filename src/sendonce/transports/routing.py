@@ -61,6 +61,12 @@ class Router(Transport):
         self._note_use(route)
         return await self._transport(route).send_async(attempt)
 
+    async def withdraw(self, attempt: Attempt) -> Outcome:
+        route = self._checked_route(attempt)
+        if isinstance(route, Outcome):
+            return route
+        return await self._transport(route).withdraw(attempt)
+
     def key_lifetime_for(self, kind: str) -> float | None:
         try:
             return self._transport(self.route_for(kind)).key_lifetime_for(kind)

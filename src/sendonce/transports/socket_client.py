@@ -11,7 +11,7 @@ import socket
 import ssl
 import time
 from base64 import b64encode
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -52,6 +52,30 @@ class _Connection(HTTPConnection):
     proxy_headers: Mapping[str, str] = {}
 
 
+class _Alarm:
+    """A thread cannot be stopped, but it comes back once its socket is shut down."""
+
+    def __init__(self) -> None:
+        self.has_rung = False
+        self._socket: socket.SocketType | None = None
+
+    def watch(self, sock: socket.socket) -> None:
+        # A bare copy, since TLS and gevent each tie their sockets to one thread.
+        self._socket = socket.SocketType(sock.family, sock.type, 0, socket.dup(sock.fileno()))
+        if self.has_rung:
+            raise TimeoutError("No connection in time.")
+
+    def ring(self) -> None:
+        self.has_rung = True
+        if self._socket:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+
+
 class _NotPublicError(Exception):
     pass
 
@@ -64,7 +88,8 @@ class SocketClient:
         self._client_cert = client_cert
         self._proxy = proxy
         self._public_only = public_only
-        self._idle: deque[_Idle] = deque()
+        self._idle: deque[_Idle] = deque()  # The oldest is first.
+        self._counts: Counter[Server] = Counter()  # Of those.
 
     async def exchange(
         self,
@@ -78,39 +103,43 @@ class SocketClient:
         most: int,
     ) -> Answer | Outcome:
         """As `HttpClient.exchange`."""
-        deadline = time.monotonic() + timeout
-        try:
-            connection = self._reuse(server) or await in_thread(self._open, server, connect_timeout)
-        except _NotPublicError as error:
-            return Outcome.refused(str(error))
-        except (OSError, HTTPException, ValueError) as error:
-            return Outcome.offline(str(error))
-        sock = connection.sock
-        sock.settimeout(timeout)
-        # A thread cannot be stopped, but it comes back once its socket is shut down.
-        with socket.fromfd(sock.fileno(), sock.family, sock.type) as same_socket:
-            job = asyncio.ensure_future(
-                in_thread(_talk, connection, method, path, headers, body, most)
-            )
+        connection, alarm = self._reuse(server), _Alarm()
+
+        def run() -> Answer | Outcome:
+            nonlocal connection
             try:
-                await asyncio.wait([job], timeout=deadline - time.monotonic())
-            finally:
-                if is_late := not job.done():
-                    with suppress(OSError):
-                        same_socket.shutdown(socket.SHUT_RDWR)
-        answer = await job
-        if is_late:
-            connection.close()
-        elif connection.sock:
-            self._keep(server, connection)
-        if isinstance(answer, Answer):
-            return answer
-        return Outcome.no_answer("Timed out." if is_late else answer, timed_out=is_late)
+                connection = connection or self._open(server, connect_timeout)
+                alarm.watch(connection.sock)
+            except _NotPublicError as error:
+                return Outcome.refused(str(error))
+            except (OSError, HTTPException, ValueError) as error:
+                return Outcome.offline(str(error))
+            connection.sock.settimeout(timeout)
+            return _talk(connection, method, path, headers, body, most)
+
+        timer = asyncio.get_running_loop().call_later(timeout, alarm.ring)
+        job = asyncio.ensure_future(in_thread(run))
+        job.add_done_callback(lambda _: alarm.close())
+        try:
+            answer = await asyncio.shield(job)
+        except asyncio.CancelledError:
+            alarm.ring()
+            await asyncio.wait([job])  # Or the sender could not bound its threads.
+            raise
+        finally:
+            timer.cancel()
+            if connection and connection.sock:
+                connection.close() if alarm.has_rung else self._keep(server, connection)
+        if alarm.has_rung and isinstance(answer, Outcome) and answer.name == "no_answer":
+            return Outcome.no_answer("No answer in time.", timed_out=True)
+        return answer
 
     def _reuse(self, server: Server) -> _Connection | None:
         self._close_old()
-        for idle in [each for each in reversed(self._idle) if each.server == server]:
+        while self._counts[server]:
+            idle = next(each for each in reversed(self._idle) if each.server == server)
             self._idle.remove(idle)
+            self._forget(server)
             if idle.pid == os.getpid() and not _is_readable(idle.connection.sock):
                 return idle.connection
             idle.connection.close()
@@ -118,12 +147,20 @@ class SocketClient:
 
     def _keep(self, server: Server, connection: _Connection) -> None:
         self._idle.append(_Idle(server, os.getpid(), time.monotonic(), connection))
+        self._counts[server] += 1
         self._close_old()
 
     def _close_old(self) -> None:
         idle, oldest = self._idle, time.monotonic() - IDLE_SECONDS
         while idle and (len(idle) > MAX_KEPT or idle[0].since < oldest):
-            idle.popleft().connection.close()
+            old = idle.popleft()
+            self._forget(old.server)
+            old.connection.close()
+
+    def _forget(self, server: Server) -> None:
+        self._counts[server] -= 1
+        if not self._counts[server]:
+            del self._counts[server]
 
     def _open(self, server: Server, timeout: float) -> _Connection:
         proxy = self._proxy_for(server)
@@ -202,8 +239,8 @@ def _talk(
     headers: Mapping[str, str],
     body: bytes | Iterable[bytes],
     most: int,
-) -> Answer | str:
-    """The answer, or what went wrong. The connection stays open only if it can be used again."""
+) -> Answer | Outcome:
+    """The connection stays open only if it can be used again."""
     is_written = is_reusable = False
     try:
         given = (*connection.proxy_headers.items(), *headers.items())
@@ -216,7 +253,7 @@ def _talk(
         is_reusable = is_written and not answer.truncated
         return answer
     except (OSError, HTTPException) as error:
-        return f"{type(error).__name__}: {error}"
+        return Outcome.no_answer(f"{type(error).__name__}: {error}")
     finally:
         if not is_reusable:
             connection.close()
