@@ -259,7 +259,7 @@ def webhook_url(random):
     except InvalidInputError:
         return False
     with suppress(OSError):  # The C library's own reading of an IPv4 address.
-        assert ip_address(socket.inet_aton(Url(url.lower()).host_str)).is_global
+        assert ip_address(socket.inet_aton(Url(url).host_str)).is_global
     return True
 
 

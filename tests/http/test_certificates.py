@@ -60,6 +60,16 @@ def test_it_works_through_a_proxy_and_with_a_client_certificate(
     assert target.seen[0].headers["proxy-authorization"] is None
 
 
+@pytest.mark.parametrize(("exempt", "is_used"), [("other.test", True), ("a, 127.0.0.0/8", False)])
+def test_the_environments_proxy_is_obeyed(make, self_signed, server, monkeypatch, exempt, is_used):
+    files, server.default = self_signed("server", FOR_US), tunnel
+    monkeypatch.setenv("https_proxy", server.url)
+    monkeypatch.setenv("no_proxy", exempt)
+    with tls_server(files) as target:
+        assert send_one(make(target.url, ca_bundle=files[0])).status == "sent"
+    assert len(server.seen) == 2 * is_used  # Each of the two TLS libraries makes a connection.
+
+
 def test_the_client_that_checks_addresses_checks_certificates_too(make, self_signed, monkeypatch):
     files = self_signed("server", "-addext subjectAltName=DNS:localhost")
     with tls_server(files) as server:

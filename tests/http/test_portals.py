@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from sendonce import Policy
+from sendonce import Destination, Http, Policy
 from tests.http.helpers import keep_flushing, page, posts, send_one
 from tests.outbox.helpers import DAY, reply, statuses
 
@@ -122,3 +122,11 @@ def test_a_network_that_asks_for_a_login_is_waited_for(make, server, clock, stat
     assert str(status) in send_one(outbox).offline_cause
     keep_flushing(outbox, clock)
     assert statuses(outbox) == ["sent"]
+
+
+def test_a_bundle_is_not_repeated_to_a_server_that_looks_like_a_portal(make, server, clock):
+    server.default = PORTALS["page"]
+    make(server.url).add_many("/notes", [1, 2, 3], lane="a")
+    for _ in range(2):
+        keep_flushing(make(Destination(Http(server.url), bundle=10)), clock)
+    assert [seen.body for seen in posts(server)] == [b"[1,2,3]"]

@@ -68,7 +68,7 @@ class AnyUrl(Router):
 
 @lru_cache(maxsize=MAX_ROUTES)
 def _check_origin(origin: str, allow_private: bool) -> None:
-    host, is_allowed = server_of(origin).host, True
+    host, is_allowed = server_of(f"{origin}/").host, True
     with suppress(ValueError):  # A name is judged when it is looked up.
         is_allowed = allow_private or is_public(host)
     if not is_allowed:

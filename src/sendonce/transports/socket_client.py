@@ -16,6 +16,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from http.client import HTTPConnection, HTTPException, HTTPResponse
+from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -186,7 +187,7 @@ class SocketClient:
 
     def _proxy_for(self, server: Server) -> SplitResult | None:
         url = self._proxy
-        if not url and not self._public_only and not proxy_bypass(server.host):
+        if not url and not self._public_only and not _is_exempt(server.host):
             proxies = getproxies()
             url = proxies.get("https" if server.is_tls else "http") or proxies.get("all")
         if not url:
@@ -270,6 +271,15 @@ def _answer(response: HTTPResponse, most: int) -> Answer:
         if (name := name.lower()) != "set-cookie" and value.isascii():
             headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return Answer(bytes(content[:most]), response.status, headers, is_cut)
+
+
+def _is_exempt(host: str) -> bool:
+    """Whether NO_PROXY covers it. pyreqwest also reads networks there, and urllib does not."""
+    for entry in getproxies().get("no", "").split(","):
+        with suppress(ValueError):
+            if ip_address(host) in ip_network(entry.strip(), strict=False):
+                return True
+    return bool(proxy_bypass(host))
 
 
 def _credentials(proxy: SplitResult) -> dict[str, str]:
