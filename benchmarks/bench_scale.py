@@ -9,7 +9,7 @@ from datetime import timedelta
 from itertools import islice
 
 from benchmarks.harness import PAYLOAD, Row, scratch, seconds_for
-from sendonce import Outbox, Policy
+from sendonce import Destination, Outbox, Outcome, Policy, Ref
 from sendonce.testing import FakeClock
 
 KIND = "POST /sales"
@@ -44,6 +44,17 @@ def many_owners(outbox, count, clock):
         fill(outbox, 1000, owner=f"owner-{number}")
 
 
+def scheduled(outbox, count, clock):
+    day = timedelta(days=1)
+    outbox.add_many(KIND, (PAYLOAD for _ in range(count)), not_before=day, expire_after=day)
+
+
+def referring(outbox, count, clock):
+    made = outbox.add(KIND, PAYLOAD, lane="all", owner="backlog")
+    payloads = ({**PAYLOAD, "of": Ref(made.key, "id")} for _ in range(count))
+    outbox.add_many(KIND, payloads, lane="all", owner="backlog")
+
+
 BACKLOGS = {
     "1,000,000 queued": (1_000_000, lambda outbox, count, clock: fill(outbox, count)),
     "10,000 lanes": (100_000, lambda outbox, count, clock: fill(outbox, count, count // 10)),
@@ -51,11 +62,13 @@ BACKLOGS = {
     "100,000 stuck": (100_000, failing("refused")),
     "100,000 delayed": (100_000, failing("retry")),
     "100,000 too old": (100_000, too_old),
+    "1,000,000 scheduled": (1_000_000, scheduled),
+    "1,000,000 that need an answer": (1_000_000, referring),
     "1,000 owners": (1_000_000, many_owners),
 }
 
 
-def time_each_call(outbox, note):
+def time_each_call(outbox, clock, note):
     keys = []
     note("add", lambda: keys.extend(outbox.add(KIND, PAYLOAD, lane="a").key for _ in range(20)))
     note("add_many", lambda: outbox.add_many(KIND, [PAYLOAD] * 20, lane="b"))
@@ -67,8 +80,24 @@ def time_each_call(outbox, note):
     for status in ("waiting", "stuck", "needs_confirmation"):
         note(f"items that are {status}", lambda status=status: next(outbox.items(status), None))
     note("cancel", lambda: outbox.cancel(keys[0]))
+    note("edit", lambda: outbox.edit(keys[1], PAYLOAD))
+    note("add with a Ref", lambda: outbox.add(KIND, Ref(keys[1], "id"), lane="a"))
+    note("replaces", lambda: [outbox.add(KIND, n, lane="a", replaces="title") for n in range(2)])
+    later = []
+    note("not_before", lambda: later.append(outbox.add(KIND, PAYLOAD, not_before=60).key))
+    note("discard_many", lambda: outbox.discard_many(later))
     note("flush", outbox.flush)
     assert outbox.get(keys[-1]).status == "sent"
+
+    send = Destination(succeed, bundle=10)
+    policy = Policy(max_size=10**12)
+    featured = Outbox(outbox.store, send, policy, on_sent=lambda item: None, clock=clock)
+    note("add under a cap", lambda: featured.add_many(KIND, [PAYLOAD] * 20, lane="c"))
+    note("flush in bundles, with on_sent", featured.flush)
+
+
+def succeed(attempt):
+    return Outcome.sent({"id": 7})
 
 
 def measure(name):
@@ -78,7 +107,7 @@ def measure(name):
     times = defaultdict(list)
     with scratch() as folder:
         outboxes = {
-            size: Outbox(folder / f"{size}.db", lambda attempt: "sent", Policy(), clock=clock)
+            size: Outbox(folder / f"{size}.db", succeed, Policy(), clock=clock)
             for size in (1000, count)
         }
         for size, outbox in outboxes.items():
@@ -89,7 +118,7 @@ def measure(name):
                 def note(call, work, size=size):
                     times[call, size].append(seconds_for(work))
 
-                time_each_call(outbox, note)
+                time_each_call(outbox, clock, note)
     median = {which: statistics.median(each) * 1000 for which, each in times.items()}
     worst = max({call for call, _ in times}, key=lambda c: median[c, count] / median[c, 1000])
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

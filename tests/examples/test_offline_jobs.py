@@ -46,6 +46,7 @@ def honouring_keys(app, is_signed_in=lambda request: True):
             return await JSONResponse({"code": "key_conflict"}, 422)(scope, receive, send)
         for message in recorded[key][1]:
             await send(message)
+        return None
 
     return with_keys
 

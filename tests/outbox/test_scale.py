@@ -2,7 +2,7 @@
 
 import re
 
-from sendonce import MemoryStore, Outbox, Policy
+from sendonce import MemoryStore, Outbox, Policy, Ref
 from sendonce.rules.status import STATUSES
 from sendonce.stores import listing, maintenance, queries
 from tests.outbox.helpers import DAY, count_calls
@@ -19,10 +19,14 @@ def fill(outbox, send, clock, size):
     outbox.add_many("note", range(size), owner="stuck", lane=lambda n: f"stuck-{n}")
     outbox.flush("stuck")
     send.default = "sent"
+    outbox.add_many("note", range(size), owner="ann", not_before=DAY, expire_after=DAY)
+    needed = outbox.add("note", 0, owner="bob", lane="refs")
+    outbox.add_many("note", [Ref(needed.key)] * size, owner="bob", lane="refs")
 
     def add_owners(tx):
         for n in range(size):
             outbox.add("note", n, owner=f"owner-{n}", lane="chat", using=tx)
+            outbox.add("note", n, owner="dee", lane="lane-0", replaces=str(n // 2), using=tx)
 
     outbox.store.database.transact(add_owners)
 
@@ -42,6 +46,8 @@ def steps_of_each_call(path, send, clock, size):
         "add": lambda: outbox.add("note", 1, owner="ann", lane="lane-1").waits_behind,
         "add with a key": lambda: outbox.add("note", 1, owner="ann", key="order-0001"),
         "decide": lambda: outbox.add("note", 1, owner="cat", decide=lambda items: None),
+        "replaces": lambda: outbox.add("note", 1, owner="dee", lane="lane-0", replaces="7"),
+        "add with a Ref": lambda: outbox.add("note", Ref(key), owner="ann", lane="lane-0"),
         "flush": lambda: outbox.flush("ann"),
         "flush without an owner": outbox.flush,
         "get": lambda: outbox.get(key),
@@ -54,6 +60,7 @@ def steps_of_each_call(path, send, clock, size):
             for owner in (None, "ann", "absent")
         },
         "wake": outbox.wake,
+        "edit": lambda: outbox.edit(key, 2),
         "retry": lambda: outbox.retry(key),
         "discard": lambda: outbox.discard(key),
     }
