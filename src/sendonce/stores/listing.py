@@ -140,9 +140,10 @@ def _in_lane(
     reader: Reader, statuses: tuple[Status, ...], lane: str, owner: str | None, after: int
 ) -> Iterator[int]:
     sql = reader.sql
-    pages = [
-        sql.submit("unsent_result_ids_of_lane", after, PAGE, status, lane) for status in statuses
-    ]
+    query, whose = "unsent_result_ids_of_owners_lane", [owner]
+    if owner is None:
+        query, whose = "unsent_result_ids_of_lane", []
+    pages = [sql.submit(query, after, PAGE, status, lane, *whose) for status in statuses]
     first_in_backlog, last_result = sql.run("id_bounds")[0]
     last = _LAST_ID if "waiting" in statuses else last_result or 0
     if "sent" in statuses:

@@ -66,6 +66,12 @@ WHERE lane = :lane AND lane <> '' AND (ended_at IS NULL OR status <> 'sent')
 AND status = :status AND id > :after
 ORDER BY lane, status, id NULLS FIRST LIMIT :page
 
+-- name: unsent_result_ids_of_owners_lane(after, page, status, lane, owner)
+SELECT id FROM sendonce_results
+WHERE owner = :owner AND owner <> '' AND lane = :lane AND lane <> ''
+AND (ended_at IS NULL OR status <> 'sent') AND status = :status AND id > :after
+ORDER BY owner, lane, status, id NULLS FIRST LIMIT :page
+
 -- name: lane_ids(after, page, last, lane, owner)
 SELECT id FROM sendonce_lane_items
 WHERE lane = :lane AND owner = :owner AND id > :after AND id <= :last
@@ -83,17 +89,20 @@ SELECT (SELECT min(id) FROM sendonce_backlog), (SELECT max(id) FROM sendonce_res
 -- name: uncertain_results(now, too_old, too_new, too_new_for_policy)
 -- The items whose stored status the clock may have made wrong: those that have come to need
 -- confirmation, and those that were found to need it and may not any more.
+-- An item that ages from later than it was written is scheduled, and is never too new.
 SELECT id FROM sendonce_results WHERE status IN ('waiting', 'stuck') AND deadline <= :now
 UNION ALL
-SELECT id FROM sendonce_results WHERE status IN ('waiting', 'stuck') AND ages_from <= :too_old
+SELECT id FROM sendonce_results WHERE status IN ('waiting', 'stuck')
+AND (ages_from > written_at) IN (false, true) AND ages_from <= :too_old
 UNION ALL
-SELECT id FROM sendonce_results
-WHERE status IN ('waiting', 'stuck') AND ages_from IS NOT NULL AND written_at > :too_new
+SELECT id FROM sendonce_results WHERE status IN ('waiting', 'stuck')
+AND (ages_from > written_at) = false AND ages_from > :too_new
 UNION ALL
 SELECT id FROM sendonce_results WHERE status = 'needs_confirmation' AND deadline > :now
 UNION ALL
-SELECT id FROM sendonce_results
-WHERE status = 'needs_confirmation' AND ages_from > :too_old AND ages_from <= :too_new_for_policy
+SELECT id FROM sendonce_results WHERE status = 'needs_confirmation'
+AND (ages_from > written_at) IN (false, true)
+AND ages_from > :too_old AND ages_from <= :too_new_for_policy
 
 -- Lanes and destinations.
 

@@ -34,11 +34,11 @@ CREATE INDEX sendonce_results_by_status ON sendonce_results (status, id);
 CREATE INDEX sendonce_results_by_owner ON sendonce_results (owner, status, id) WHERE owner <> '';
 CREATE INDEX sendonce_results_by_lane ON sendonce_results (lane, status, id)
     WHERE (ended_at IS NULL OR status <> 'sent') AND lane <> '';
+CREATE INDEX sendonce_results_by_owners_lane ON sendonce_results (owner, lane, status, id)
+    WHERE (ended_at IS NULL OR status <> 'sent') AND lane <> '' AND owner <> '';
 CREATE INDEX sendonce_results_by_deadline ON sendonce_results (status, deadline)
     WHERE deadline IS NOT NULL;
-CREATE INDEX sendonce_results_by_age ON sendonce_results (status, ages_from)
-    WHERE ages_from IS NOT NULL;
-CREATE INDEX sendonce_results_by_writing ON sendonce_results (status, written_at)
+CREATE INDEX sendonce_results_by_age ON sendonce_results (status, (ages_from > written_at), ages_from)
     WHERE ages_from IS NOT NULL;
 CREATE INDEX sendonce_results_by_expiry ON sendonce_results (expires_at)
     WHERE expires_at IS NOT NULL;
