@@ -13,6 +13,7 @@ SELECT
     set_config('enable_mergejoin', 'off', true),
     set_config('enable_sort', 'off', true),
     set_config('plan_cache_mode', 'force_generic_plan', true),
+    set_config('max_parallel_workers_per_gather', '0', true),
     set_config('jit', 'off', true)
 
 -- name: about_transaction()

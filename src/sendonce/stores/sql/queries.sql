@@ -93,15 +93,15 @@ SELECT (SELECT min(id) FROM sendonce_backlog), (SELECT max(id) FROM sendonce_res
 SELECT id FROM sendonce_results WHERE status IN ('waiting', 'stuck') AND deadline <= :now
 UNION ALL
 SELECT id FROM sendonce_results WHERE status IN ('waiting', 'stuck')
-AND (ages_from > written_at) IN (false, true) AND ages_from <= :too_old
+AND sign(ages_from - written_at) IN (-1, 0, 1) AND ages_from <= :too_old
 UNION ALL
 SELECT id FROM sendonce_results WHERE status IN ('waiting', 'stuck')
-AND (ages_from > written_at) = false AND ages_from > :too_new
+AND sign(ages_from - written_at) IN (-1, 0) AND ages_from > :too_new
 UNION ALL
 SELECT id FROM sendonce_results WHERE status = 'needs_confirmation' AND deadline > :now
 UNION ALL
 SELECT id FROM sendonce_results WHERE status = 'needs_confirmation'
-AND (ages_from > written_at) IN (false, true)
+AND sign(ages_from - written_at) IN (-1, 0, 1)
 AND ages_from > :too_old AND ages_from <= :too_new_for_policy
 
 -- Lanes and destinations.

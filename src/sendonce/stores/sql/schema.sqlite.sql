@@ -38,7 +38,7 @@ CREATE INDEX sendonce_results_by_owners_lane ON sendonce_results (owner, lane, s
     WHERE (ended_at IS NULL OR status <> 'sent') AND lane <> '' AND owner <> '';
 CREATE INDEX sendonce_results_by_deadline ON sendonce_results (status, deadline)
     WHERE deadline IS NOT NULL;
-CREATE INDEX sendonce_results_by_age ON sendonce_results (status, (ages_from > written_at), ages_from)
+CREATE INDEX sendonce_results_by_age ON sendonce_results (status, sign(ages_from - written_at), ages_from)
     WHERE ages_from IS NOT NULL;
 CREATE INDEX sendonce_results_by_expiry ON sendonce_results (expires_at)
     WHERE expires_at IS NOT NULL;
