@@ -147,7 +147,10 @@ def test_the_gateway_stays_under_its_cap_and_doubles_no_reading(tmp_path):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
         with subprocess.Popen(command, cwd=tmp_path, **pipes) as gateway:
             for number in numbers:
-                print(json.dumps({"n": number, "celsius": 21.5, "at": 1.7e9}), file=gateway.stdin)
+                print(
+                    json.dumps({"n": number, "celsius": 21.5, "note": "x" * 300}),
+                    file=gateway.stdin,
+                )
                 assert gateway.stdout.readline()
                 sizes.append(sum(each.stat().st_size for each in tmp_path.glob("readings.db*")))
             eventually(until)
@@ -155,22 +158,22 @@ def test_the_gateway_stays_under_its_cap_and_doubles_no_reading(tmp_path):
 
     with serving(honouring_keys(app)) as url, FaultyLink(url) as link:
         link.go_down()
-        run(range(2000), lambda: True)
+        run(range(600), lambda: True)
         link.come_up()
         link.lose_next_answers = 2
         with Outbox(tmp_path / "readings.db") as outbox:
             outbox.wake()
-            run(range(2000, 2300), lambda: link.lost_answers)
+            run(range(600, 700), lambda: link.lost_answers)
             outbox.wake()
-            run(range(2300, 2600), lambda: link.lost_answers == 2)
+            run(range(700, 800), lambda: link.lost_answers == 2)
             outbox.wake()
-            run((), lambda: outbox.counts()["waiting"] < 500 and not outbox.counts()["sending"])
+            run((), lambda: outbox.counts()["waiting"] < 75 and not outbox.counts()["sending"])
         # What still lingers goes once its ten seconds are over.
         send, later = Destination(Http(url, compress=True), bundle=500), lambda: time.time() + 60
         with Outbox(tmp_path / "readings.db", send, Policy(max_size=cap), clock=later) as outbox:
             outbox.flush()
             counts = outbox.counts()
 
-    assert stored == sorted(set(stored)) and stored[-1] == 2599
-    assert counts["sent"] == len(stored) and counts["dropped"] == 2600 - len(stored) > 0
+    assert stored == sorted(set(stored)) and stored[-1] == 799
+    assert counts["sent"] == len(stored) and counts["dropped"] == 800 - len(stored) > 0
     assert cap / 2 < max(sizes) <= cap

@@ -61,9 +61,21 @@ def test_what_is_still_needed_does_not_make_way(store, send, clock):
     refusing = Outbox(store, policy=Policy(max_size=CAP), clock=clock)
     fill(refusing)
     assert outbox.get(needed.key).status == "sent"
-    for _ in range(50):
-        outbox.add("note", TEXT, lane="a")
-    assert [item.status for item in outbox.items(lane="in doubt")] == ["waiting"] * 2
+
+    heard = []
+    outbox.subscribe(lambda item: item.status == "dropped" and heard.append(item))
+    outbox.add("note", TEXT, lane="a")
+    assert [(item.lane, item.touched) for item in heard[:2]] == [("in doubt", True)] * 2
+
+
+def test_a_bundle_that_may_have_left_makes_way_whole(store, send, clock):
+    policy, send.default = Policy(max_size=CAP, when_full="drop_oldest"), "no_answer"
+    outbox = Outbox(store, Destination(send, bundle=50), policy, clock=clock)
+    outbox.add_many("reading", range(50), lane="a")
+    outbox.flush()
+    while not outbox.counts()["dropped"]:
+        outbox.add("note", TEXT, lane="b")
+    assert not list(outbox.items("waiting", lane="a"))
 
 
 @pytest.mark.parametrize("cap", [CAP, 2_000_000])

@@ -131,7 +131,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self.wfile.write(answer)
 
-    do_PUT = do_DELETE = do_GET = do_CONNECT = do_POST  # noqa: N815
+    do_PUT = do_OPTIONS = do_DELETE = do_GET = do_CONNECT = do_POST  # noqa: N815
 
 
 class _Server(socketserver.ThreadingTCPServer):

@@ -20,6 +20,11 @@ MAX_BYTES = 1024 * 1024
 _SHARED_ANSWER_BYTES = 1024
 
 
+def most_under(max_size: float) -> int:
+    """A failure adds some hundreds of bytes to each item, and a capped store must have them."""
+    return int(min(MAX_ITEMS, max_size / 4000))
+
+
 def may_be_bundled(item: Item) -> bool:
     """Whether it can be an element of an array. A file, a form or no body goes as it is."""
     return item.content_type is None and item.size > 0 and not item.withdrawing

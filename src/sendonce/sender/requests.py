@@ -119,6 +119,8 @@ class Requests:
         name = split_destination(request.destination)[0]
         transport = self._destinations[name].transport
         if first.withdrawing:
+            empty = replace(first, body=b"", size=0, parts=None, content_type=None)
+            attempts[0] = Attempt(empty, self._store, attempts[0].timeout)
             return [await transport.withdraw(attempts[0]) if transport else CANNOT_WITHDRAW]
         if not first.awaits_callback and (request.bundle or any(map(_needs_preparing, items))):
             try:

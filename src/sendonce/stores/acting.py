@@ -9,7 +9,7 @@ from sendonce.rules.actions import Action, Result
 from sendonce.rules.destinations import EVERY_OWNER
 from sendonce.rules.item import Bundle, Item
 from sendonce.rules.lanes import LaneKey, lane_of
-from sendonce.stores import bundling, rows, writing
+from sendonce.stores import rows, writing
 from sendonce.stores.keys import new_key
 from sendonce.stores.pauses import Pauses
 from sendonce.stores.referring import Linker
@@ -67,7 +67,7 @@ def _with_new_content(work: UnitOfWork, before: Item, after: Item, parts: Iterab
 def _restart_bundles(work: UnitOfWork, restarted: list[tuple[Bundle | None, Item]]) -> None:
     done = {after.id for _, after in restarted}
     for bundle, example in {bundle: after for bundle, after in restarted if bundle}.items():
-        for item in bundling.members(work, bundle):
+        for item in work.members(bundle):
             if item.id not in done:
                 work.put(item, bundles.following(item, example))
 

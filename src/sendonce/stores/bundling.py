@@ -1,36 +1,24 @@
 """Choosing the items of a bundle, which `rules/bundles.py` explains."""
 
-from operator import attrgetter
 
 from sendonce.rules import bundles, transitions
 from sendonce.rules.item import Bundle, Delay, Item, is_intact
 from sendonce.rules.lanes import Lane
 from sendonce.rules.status import CLOCK_SLACK, ages_from
-from sendonce.stores import rows
 from sendonce.stores.fronts import Fronts
 from sendonce.stores.keys import new_key
-from sendonce.stores.unit_of_work import UnitOfWork
 
 # This bounds a sender's memory. Past it, a destination gets a bundle only if it has none in flight.
 MAX_ITEMS_IN_FLIGHT = 10_000
 
 
-def members(work: UnitOfWork, bundle: Bundle) -> list[Item]:
-    """The items that are left of a bundle, in order. Their lane must be locked."""
-    ids = work.tagged(rows.bundle_tag(bundle))
-    # Those that this transaction has changed are not written yet.
-    ids += [each.id for each in work.items.values() if each and each.bundle == bundle]
-    work.load(ids)
-    found = (work.items[each] for each in set(ids))
-    return sorted((it for it in found if it and it.bundle == bundle), key=attrgetter("id"))
-
-
 def gathered(fronts: Fronts, lane: Lane, head: Item) -> tuple[list[Item], Bundle] | None:
     """The items that go with `head`. None if the lane has been delayed, to wait for more."""
-    work, most = fronts.work, fronts.group.limits.bundle or 1
+    work = fronts.work
+    most = min(fronts.group.limits.bundle or 1, bundles.most_under(work.policy.max_size))
     if head.bundle:
         items = []
-        for item in members(work, head.bundle):
+        for item in work.members(head.bundle):
             if is_intact(item):
                 items.append(item)
             else:

@@ -71,12 +71,15 @@ def _drop(reader: Reader, candidates: Iterable[Item], reason: DropReason) -> Non
     work = UnitOfWork(reader.sql, reader.context)
     work.lock(map(lane_of, candidates))
     work.load(each.id for each in candidates)
-    for item in filter(None, (work.items[each.id] for each in candidates)):
-        if item.state not in ENDED and not work.is_leased(item) and _may_drop(item, reason):
-            work.put(item, transitions.dropped(item, reason, work.now))
+    for each in candidates:
+        item = work.items[each.id]
+        if item and item.state not in ENDED and _may_drop(item, reason):
+            # A bundle that may have left goes again whole, or not at all.
+            together = work.members(item.bundle) if item.bundle else [item]
+            for member in [] if any(map(work.is_leased, together)) else together:
+                work.put(member, transitions.dropped(member, reason, work.now))
     work.save()
 
 
 def _may_drop(item: Item, reason: DropReason) -> bool:
-    """A bundle that may have left must go again whole, and a withdrawal is still to be answered."""
-    return not item.touched if reason == "replaced" else not (item.bundle or item.withdrawing)
+    return not (item.touched if reason == "replaced" else item.withdrawing)

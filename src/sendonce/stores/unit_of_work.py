@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from sendonce.db.base import Row
 from sendonce.rules import transitions
-from sendonce.rules.item import ENDED, Item
+from sendonce.rules.item import ENDED, Bundle, Item
 from sendonce.rules.lanes import Lane, LaneKey, is_passed_over, lane_of
 from sendonce.stores import rows, writing
 from sendonce.stores.base import Context, Snapshot
@@ -98,6 +98,13 @@ class UnitOfWork(Reader):
         head = self.items[lane.front[0]]
         assert head is not None
         return head
+
+    def members(self, bundle: Bundle) -> list[Item]:
+        """The items that are left of a bundle, in order. Their lane must be locked."""
+        self.load(self.tagged(rows.bundle_tag(bundle)))
+        # These include what has changed here, and is not written yet.
+        found = (item for item in self.items.values() if item and item.bundle == bundle)
+        return sorted(found, key=attrgetter("id"))
 
     def is_leased(self, item: Item) -> bool:
         lease = self.lanes[lane_of(item)].lease

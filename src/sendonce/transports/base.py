@@ -122,7 +122,7 @@ class Transport(ABC):
         return await in_thread(self, attempt, keep_result=True)
 
     async def withdraw(self, attempt: Attempt) -> Outcome:
-        """Ask the server to close the key of this `attempt`, without sending its content.
+        """Ask the server to close the key of this `attempt`, which has no body.
 
         The outcome is `sent` if the server has carried it out, and `Outcome("withdrawn")` if it
         has not and now never will.

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from sendonce.errors import InvalidInputError
 from sendonce.protocol import headers as wire
+from sendonce.protocol import withdrawal
 from sendonce.protocol.classify import classify_response
 from sendonce.protocol.target import is_under, parse_target
 from sendonce.rules.destinations import route_of
@@ -142,6 +143,20 @@ class Http(Transport):
         if type(self).send_batch is not Http.send_batch:
             return await super().send_batch_async(attempts)
         return await self._send_batch(attempts)
+
+    async def withdraw(self, attempt: Attempt) -> Outcome:
+        if not self.sendonce_server:
+            return await super().withdraw(attempt)
+        request = await self._request_for(attempt)
+        if isinstance(request, Outcome):
+            return request
+        method, url, headers = request
+        asking = withdrawal.request_for(method, url, attempt.key, headers)
+        answer = await self.client.exchange(*asking, b"", attempt.timeout)
+        if isinstance(answer, Outcome):
+            return answer
+        verdict = withdrawal.read_answer(answer, attempt.key, now=time.time())
+        return verdict.outcome or Outcome("withdrawn")
 
     async def _send(self, attempt: Attempt) -> Outcome:
         started, portals = time.monotonic(), self._portals
