@@ -175,5 +175,6 @@ def test_the_gateway_stays_under_its_cap_and_doubles_no_reading(tmp_path):
             counts = outbox.counts()
 
     assert stored == sorted(set(stored)) and stored[-1] == 799
-    assert counts["sent"] == len(stored) and counts["dropped"] == 800 - len(stored) > 0
+    # A bundle whose answer was lost can be dropped, though it has arrived.
+    assert counts["sent"] <= len(stored) < counts["sent"] + counts["dropped"] == 800
     assert cap / 2 < max(sizes) <= cap

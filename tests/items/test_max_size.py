@@ -78,13 +78,13 @@ def test_a_bundle_that_may_have_left_makes_way_whole(store, send, clock):
     assert not list(outbox.items("waiting", lane="a"))
 
 
-@pytest.mark.parametrize("cap", [CAP, 2_000_000])
+@pytest.mark.parametrize("cap", [CAP, 1_000_000])
 def test_the_files_stay_under_the_cap(path, cap):
     policy = Policy.unattended(max_size=cap, when_full="drop_oldest")
     answer = Outcome.sent({"words": "y" * 300})
     with Outbox(path, lambda attempt: answer, policy) as outbox:
-        for turn in range(cap // 10_000):
-            outbox.add_many("reading", [{"celsius": 21.5, "note": "x" * 100}] * 100, lane="a")
+        for turn in range(cap // 15_000):
+            outbox.add_many("reading", ["x" * 400] * 40, lane=f"sensor-{turn % 10}")
             outbox.add_file("file", bytes(cap // 10 if turn % 20 == 0 else 10))
             assert size_of(path) <= cap
         assert outbox.counts()["dropped"] and size_of(path) > cap / 2

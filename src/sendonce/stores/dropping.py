@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from operator import attrgetter
 
 from sendonce.errors import OutboxFullError
 from sendonce.rules import transitions
@@ -66,7 +67,7 @@ def admit(reader: Reader, new: list[Item], first_id: int) -> None:
 
 
 def _drop(reader: Reader, candidates: Iterable[Item], reason: DropReason) -> None:
-    if not (candidates := list(candidates)):
+    if not (candidates := sorted(candidates, key=attrgetter("id"))):
         return
     work = UnitOfWork(reader.sql, reader.context)
     work.lock(map(lane_of, candidates))
