@@ -169,3 +169,9 @@ def test_the_error_is_in_the_servers_words(body, media_type, error):
 def test_retry_after_is_read_against_the_servers_own_clock(header, seconds):
     headers = {"retry-after": header, "date": "Sun, 06 Nov 1994 08:49:37 GMT"}
     assert classify_response(Answer(b"", 503, headers), now=1.8e9).retry_after == seconds
+
+
+@pytest.mark.parametrize("code", ['"code": "key_withdrawn", ', ""])
+def test_a_410_is_no_success_for_its_title(code):
+    answer = Answer(f'{{{code}"title": "Gone"}}'.encode(), 410, {"Idempotency-Key": "k"})
+    assert classify_response(answer, must_echo="k").name == "refused"

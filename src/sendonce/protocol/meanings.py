@@ -56,7 +56,6 @@ SOURCES = {
 # Where an error's JSON has its codes, and its words. "*" is each element of an array.
 CODE_PATHS = (
     ("code",),
-    ("title",),
     ("errorCode",),
     ("name",),
     ("error", "code"),
@@ -106,19 +105,15 @@ MEANINGS = (
     Meaning("busy", "Stripe", (409,), codes=("idempotency_key_in_use",)),
     Meaning("busy", "Adyen", (409, 422), codes=("704",)),
     Meaning("busy", "PayPal", (409, 422), codes=("previous_request_in_progress",)),
-    Meaning(
-        "busy",
-        "Idempotency-Key draft",
-        (409,),
-        codes=("a request is outstanding for this idempotency-key",),
-    ),
+    Meaning("busy", "Idempotency-Key draft", (409,), phrase="is outstanding"),
     # The key is spent.
     Meaning("conflict", "Stripe", _ANY_ERROR, {"idempotent-replayed": "true"}, note=_SPENT),
     Meaning("conflict", "sendonce", (4,), codes=("key_conflict",)),
     Meaning("conflict", "Stripe", (4,), codes=("idempotency_error",)),
     Meaning("conflict", "PayPal", (4,), codes=("duplicate_request_id",)),
     Meaning("conflict", "Square", (4,), codes=("idempotency_key_reused",)),
-    Meaning("conflict", "Idempotency-Key draft", (4,), codes=("idempotency-key is already used",)),
+    Meaning("conflict", "Idempotency-Key draft", (4,), phrase="idempotency-key is already used"),
+    Meaning("conflict", "Idempotency-Key draft", (4,), phrase="key must not be reused"),
     # The server says whether to try again.
     Meaning("busy", "RFC 9110", (401,), pause="credentials"),
     Meaning("refused", "RFC 9110", (413,)),
