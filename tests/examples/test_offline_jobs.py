@@ -135,7 +135,7 @@ def test_an_inspection_survives_ten_days_offline(tmp_path):
 
 
 def test_the_gateway_stays_under_its_cap_and_doubles_no_reading(tmp_path):
-    app, stored, cap, sizes = FastAPI(), [], 300_000, []
+    app, stored, cap, sizes = FastAPI(), [], 500_000, []
 
     @app.post("/readings")
     async def readings(request: Request):
@@ -148,7 +148,7 @@ def test_the_gateway_stays_under_its_cap_and_doubles_no_reading(tmp_path):
         with subprocess.Popen(command, cwd=tmp_path, **pipes) as gateway:
             for number in numbers:
                 print(
-                    json.dumps({"n": number, "celsius": 21.5, "note": "x" * 300}),
+                    json.dumps({"n": number, "celsius": 21.5, "note": "x" * 600}),
                     file=gateway.stdin,
                 )
                 assert gateway.stdout.readline()
@@ -167,7 +167,7 @@ def test_the_gateway_stays_under_its_cap_and_doubles_no_reading(tmp_path):
             outbox.wake()
             run(range(700, 800), lambda: link.lost_answers == 2)
             outbox.wake()
-            run((), lambda: outbox.counts()["waiting"] < 75 and not outbox.counts()["sending"])
+            run((), lambda: outbox.counts()["waiting"] < 125 and not outbox.counts()["sending"])
         # What still lingers goes once its ten seconds are over.
         send, later = Destination(Http(url, compress=True), bundle=500), lambda: time.time() + 60
         with Outbox(tmp_path / "readings.db", send, Policy(max_size=cap), clock=later) as outbox:

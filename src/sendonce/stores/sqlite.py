@@ -129,7 +129,7 @@ class SqliteStore(SqlStore):
         max_size = context.policy.max_size
         if max_size != math.inf and not self.is_in_transaction():
             with suppress(StoreError):  # The write itself is over, and its result stands.
-                self.database.limit_log((max_size - room_within(max_size)) / 2)
+                self.database.limit_log((max_size - room_within(max_size)) / 8)
 
     def _joined(self, using: object, fn: Callable[[Queries], T], needs_fresh_reads: bool) -> T:
         name = self.database.name
