@@ -6,7 +6,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 
 from benchmarks.harness import scratch
-from sendonce.server import Receiver, asgi_io, no_accounts
+from sendonce.server import Receiver, no_accounts, read_body, request_from, send_response
 from tests.support.ledger_app import open_ledger, write_entry
 from tests.support.servers import eventually, uvicorn_process
 
@@ -24,10 +24,10 @@ def make_app():
     async def app(scope, receive, send):
         """The peers protect a bare app, which has our shared commits for its own insert."""
         if scope["type"] == "http":
-            request = asgi_io.request_from(scope)
-            request.body = await asgi_io.read_body(request, receive, 1 << 20)
+            request = request_from(scope)
+            request.body = await read_body(request, receive, 1 << 20)
             response = await database.transact_async(lambda tx: write_entry(tx, request))
-            await asgi_io.send_response(send, response)
+            await send_response(send, response)
 
     return behind_peer(app, name, folder)
 

@@ -11,8 +11,8 @@ import pytest
 
 from sendonce import Http, Outbox, Policy
 from sendonce.server import Receiver, Response, no_accounts, problem
-from sendonce.server.asgi_io import send_response
 from sendonce.server.batch import BATCH_PATH
+from sendonce.server.gateways.asgi import send_response
 from sendonce.testing import FaultyLink
 from tests.support.ledger_app import entries, open_ledger, write_entry
 from tests.support.servers import serving, uvicorn_process

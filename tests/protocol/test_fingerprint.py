@@ -1,6 +1,12 @@
+import gzip
+import json
+import tracemalloc
+from contextlib import suppress
+from random import Random
+
 import pytest
 
-from sendonce import InvalidInputError
+from sendonce.protocol import canonical_json
 from sendonce.protocol.fingerprint import fingerprint
 
 
@@ -26,6 +32,65 @@ def test_multipart_is_compared_by_its_parts():
     assert form("one", "text") == form("two", "text") != form("two", "other")
 
 
-def test_a_malformed_boundary_is_bad_input():
-    with pytest.raises(InvalidInputError, match="boundary"):
-        of(b"", "multipart/mixed; boundary*=ut%00-8''x")
+@pytest.mark.parametrize(
+    ("body", "content_type"),
+    [
+        (b"{not json", "application/json"),
+        (b"[" * 10_000 + b"]" * 10_000, "application/json"),
+        (b"1e999999999999999999999", "application/json"),
+        (b"--x", "multipart/mixed; boundary*=ut%00-8''x"),
+    ],
+    ids=["malformed", "deep", "huge", "boundary"],
+)
+def test_what_cannot_be_parsed_counts_by_its_bytes(body, content_type):
+    assert of(body, content_type) == of(body, "text/plain") != of(body + b" ", content_type)
+
+
+def test_gzipped_json_is_the_same_request_as_plain():
+    headers = {"content-type": "application/json", "content-encoding": "gzip"}
+    packed = fingerprint("POST", "/a", "", headers, gzip.compress(b'{"b": 1, "a": 2}'))
+    assert packed == of(b'{"a":2,"b":1}')
+
+
+def test_a_document_read_in_runs_is_spelt_as_if_read_whole(monkeypatch):
+    random = Random(15)
+    words = ["", "a", "b", "a b", 'q"', "\\", "é", "😀", "\uffff", "[,]}", "\n", ":"]
+
+    def text(depth):
+        kind, space = random.randrange(4 if depth else 2), random.choice(["", " ", "\n"])
+        if kind < 2:
+            word = json.dumps(random.choice(words), ensure_ascii=random.random() < 0.5)
+            return space + random.choice([word, word, "1.50", "1e-9", "-0", "null", "1e30"]) + space
+        values = [text(depth - 1) for _ in range(random.randrange(5))]
+        if kind == 2:
+            return f"[{space}{','.join(values)}]{space}"
+        members = (f"{json.dumps(random.choice(words))}{space}:{value}" for value in values)
+        return f"{space}{{{','.join(members)}{space}}}"
+
+    def spelt(document, run_bytes):
+        monkeypatch.setattr(canonical_json, "RUN_BYTES", run_bytes)
+        with suppress(ValueError):
+            return canonical_json.canonical_json(document)
+
+    for _ in range(1500):
+        document = bytearray(
+            ("[" * 9 + text(3) + "]" * 9)[random.choice([slice(None), slice(9, -9)])].encode()
+        )
+        if random.random() < 0.4:
+            at = random.randrange(len(document))
+            document[at : at + random.randrange(2)] = random.choice(
+                [b"", b",", b"]", b"}", b'"', b" "]
+            )
+        document = bytes(document)
+        assert spelt(document, random.randrange(1, 60)) == spelt(document, 1 << 20), document
+
+
+@pytest.mark.parametrize("shape", ["[%s]", '{"a": [[%s]]}', "members"])
+def test_a_large_document_takes_a_small_multiple_of_its_size(shape):
+    members = "{" + ",".join(f'"{n}":[]' for n in range(40_000)) + "}"
+    body = (members if shape == "members" else shape % ",".join(["[]"] * 150_000)).encode()
+    tracemalloc.start()
+    of(body)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 5 * len(body)

@@ -4,6 +4,7 @@ POST /entries inserts a row and then does what the X-Act header says, which is n
 fingerprint. A token is "ACCOUNT.ANYTHING".
 """
 
+import gzip
 import itertools
 import json
 import os
@@ -13,7 +14,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from sendonce.server import Receiver, Response, idempotent
+from sendonce.server import Receiver, Response
+from sendonce.server.pipeline import steps
 
 ROUTES = ["POST /entries", "POST /others"]
 TABLE = "CREATE TABLE IF NOT EXISTS entries (lane TEXT, n INTEGER)"
@@ -40,6 +42,15 @@ def act(headers):
     return int(argument) if what == "answer" else 201, extra, chunks
 
 
+def entry_in(body, headers):
+    """None if it is malformed."""
+    try:
+        entry = json.loads(gzip.decompress(body) if "content-encoding" in headers else body)
+    except ValueError:
+        return None
+    return {"lane": entry["lane"], "n": entry["n"]}
+
+
 def receiver(database):
     from sendonce.db import connect, migrate
 
@@ -59,10 +70,16 @@ def sqlalchemy_url(database, is_async=False):
     return f"sqlite{'+aiosqlite' if is_async else ''}:///{database}"
 
 
+def _pool(database):
+    """psycopg would prepare the app's own statements, which PgBouncer cannot follow."""
+    unprepared = {"prepare_threshold": None} if "://" in database else {}
+    return {"pool_size": 2, "max_overflow": 1, "connect_args": unprepared}
+
+
 def _engine(database):
     from sqlalchemy import create_engine, text
 
-    engine = create_engine(sqlalchemy_url(database), pool_size=2, max_overflow=1, pool_timeout=5)
+    engine = create_engine(sqlalchemy_url(database), pool_timeout=5, **_pool(database))
     with FileLock(os.environ["LOCK"]), engine.begin() as connection:
         connection.execute(text(TABLE))
     return engine, text("INSERT INTO entries VALUES (:lane, :n)")
@@ -70,8 +87,9 @@ def _engine(database):
 
 def fastapi_app(database, is_async=False):
     import asyncio
+    from typing import Annotated
 
-    from fastapi import FastAPI, Request
+    from fastapi import Depends, FastAPI, HTTPException, Request
     from fastapi.responses import StreamingResponse
     from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
     from sqlalchemy.orm import Session
@@ -80,16 +98,21 @@ def fastapi_app(database, is_async=False):
 
     engine, insert = _engine(database)
     if is_async:
-        engine = create_async_engine(sqlalchemy_url(database, True), pool_size=2, max_overflow=1)
+        engine = create_async_engine(sqlalchemy_url(database, True), **_pool(database))
 
-    def write(entry: dict, request: Request):
+    async def read_entry(request: Request):
+        if entry := entry_in(await request.body(), request.headers):
+            return entry
+        raise HTTPException(400)
+
+    def write(entry: Annotated[dict, Depends(read_entry)], request: Request):
         with Session(engine) as session:
             session.execute(insert, entry)
             session.commit()
         status, headers, chunks = act(request.headers)
         return StreamingResponse(chunks, status, headers)
 
-    async def write_async(entry: dict, request: Request):
+    async def write_async(entry: Annotated[dict, Depends(read_entry)], request: Request):
         async with AsyncSession(engine) as session:
             await session.execute(insert, entry)
             await session.commit()
@@ -106,7 +129,7 @@ def fastapi_app(database, is_async=False):
 
 
 def flask_app(database):
-    from flask import Flask, request
+    from flask import Flask, abort, request
     from sqlalchemy.orm import Session
 
     from sendonce.server.wsgi import IdempotencyMiddleware
@@ -117,7 +140,7 @@ def flask_app(database):
     @app.post("/<path>")
     def write(path):
         with Session(engine) as session:
-            session.execute(insert, request.json)
+            session.execute(insert, entry_in(request.data, request.headers) or abort(400))
             session.commit()
         status, headers, chunks = act(request.headers)
         return app.response_class(chunks, status, headers)
@@ -160,8 +183,9 @@ def django_app(database):
     )
 
     def write(request, name):
+        if not (entry := entry_in(request.body, request.headers)):
+            return StreamingHttpResponse([], status=400)
         with connection.cursor() as cursor:
-            entry = json.loads(request.body)
             cursor.execute("INSERT INTO entries VALUES (%s, %s)", tuple(entry.values()))
         if marker := request.headers.get("x-on-commit"):
             transaction.on_commit(Path(marker).touch)
@@ -178,7 +202,7 @@ def django_app(database):
 
 
 def make_app():
-    idempotent.IN_PROGRESS_WAIT_SECONDS = 0.2  # Spares the tests the wait.
+    steps.IN_PROGRESS_WAIT_SECONDS = 0.2  # Spares the tests the wait.
     return {
         "receiver": receiver,
         "fastapi": fastapi_app,

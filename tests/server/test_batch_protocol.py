@@ -15,11 +15,13 @@ import httpx
 import pytest
 
 from sendonce.protocol.batch import MAX_BYTES, MAX_REQUESTS
-from sendonce.server import Receiver, Response, asgi_io, batch, handle_idempotent, wsgi_io
+from sendonce.server import Receiver, Response, batch, handle_idempotent
 from sendonce.server.batch import BATCH_PATH
-from sendonce.server.batch_asgi import AsgiBatches
-from sendonce.server.batch_wsgi import WsgiBatches
-from sendonce.server.records import create_tables
+from sendonce.server.batch.asgi import AsgiBatches
+from sendonce.server.batch.wsgi import WsgiBatches
+from sendonce.server.gateways import asgi as asgi_io
+from sendonce.server.gateways import wsgi as wsgi_io
+from sendonce.server.pipeline.records import create_tables
 from tests.support.ledger_app import entries, open_ledger, write_entry
 from tests.support.servers import serving
 
@@ -75,8 +77,9 @@ def post(request, database):
 
     def wsgi(environ, start_response):
         inner = wsgi_io.request_from(environ)
-        inner.body = wsgi_io.read_body(environ, 10**7)
-        return wsgi_io.send_response(start_response, handle(database, inner))
+        body = wsgi_io.Body(environ)
+        inner.body = body.read(10**7)
+        return wsgi_io.send_response(start_response, handle(database, inner), body)
 
     routes = {"POST /entries": handler, "PUT /entries/{name}": handler}
     served = {

@@ -1,5 +1,6 @@
 """What is particular to Django: its users, Django REST framework, on_commit and async views."""
 
+import io
 import json
 import os
 import subprocess
@@ -10,10 +11,12 @@ import django
 import pytest
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import call_command
 from django.db import connection, transaction
 from django.http import JsonResponse
 from django.test import Client, override_settings
+from django.test.client import encode_multipart
 from django.urls import path
 
 from sendonce.server import forget_result
@@ -67,6 +70,11 @@ def add_views():
         await Group.objects.acreate(name=json.loads(request.body)["name"])
         return JsonResponse({}, status=int(request.headers.get("x-status", 201)))
 
+    def upload(request):
+        Group.objects.create(name=request.POST["name"])
+        return JsonResponse({"file": request.FILES["file"].read().decode()})
+
+    urlpatterns.append(path("upload", upload))
     urlpatterns.extend([path("api", Groups.as_view()), path("async", add_group)])
 
 
@@ -142,6 +150,32 @@ def test_a_form_upload_is_read_by_both_and_its_result_can_be_erased(signed_in, u
     with transaction.atomic():
         forget_result(connection, str(user.pk), name)
     assert upload().status_code == 410
+
+
+def reads_the_form(get_response):
+    return lambda request: (request.POST, get_response(request))[1]
+
+
+def test_an_upload_that_an_earlier_middleware_has_parsed_runs_once_and_only_whole(signed_in):
+    name = new_name()
+
+    def upload(content, boundary="one", cut=0):
+        body = encode_multipart(boundary, {"name": name, "file": SimpleUploadedFile("a", content)})
+        return signed_in.generic(
+            "POST",
+            "/upload",
+            body,
+            f"multipart/form-data; boundary={boundary}",
+            headers={"idempotency-key": name},
+            **{"wsgi.input": io.BytesIO(body[: len(body) - cut])},
+        )
+
+    with override_settings(MIDDLEWARE=[f"{__name__}.reads_the_form", *settings.MIDDLEWARE]):
+        assert upload(b"a receipt", cut=20).status_code == 408
+        assert upload(b"a receipt").json() == {"file": "a receipt"}
+        assert upload(b"a receipt", "two")["idempotent-replayed"] == "true"
+        assert upload(b"another").status_code == 422
+    assert groups(name) == 1
 
 
 @pytest.mark.parametrize(

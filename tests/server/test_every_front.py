@@ -1,5 +1,6 @@
-"""What every front promises, on both engines, as two nodes under uvicorn or gunicorn."""
+"""What every front promises, on both engines, as two nodes under uvicorn, Granian or gunicorn."""
 
+import gzip
 import json
 import socket
 import sqlite3
@@ -13,7 +14,14 @@ import pytest
 
 from sendonce import Answer, Http, MemoryStore, Outbox
 from sendonce.protocol import withdrawal
-from tests.server.wire import gunicorn_process, new_name, reply_on, request, start_request
+from tests.server.wire import (
+    GranianProcess,
+    gunicorn_process,
+    new_name,
+    reply_on,
+    request,
+    start_request,
+)
 from tests.support.servers import eventually, uvicorn_process
 
 FRONTS = ["receiver", "fastapi", "fastapi-async", "flask", "django"]
@@ -28,7 +36,7 @@ class Api:
             self.nodes = [gunicorn_process("tests.server.apps:make_app()", env=env) for _ in "ab"]
         else:
             app = "tests.server.apps:make_app"
-            self.nodes = [uvicorn_process(app, "--factory", env=env) for _ in "ab"]
+            self.nodes = [uvicorn_process(app, "--factory", env=env), GranianProcess(app, env=env)]
 
     def running(self):
         with self.nodes[0], self.nodes[1]:
@@ -186,10 +194,32 @@ class EveryFront:
     def test_bad_input_gets_a_400_or_413(self, write):
         assert write(headers={"idempotency-key": None}).code == (400, "key_required")
         assert write(headers={"idempotency-key": "a b"}).code == (400, "invalid_key")
-        assert write(body=b"[" * 10_000 + b"]" * 10_000).code == (400, "invalid_body")
-        assert write(body=b"{not json").code == (400, "invalid_body")
         assert write(headers={"content-length": str(1 << 30)}).code == (413, "body_too_large")
         assert write.effects == 0
+
+    def test_a_body_that_we_cannot_parse_is_the_apps_to_judge(self, write):
+        assert write(body=b"{not json").status in (400, 422)
+        assert write(body=b"[" * 10_000 + b"]" * 10_000).status >= 400
+        loose = b'{"lane": "%s", "n": 1, "extra": NaN}' % write.key.encode()
+        replies = [write(body=loose), write(body=loose)]
+        is_strict = write.api.front == "receiver"
+        assert [each.status for each in replies] == [400 if is_strict else 201] * 2
+        assert write.effects == (0 if is_strict else 1)
+
+    def test_gzipped_json_replays_as_the_plain_request_that_a_batch_would_carry(self, write):
+        packed, headers = (
+            gzip.compress(json.dumps(write.entry).encode()),
+            {"content-encoding": "gzip"},
+        )
+        assert write(body=packed, headers=headers).status == 201
+        assert (write(body=packed, headers=headers).is_replay, write().is_replay) == (True, True)
+        assert write.effects == 1
+
+    @pytest.mark.parametrize("node", [0, 1])
+    def test_a_refusal_reaches_a_client_that_is_still_sending(self, write, node):
+        assert write(body=bytes(17 << 20), node=node).code == (413, "body_too_large")
+        assert write(body=bytes(8 << 20), node=node, token=None).code == (401, "unauthenticated")
+        assert write(body=bytes(8 << 20), node=node, path="/_sendonce/batch").status == 413
 
     def test_more_requests_than_connections_queue_and_fail_apart(self, api):
         writes = [Write(api) for _ in range(40)]
@@ -225,7 +255,28 @@ class EveryFront:
 
     def test_a_withdrawn_key_runs_nothing(self, write):
         assert write.withdraw().name == write.withdraw(node=1).name == "withdrawn"
-        assert (write().code, write.effects) == ((410, "key_withdrawn"), 0)
+        assert write().code == (410, "key_withdrawn")
+        entry = {"method": "POST", "path": "/entries", "key": write.key, "body": write.entry}
+        batch = write(path="/_sendonce/batch", body={"requests": [entry]})
+        [reply] = json.loads(batch.body)["responses"]
+        assert (reply["status"], reply["body"]["code"], write.effects) == (410, "key_withdrawn", 0)
+
+    def test_a_request_that_is_running_is_not_withdrawn(self, write):
+        with write.held() as first:
+            assert write.withdraw().outcome.name == "busy"
+        assert (reply_on(first).status, write.withdraw(node=1).name) == (201, "recorded")
+
+    def test_a_race_of_a_request_and_its_withdrawal_has_one_winner(self, api):
+        with ThreadPoolExecutor(2) as pool:
+            for write in [Write(api) for _ in range(5)]:
+                sent, withdrawn = pool.submit(write), pool.submit(write.withdraw, node=1)
+                outcome = sent.result().status, withdrawn.result().name, write.effects
+                assert outcome in [
+                    (201, "recorded", 1),
+                    (410, "withdrawn", 0),
+                    (201, "later", 1),
+                    (409, "withdrawn", 0),
+                ]
 
     def test_a_withdrawal_that_comes_too_late_gets_the_stored_answer(self, write):
         first, verdict = write(), write.withdraw()

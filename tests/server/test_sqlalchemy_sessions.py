@@ -11,7 +11,7 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from fastapi import BackgroundTasks, Depends, FastAPI
+from fastapi import BackgroundTasks, Depends, FastAPI, Response
 from fastapi.middleware.gzip import GZipMiddleware
 from litestar import Litestar, Request, post
 from litestar.background_tasks import BackgroundTask
@@ -25,7 +25,7 @@ from sendonce.server.sqlalchemy import metadata
 from tests.server.apps import sqlalchemy_url
 from tests.server.wire import new_name, request
 from tests.support.postgres import reset
-from tests.support.servers import serving
+from tests.support.servers import eventually, serving
 
 numbers = sa.Table("numbers", sa.MetaData(), sa.Column("n", sa.Integer, unique=True))
 KEY = {"idempotency-key": "one"}
@@ -122,18 +122,29 @@ def test_writes_that_cannot_be_told_apart_fail_the_request(engine, caplog):
     assert "Two sessions" in caplog.text
 
 
-def test_nothing_commits_apart_from_the_key(engine):
-    def sends_commit():
+@pytest.mark.parametrize("sql", ["COMMIT", "/* done */ end", "ROLLBACK", None])
+def test_an_app_cannot_end_the_transaction_even_if_it_hides_the_error(engine, sql):
+    def handler():
         with engine.connect() as connection:
             insert(connection, 1)
-            connection.exec_driver_sql("COMMIT")
+            with suppress(Exception):
+                connection.exec_driver_sql(
+                    sql
+                ) if sql else connection.connection.driver_connection.commit()
+        with suppress(Exception), engine.begin() as connection:
+            insert(connection, 2)
+        raise ValueError("Nothing of this request may stay.")
 
-    assert run(engine, sends_commit) == 500
+    assert (run(engine, handler), stored(engine)) == (500, [])
+    assert run(engine, object) == 201
+
+
+def test_nothing_commits_apart_from_the_key(engine):
     with Session(engine) as early:
         early.connection()
         assert run(engine, lambda: (early.execute(numbers.select()), early.commit())) == 500
     with Session(engine) as early:
-        early.connection()
+        early.execute(sa.text("PRAGMA busy_timeout = 0" if engine.name == "sqlite" else "SELECT 1"))
         assert run(engine, lambda: insert(early, 1)) == 500
         early.commit()
     assert stored(engine) == []
@@ -213,6 +224,9 @@ def test_sqlalchemys_recipe_for_sqlite_transactions_works(engine):
 
     assert (run(engine, handler, status="403 No"), stored(engine)) == (403, [])
     assert (run(engine, handler), run(engine, handler), stored(engine)) == (201, 201, [1])
+    with engine.connect() as connection:  # Outside a request, its BEGIN is real again.
+        insert(connection, 2)
+    assert stored(engine) == [1]
 
 
 @on_postgres
@@ -243,6 +257,15 @@ def test_a_call_to_another_service_is_queued_once(engine, postgres_url):
     with Outbox(postgres_url) as outbox:
         statuses = [run(engine, handler, status=each) for each in ("500 No", "200 OK", "200 OK")]
         assert (statuses, outbox.counts()["waiting"]) == ([500, 200, 200], 1)
+
+
+@on_sqlite
+def test_the_engines_pool_still_takes_listeners_and_can_be_disposed(engine):
+    client, checkouts = client_for(engine, lambda: stored(engine)), []
+    sa.event.listen(engine.pool, "checkout", lambda *_: checkouts.append(1))
+    engine.dispose()
+    assert client.post("/numbers", headers=KEY).status_code == 201
+    assert (checkouts, engine.pool.checkedout()) == ([1], 0)
 
 
 def test_a_session_can_erase_a_result(engine):
@@ -303,31 +326,111 @@ def test_fastapi_can_commit_after_it_has_answered(engine):
     assert stored(engine) == [1, 2]
 
 
-@on_sqlite
-def test_a_background_task_runs_once_after_the_commit_and_the_answer(engine):
+@pytest.mark.parametrize("scope", ["function", "request"])
+def test_a_background_task_runs_once_after_the_commit_and_the_answer(engine, scope):
     answered, seen, app = threading.Event(), [], FastAPI()
 
-    def open_session(fail: bool = False):
-        with Session(engine) as session, session.begin():
+    def open_session():
+        with Session(engine) as session:
             yield session
-            if fail:
-                raise ValueError("As asked.")
+            session.commit()
 
-    def look():
-        seen.append((answered.wait(10), stored(engine)))
+    def look(url):
+        seen.append((answered.wait(10), stored(engine), request(url, {}, KEY).is_replay))
         raise ValueError("This undoes nothing.")
 
     @app.post("/numbers")
-    def add(session: Annotated[Session, Depends(open_session)], tasks: BackgroundTasks):
+    def add(
+        session: Annotated[Session, Depends(open_session, scope=scope)],
+        tasks: BackgroundTasks,
+        response: Response,
+        status: int,
+    ):
         session.add(Number(n=1))
-        tasks.add_task(look)
+        if scope == "request":
+            session.commit()
+            session.execute(numbers.select())
+        response.status_code = status
+        tasks.add_task(look, f"{url}/numbers?status=200")
 
     with keyed(app, engine) as url:
-        assert request(f"{url}/numbers?fail=1", {}, KEY).status == 500
-        assert request(f"{url}/numbers", {}, KEY).status == 200
+        assert request(f"{url}/numbers?status=403", {}, KEY).status == 403
+        assert request(f"{url}/numbers?status=303", {}, KEY).status == 500
+        assert request(f"{url}/numbers?status=200", {}, KEY).status == 200
         answered.set()
-        assert request(f"{url}/numbers", {}, KEY).is_replay
-    assert seen == [(True, [1])]
+        eventually(lambda: seen)
+    assert seen == [(True, [1], True)]
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_a_dependency_that_fails_to_commit_after_the_answer_makes_it_a_500(engine, in_memory):
+    app = FastAPI()
+
+    def open_session():
+        with Session(engine) as session:
+            yield session
+            raise ValueError("As asked.")
+
+    @app.post("/numbers")
+    def add(session: Annotated[Session, Depends(open_session)]):
+        with engine.begin() as connection:
+            insert(connection, 1)
+        session.add(Number(n=2)) if in_memory else insert(session, 2)
+
+    with keyed(app, engine) as url:
+        assert request(f"{url}/numbers", {}, KEY).status == 500
+    assert stored(engine) == []
+
+
+def test_the_usual_app_has_one_session_to_sign_in_and_one_in_the_handler(engine):
+    app = FastAPI()
+
+    def signed_in():
+        with Session(engine) as session:
+            yield session.scalars(sa.select(Number)).one()
+
+    def open_session():
+        with Session(engine) as session:
+            yield session
+
+    @app.post("/numbers")
+    def add(
+        user: Annotated[Number, Depends(signed_in)],
+        session: Annotated[Session, Depends(open_session)],
+    ):
+        with pytest.raises(sa.exc.IntegrityError):
+            insert(session, user.n)
+        session.rollback()
+        insert(session, 2)
+        sa.inspect(user).session.refresh(user)
+        insert(session, 3)
+        session.commit()
+
+    with engine.begin() as connection:
+        insert(connection, 1)
+    with keyed(app, engine) as url:
+        assert request(f"{url}/numbers", {}, KEY).status == 200
+    assert stored(engine) == [1, 2, 3]
+
+
+@on_postgres
+def test_sessions_that_run_side_by_side_keep_their_own_commits(engine):
+    async_engine, app = create_async_engine(engine.url, poolclass=sa.NullPool), FastAPI()
+
+    async def use_session(statement):
+        async with AsyncSession(async_engine) as session:
+            await session.execute(statement)
+            if statement.is_insert:
+                await session.commit()
+
+    @app.post("/numbers")
+    async def add():
+        statements = [numbers.select(), numbers.insert().values(n=1), numbers.select()]
+        await asyncio.gather(*map(use_session, statements))
+
+    with keyed(app, async_engine) as url:
+        assert request(f"{url}/numbers", {}, KEY).status == 200
+    assert stored(engine) == [1]
 
 
 @on_sqlite

@@ -2,11 +2,12 @@
 
 import http.client
 import json
+import socket
 import uuid
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from tests.support.servers import ServerProcess
+from tests.support.servers import ServerProcess, eventually
 
 
 class Reply(NamedTuple):
@@ -53,3 +54,23 @@ def request(url, body, headers, method="POST"):
 def gunicorn_process(app, *more, **options):
     flags = "--bind fd://{fd} --threads 8 --log-level warning --no-control-socket"
     return ServerProcess("-m", "gunicorn", *flags.split(), *more, app, **options)
+
+
+class GranianProcess(ServerProcess):
+    """An ASGI app's factory under Granian, which binds its own socket."""
+
+    def __init__(self, factory, **options):
+        super().__init__("-m", "granian", factory, **options)
+        self._address = self._listener.getsockname()
+        self._command += f"--interface asgi --factory --no-log --port {self._address[1]}".split()
+        self._options["pass_fds"] = []
+
+    def start(self):
+        self._listener.close()
+        super().start()
+        eventually(self._is_listening)
+
+    def _is_listening(self):
+        assert self.process.poll() is None, "Granian has stopped."
+        with socket.socket() as probe:
+            return probe.connect_ex(self._address) == 0

@@ -9,7 +9,7 @@ from sendonce import Answer
 from sendonce.db import Transaction
 from sendonce.server import RefusalError, Response, forget_result, handle_idempotent, problem
 from sendonce.server.batch import BATCH_PATH, Batch
-from sendonce.server.idempotent import with_echo
+from sendonce.server.pipeline.steps import with_echo
 from tests.simulation.gateway import not_now
 from tests.simulation.messages import message_of
 from tests.simulation.plain_server import Reply, new_id

@@ -97,31 +97,31 @@ FAULTS = [
     Fault(
         "a batch's lane goes on past a failure",
         "simulation",
-        "server/batch.py",
+        "server/batch/__init__.py",
         'if outcome.name != "sent" and entry.lane is not None:',
         "if False:",
     ),
     Fault(
         "the server does not compare owners",
         "simulation",
-        "server/idempotent.py",
+        "server/pipeline/steps.py",
         "unquote(named) != owner",
         "False",
     ),
     Fault(
         "the server does not compare fingerprints",
         "simulation",
-        "server/idempotent.py",
+        "server/pipeline/steps.py",
         "if record.fingerprint != ticket.fingerprint:",
         "if False:",
     ),
     Fault(
         "the key is committed apart from the effect",
         "simulation",
-        "server/idempotent.py",
-        "records.insert(tx, ticket.owner, ticket.key, ticket.fingerprint, response)",
+        "server/pipeline/steps.py",
+        "records.insert(tx, *ticket[:4], response)",
         "tx.on_commit(lambda: tx.database.transact("
-        "lambda later: records.insert(later, *ticket, response)))",
+        "lambda later: records.insert(later, *ticket[:4], response)))",
     ),
     Fault(
         "a live lease is taken over",
@@ -217,8 +217,8 @@ FAULTS = [
     Fault(
         "the server keeps no keys",
         "kills",
-        "server/idempotent.py",
-        "records.insert(tx, ticket.owner, ticket.key, ticket.fingerprint, response)",
+        "server/pipeline/steps.py",
+        "records.insert(tx, *ticket[:4], response)",
         "pass",
     ),
     Fault(

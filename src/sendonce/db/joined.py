@@ -55,10 +55,11 @@ class JoinedTransaction(Transaction):
         self.execute("RELEASE SAVEPOINT sendonce_joined")
 
     @contextmanager
-    def followed_by(self, sql: str) -> Iterator[None]:
-        """Run `sql` after the block's last statement, and perhaps after its others too."""
+    def followed_by(self, *statements: str) -> Iterator[None]:
+        """Run `statements` after a block of at most one, perhaps in the same round trip."""
         yield
-        self.execute(sql)
+        for sql in statements:
+            self.execute(sql)
 
     @contextmanager
     def last_writes(self) -> Iterator[None]:

@@ -36,10 +36,12 @@ class PsycopgTransaction(JoinedTransaction):
         self._queued: list[str] | None = None
 
     @contextmanager
-    def followed_by(self, sql: str) -> Iterator[None]:
-        self._follower = [sql]
+    def followed_by(self, *statements: str) -> Iterator[None]:
+        self._follower = list(statements)
         try:
             yield
+            if self._follower:
+                explaining(self._send, self._follower)
         finally:
             self._follower = []
 
@@ -59,7 +61,8 @@ class PsycopgTransaction(JoinedTransaction):
         if self._queued is not None:
             self._queued.append(statement)
             return []
-        return self._send([statement, *self._follower])
+        followers, self._follower = self._follower, []
+        return self._send([statement, *followers])
 
     def _send(self, statements: list[str]) -> list[Row]:
         """Returns the first one's rows."""

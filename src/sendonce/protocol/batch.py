@@ -25,7 +25,7 @@ _GZIP = 16 + zlib.MAX_WBITS
 _ABSENT = msgspec.Raw()
 
 
-class BatchTooLargeError(InvalidInputError):
+class TooLargeError(InvalidInputError):
     pass
 
 
@@ -64,20 +64,33 @@ def gzipped(data: bytes) -> bytes:
     return zlib.compress(data, level=1, wbits=_GZIP)
 
 
+def gunzipped(body: bytes, limit: int) -> bytes:
+    """Raises `TooLargeError` without unpacking more than `limit` bytes."""
+    unpacker = zlib.decompressobj(_GZIP)
+    try:
+        data = unpacker.decompress(body, limit + 1)
+    except zlib.error as error:
+        raise InvalidInputError(f"The gzip body is malformed: {error}.") from None
+    if len(data) > limit:
+        raise TooLargeError(f"The body may be at most {limit} bytes once unpacked.")
+    if not unpacker.eof or unpacker.unused_data:
+        raise InvalidInputError("The gzip body is malformed: it is not one whole stream.")
+    return data
+
+
 def encode_requests(entries: list[Entry]) -> bytes:
     return msgspec.json.encode(_Requests(entries))
 
 
 def decode_requests(body: bytes, is_gzipped: bool) -> list[Entry]:
     """Checks the whole batch, so that a bad one is refused before any of it runs."""
+    body = gunzipped(body, MAX_BYTES) if is_gzipped else body
     try:
-        entries = msgspec.json.decode(
-            _gunzipped(body) if is_gzipped else body, type=_Requests
-        ).requests
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, zlib.error) as error:
+        entries = msgspec.json.decode(body, type=_Requests).requests
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InvalidInputError(f"The batch is malformed: {error}.") from None
     if len(entries) > MAX_REQUESTS:
-        raise BatchTooLargeError(f"A batch may hold at most {MAX_REQUESTS} requests.")
+        raise TooLargeError(f"A batch may hold at most {MAX_REQUESTS} requests.")
     for number, entry in enumerate(entries):
         try:
             _check(entry)
@@ -113,16 +126,6 @@ def _answer_in(reply: Reply) -> Answer:
     body = bytes(reply.body) or reply.body_base64
     is_cut = reply.truncated or len(body) > MAX_ANSWER_BYTES
     return Answer(body[:MAX_ANSWER_BYTES], reply.status, reply.headers, is_cut)
-
-
-def _gunzipped(body: bytes) -> bytes:
-    unpacker = zlib.decompressobj(_GZIP)
-    data = unpacker.decompress(body, MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise BatchTooLargeError(f"A batch may be at most {MAX_BYTES} bytes once unpacked.")
-    if not unpacker.eof or unpacker.unused_data:
-        raise zlib.error("it is not one whole gzip stream")
-    return data
 
 
 def _check(entry: Entry) -> None:

@@ -1,13 +1,23 @@
-"""The server half: a request's key, its answer and its effect are committed together."""
+"""The server half: a request's key, its answer and its effect are committed together.
 
-from sendonce.server.asgi_io import request_from, send_response
+`pipeline` holds the logic, and is the place to start. Its fronts are `receiver`, `asgi`, `wsgi` and
+`django`. The middle two get their transaction from `sqlalchemy`.
+"""
+
 from sendonce.server.batch import Batch
-from sendonce.server.batch_asgi import AsgiBatches
-from sendonce.server.batch_wsgi import WsgiBatches
-from sendonce.server.idempotent import handle_idempotent
-from sendonce.server.messages import RefusalError, Request, Response, no_accounts, problem
+from sendonce.server.batch.asgi import AsgiBatches
+from sendonce.server.batch.wsgi import WsgiBatches
+from sendonce.server.gateways.asgi import read_body, request_from, send_response
+from sendonce.server.pipeline.messages import RefusalError, Request, Response, no_accounts, problem
+from sendonce.server.pipeline.records import (
+    create_tables,
+    forget_owner,
+    forget_result,
+    key_was_used,
+    purge,
+)
+from sendonce.server.pipeline.steps import handle_idempotent, with_echo
 from sendonce.server.receiver import Receiver
-from sendonce.server.records import create_tables, forget_owner, forget_result, key_was_used, purge
 
 __all__ = [
     "AsgiBatches",
@@ -25,6 +35,8 @@ __all__ = [
     "no_accounts",
     "problem",
     "purge",
+    "read_body",
     "request_from",
     "send_response",
+    "with_echo",
 ]

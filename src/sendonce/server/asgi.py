@@ -3,43 +3,44 @@
 import asyncio
 import inspect
 import logging
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
+from sendonce.logs import log_failure
 from sendonce.protocol.headers import EXPECT, KEY
-from sendonce.server import asgi_io, idempotent, problems
-from sendonce.server.asgi_io import (
-    App,
-    HungUpError,
-    RaisedAfterAnswerError,
-    Receive,
-    Scope,
-    Send,
-)
-from sendonce.server.batch_asgi import AsgiBatches
-from sendonce.server.held_answer import HeldAnswer
-from sendonce.server.idempotent import Ticket
-from sendonce.server.messages import RefusalError, Request, Response, checked_owner, no_accounts
-from sendonce.server.routes import KeyedRoutes
-from sendonce.server.running_keys import RunningKeys
-from sendonce.server.sqlalchemy.background import HeldTasks
+from sendonce.server.batch.asgi import AsgiBatches
+from sendonce.server.gateways import asgi
+from sendonce.server.gateways.asgi import App, Receive, Scope, Send
+from sendonce.server.gateways.held_answer import HeldAnswer
+from sendonce.server.pipeline import problems, steps
+from sendonce.server.pipeline.messages import Request, Response, checked_owner, no_accounts
+from sendonce.server.pipeline.routes import KeyedRoutes
+from sendonce.server.pipeline.runner import Pipeline
+from sendonce.server.pipeline.steps import Ticket
 from sendonce.server.sqlalchemy.transaction import KeyedEngine, RequestTransaction
 
 T = TypeVar("T")
-_Call = Callable[[], Awaitable[Response]]
 _KEY, _EXPECT = KEY.encode(), EXPECT.encode()
 
 
 class IdempotencyMiddleware:
-    """On `routes`, all that the app writes through `engine` commits together with the key.
+    """On `routes`, all that `app` writes through `engine` commits together with the key.
 
-    `owner` checks a request's credentials and gives its account, or None for a 401. A replay never
-    reaches the app, so `owner` is its only check. It may be async. Without accounts, pass
-    `no_accounts`.
+    Args:
+        app: The ASGI app.
+        engine: The `Engine` or `AsyncEngine` that its handlers write through.
+        routes: Such as `["POST /sales", "PUT /notes/{id}"]`.
+        owner: Checks a request's credentials and gives its account, or None for a 401. A replay
+            never reaches the app, so this is its only check. It may be async. Without accounts,
+            pass `no_accounts`.
+        require_key: If False, a request without a key passes untouched instead of getting a 400.
+        max_body: The most bytes that a keyed request's body may have.
+        batches: Whether to offer batches, which pass by a proxy's rules for each path.
     """
 
     def __init__(
@@ -50,18 +51,14 @@ class IdempotencyMiddleware:
         *,
         owner: Callable[[Request], Awaitable[str | None] | str | None],
         require_key: bool = True,
-        max_body: int = idempotent.MAX_BODY_BYTES,
+        max_body: int = steps.MAX_BODY_BYTES,
         batches: bool = False,
     ) -> None:
         self.app = app
         self._routes = KeyedRoutes(routes, require_key)
-        self._running = RunningKeys()
-        self._engine = KeyedEngine(engine)
-        self._turns = asyncio.Semaphore(self._engine.turns)
-        self._one_at_a_time: asyncio.Lock | None = None
-        # Threads of our own: the app's may all be waiting for a lock that our commit would free.
-        self._threads = ThreadPoolExecutor(self._engine.turns, "sendonce-commit")
-        self._owner_of = checked_owner(owner)
+        self._pipeline = Pipeline()
+        self._engine = _EngineOnLoop(engine)
+        self._owner_of: Callable[[Request], Any] = checked_owner(owner)
         self._max_body = max_body
         self._entry: App = AsgiBatches(self._serve) if batches else self._serve
 
@@ -69,108 +66,156 @@ class IdempotencyMiddleware:
         await self._entry(scope, receive, send)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or not self._covers(scope):
+        if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        request = asgi_io.request_from(scope)
-        request.scope = scope
-        tasks = HeldTasks()
-        try:
-            self._routes.check(idempotent.method_of(request), _path_in_app(scope))
-            request.owner = await self._identify(request)
-            request.body = await asgi_io.read_body(request, receive, self._max_body)
-            call = partial(self._call_app, scope, request.body, receive, tasks)
-            response = await self._respond(idempotent.ticket_for(request), call)
-        except HungUpError:
-            return None
-        except Exception as error:
-            response = problems.response_to(error)
-        try:
-            return await asgi_io.send_response(send, idempotent.with_echo(request, response))
-        finally:
-            if response.is_success:
-                await tasks.run()
-
-    def _covers(self, scope: Scope) -> bool:
         names = {name for name, _ in scope["headers"]}
-        path = _path_in_app(scope)
-        return self._routes.covers(scope["method"], path, _KEY in names, _EXPECT in names)
+        path = "/" + scope["path"].removeprefix(scope.get("root_path", "") + "/").removeprefix("/")
+        if not self._routes.covers(scope["method"], path, _KEY in names, _EXPECT in names):
+            return await self.app(scope, receive, send)
+        request = asgi.request_from(scope)
+        request.scope = scope
+        receive, send = asgi.draining(scope, receive, send)
+        call = _Call(self._engine, self._pipeline, request, send)
+        response = await self._pipeline.respond_async(
+            request,
+            partial(self._identify, request, path),
+            partial(asgi.read_body, request, receive, self._max_body),
+            partial(call.transact, self.app, scope),
+        )
+        if call.error_after_answer:  # A task's, which the server reports as it would without us.
+            raise call.error_after_answer
+        return None if call.is_answered else await asgi.send_response(send, response)
 
-    async def _identify(self, request: Request) -> str:
-        owner_of: Callable[[Request], Any] = self._owner_of
-        if owner_of is no_accounts or inspect.iscoroutinefunction(owner_of):
-            owner = owner_of(request)
+    async def _identify(self, request: Request, path: str) -> Any:
+        self._routes.check(request, path)
+        if self._owner_of is no_accounts or inspect.iscoroutinefunction(self._owner_of):
+            owner = self._owner_of(request)
         else:  # It may wait for a connection that only the loop can free.
-            owner = await asyncio.to_thread(owner_of, request)
-        owner = await owner if inspect.isawaitable(owner) else owner
-        if owner is None:
-            raise RefusalError(problems.unauthenticated())
-        return cast(str, owner)  # `admit` checks it.
+            owner = await asyncio.to_thread(self._owner_of, request)
+        return await owner if inspect.isawaitable(owner) else owner
 
-    async def _respond(self, ticket: Ticket, call: _Call) -> Response:
-        await self._running.enter(ticket)
-        try:
-            async with self._turns, self._one_at_a_time or nullcontext():
-                return await self._transact(ticket, call)
-        finally:
-            self._running.leave(ticket)
 
-    async def _transact(self, ticket: Ticket, call: _Call) -> Response:
-        loop_thread = threading.get_ident()
+class _EngineOnLoop(KeyedEngine):
+    """Runs a transaction's blocking steps without blocking the event loop."""
 
-        def before_use() -> None:
-            if threading.get_ident() == loop_thread and not self._engine.engine.dialect.is_async:
-                self._guard_blocked_loop(transaction)
+    def __init__(self, engine: object) -> None:
+        super().__init__(engine)
+        self.slots = asyncio.Semaphore(self.concurrency)
+        self.one_at_a_time: asyncio.Lock | None = None
+        # Threads of our own: the app's may all be waiting for a lock that our commit would free.
+        self._threads = ThreadPoolExecutor(self.concurrency, "sendonce-commit")
 
-        transaction = RequestTransaction(self._engine, ticket, before_use)
-        try:
-            if known := await self._step(transaction.begin):
-                return known
-            with transaction.loan.offered():
-                response = await call()
-            return await self._step(partial(transaction.finish, response))
-        except BaseException as error:
-            # After a cancellation, a handler's thread may still be using the connection.
-            close = partial(transaction.close, discard=not isinstance(error, Exception))
-            if await asyncio.shield(self._step(close)) and isinstance(error, Exception):
-                raise RefusalError(problems.unavailable()) from error
-            raise
+    def step(self, step: Callable[..., T], *args: object) -> Awaitable[T]:
+        if self.engine.dialect.is_async:
+            from sqlalchemy.util import greenlet_spawn
 
-    async def _call_app(
-        self, scope: Scope, body: bytes, receive: Receive, tasks: HeldTasks
-    ) -> Response:
+            return greenlet_spawn(step, *args)
+        return asyncio.get_running_loop().run_in_executor(self._threads, step, *args)
+
+
+class _RolledBackError(OSError):
+    """Raised from the app's last `send`, as if the client had left, so that no task runs."""
+
+
+class _Call:
+    """One request's way through the app.
+
+    An app goes on after its answer: first background tasks, then the ends of dependencies. Tasks
+    should follow the commit, so we commit at the answer. But where a session still has work to
+    commit, we wait for the app to return.
+    """
+
+    def __init__(
+        self, engine: _EngineOnLoop, pipeline: Pipeline, request: Request, send: Send
+    ) -> None:
+        self._engine = engine
+        self._pipeline = pipeline
+        self._request = request
+        self._send = send
+        self._loop_thread = threading.get_ident()
+        self._answer = HeldAnswer(cuts_off=True)
+        self._held = AsyncExitStack()
+        self._final: Response | None = None  # Once it is decided.
+        self.is_answered = False
+        self.error_after_answer: Exception | None = None
+
+    async def transact(self, app: App, scope: Scope, ticket: Ticket) -> Response:
+        engine = self._engine
+        self._transaction = transaction = RequestTransaction(engine, ticket, self._guard_loop)
+        self._held.callback(self._pipeline.leave, ticket)
+        async with self._held:
+            for limit in filter(None, (engine.slots, engine.one_at_a_time)):
+                await self._held.enter_async_context(limit)
+            try:
+                if known := await engine.step(transaction.begin):
+                    return known
+                with transaction.shared_with_app():
+                    await self._call(app, scope)
+                if self._final and self._final.is_success:
+                    return self._final
+                return await engine.step(transaction.finish, self._final or self._answer.response())
+            except BaseException as error:
+                # After a cancellation, a handler's thread may still be using the connection.
+                is_failure = isinstance(error, Exception)
+                was_lost = await asyncio.shield(engine.step(transaction.close, not is_failure))
+                if was_lost and is_failure:
+                    return problems.unavailable()
+                raise
+
+    async def _call(self, app: App, scope: Scope) -> None:
         # A retry may accept other encodings, and an extension would send the answer another way.
         scope["headers"] = [each for each in scope["headers"] if each[0] != b"accept-encoding"]
         scope["extensions"] = {k: v for k, v in scope.get("extensions", {}).items() if k == "tls"}
         try:
-            with tasks.holding():
-                answer = HeldAnswer(cuts_off=True)
-                return await asgi_io.call_app(self.app, scope, body, answer, receive)
-        except RaisedAfterAnswerError as late:
-            if late.response.is_success:  # Its commit may be what failed.
-                raise late.__cause__ or late from None
-            return late.logged_response()  # The app has made its own error page.
+            await asgi.call_app(app, scope, self._request.body, self._answer, self._when_whole)
+        except Exception as error:
+            if self._final is None:  # After a held answer, its commit may be what failed.
+                raise
+            if self.is_answered:
+                self.error_after_answer = error
+            elif not _stems_from_rollback(error):
+                log_failure("sendonce.server", "A request failed", error)
 
-    def _step(self, step: Callable[[], T]) -> Awaitable[T]:
-        if self._engine.engine.dialect.is_async:
-            from sqlalchemy.util import greenlet_spawn
+    async def _when_whole(self) -> None:
+        response = self._answer.response()
+        if response.is_success:
+            self._final = problems.unavailable()  # It stands if the app cancels this step.
+            try:
+                self._final = await self._engine.step(self._transaction.finish_early, response)
+            except Exception as error:
+                self._final = problems.response_to(error)
+            if self._final is None:
+                return None
+            if self._final.is_success:
+                self.is_answered = True
+                await self._held.aclose()  # Other requests need not wait for the tasks.
+                echoed = steps.with_echo(self._request, self._final)
+                return await asgi.send_response(self._send, echoed)
+        else:
+            self._final = response
+            if sys.exception():  # An error page. Its error has skipped the tasks already.
+                return None
+        raise _RolledBackError
 
-            return greenlet_spawn(step)
-        return asyncio.get_running_loop().run_in_executor(self._threads, step)
-
-    def _guard_blocked_loop(self, transaction: RequestTransaction) -> None:
+    def _guard_loop(self) -> None:
         """A handler that blocks the loop could wait for a lock whose holder needs the loop."""
-        if transaction.tx.engine != "postgresql":
+        tx, is_async = self._transaction.tx, self._engine.engine.dialect.is_async
+        if is_async or tx.engine != "postgresql" or threading.get_ident() != self._loop_thread:
             return
-        transaction.tx.execute("SET LOCAL lock_timeout = '1s'")
-        transaction.tx.execute("SET LOCAL idle_in_transaction_session_timeout = '30s'")
-        if self._one_at_a_time is None:
-            self._one_at_a_time = asyncio.Lock()
+        tx.execute("SET LOCAL lock_timeout = '1s'")
+        tx.execute("SET LOCAL idle_in_transaction_session_timeout = '30s'")
+        if self._engine.one_at_a_time is None:
+            self._engine.one_at_a_time = asyncio.Lock()
             logging.getLogger("sendonce.server").warning(
                 "An async handler uses a blocking engine, so keyed requests now run one at a time. "
                 "Make the handler a plain function, or use an async engine."
             )
 
 
-def _path_in_app(scope: Scope) -> str:
-    path: str = scope["path"].removeprefix(scope.get("root_path", "") + "/")
-    return "/" + path.removeprefix("/")
+def _stems_from_rollback(error: BaseException | None) -> bool:
+    """Frameworks wrap it in errors of their own."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_stems_from_rollback, error.exceptions))
+    if error is None or isinstance(error, _RolledBackError):
+        return error is not None
+    return _stems_from_rollback(error.__context__)

@@ -1,30 +1,42 @@
 """A whole ASGI app for keyed writes, on a `sendonce.db` database."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
 from sendonce.db import Database, Transaction, connect
 from sendonce.db.opening import Location
 from sendonce.errors import InvalidInputError, StoreError
-from sendonce.server import asgi_io, idempotent, problems, records
-from sendonce.server.asgi_io import HungUpError, Receive, Scope, Send
 from sendonce.server.batch import Batch
-from sendonce.server.batch_asgi import AsgiBatches
-from sendonce.server.idempotent import Handler, Ticket
-from sendonce.server.messages import RefusalError, Request, Response, checked_owner, problem
-from sendonce.server.routes import Routes
-from sendonce.server.running_keys import RunningKeys
-
-OwnerOf = Callable[[Request], Awaitable[str | None] | str | None]
-_Work = Callable[[Transaction], Response]
+from sendonce.server.batch.asgi import AsgiBatches
+from sendonce.server.gateways import asgi
+from sendonce.server.gateways.asgi import Receive, Scope, Send
+from sendonce.server.pipeline import problems, records, steps
+from sendonce.server.pipeline.messages import (
+    RefusalError,
+    Request,
+    Response,
+    checked_owner,
+    problem,
+    too_large,
+)
+from sendonce.server.pipeline.routes import Routes
+from sendonce.server.pipeline.runner import Pipeline, admit_async
+from sendonce.server.pipeline.steps import Handler, Ticket
 
 
 class Receiver:
-    """`routes` maps "POST /path" to `handler(tx, request)`. Requests that arrive together share a
-    commit, so a handler is a plain function that does its work in `tx` and does not dawdle.
+    """An ASGI app that runs each keyed request once.
 
-    `owner` gives the account of a request's credentials, or None for a 401. It runs on the event
-    loop before the body is read, and may be async. Without accounts, pass `no_accounts`.
+    Args:
+        database: A path, a `postgresql://` URL, or the result of `connect`.
+        routes: Maps "POST /path" to `handler(tx, request)`. Requests that arrive together share a
+            commit, so a handler is a quick, plain function that does its work in `tx`.
+        owner: Gives the account of a request's credentials, or None for a 401. It runs on the event
+            loop before the body is read, and may be async. Without accounts, pass `no_accounts`.
+        max_body: The most bytes that a body may have, also once gzip is undone.
+        batches: Whether to offer batches.
     """
 
     def __init__(
@@ -32,8 +44,8 @@ class Receiver:
         database: Location | Database,
         routes: Mapping[str, Handler],
         *,
-        owner: OwnerOf,
-        max_body: int = idempotent.MAX_BODY_BYTES,
+        owner: Callable[[Request], Awaitable[str | None] | str | None],
+        max_body: int = steps.MAX_BODY_BYTES,
         batches: bool = True,
     ) -> None:
         for route, handler in routes.items():
@@ -41,10 +53,10 @@ class Receiver:
                 raise InvalidInputError(
                     f"The handler of {route} must be a plain function, not async."
                 )
-        self._routes = Routes(routes)
-        self._owner_of = checked_owner(owner)
-        self._max_body = max_body
-        self._running = RunningKeys()
+        self.routes = Routes(routes)
+        self.owner_of = checked_owner(owner)
+        self.max_body = max_body
+        self._pipeline = Pipeline()
         self.database = connect(database)
         records.create_tables(self.database)
         self._app = AsgiBatches(self._serve, run=self._run_batch) if batches else self._serve
@@ -59,73 +71,69 @@ class Receiver:
                 await send({"type": f"lifespan.{stage}.complete"})
         if scope["type"] != "http":
             return
-        request = asgi_io.request_from(scope)
-        try:
-            handler = await self._identify(request, scope.get("root_path", ""))
-            request.body = await asgi_io.read_body(request, receive, self._max_body)
-            response = await self._respond(request, handler)
-        except HungUpError:
-            return
-        except Exception as error:
-            response = problems.response_to(error)
-        await asgi_io.send_response(send, idempotent.with_echo(request, response))
-
-    async def _identify(self, request: Request, mounted_at: str) -> Handler:
-        """Find the request's route and its account."""
-        path = request.path.removeprefix(mounted_at)
-        found = self._routes.match(idempotent.method_of(request), path)
-        if found is None:
-            raise RefusalError(_no_route(path, self._routes.methods_for(path)))
-        handler, request.params = found
-        owner = self._owner_of(request)
-        if not isinstance(owner, str) and isinstance(owner, Awaitable):
-            owner = await owner
-        request.owner = owner
-        if request.owner is None:
-            raise RefusalError(problems.unauthenticated())
-        return handler
-
-    async def _respond(self, request: Request, handler: Handler) -> Response:
-        ticket, work = _admitted(request, handler)
-        await self._running.enter(ticket)
-        try:
-            return await self.database.transact_async(work)
-        finally:
-            self._running.leave(ticket)
+        request = asgi.request_from(scope)
+        receive, send = asgi.draining(scope, receive, send)
+        call = _Call(self, request, scope)
+        read = partial(asgi.read_body, request, receive, self.max_body)
+        response = await self._pipeline.respond_async(request, call.identify, read, call.transact)
+        await asgi.send_response(send, response)
 
     async def _run_batch(self, scope: Scope, batch: Batch) -> None:
         """The same steps as for lone requests, with one hop off the loop for many."""
-        works: list[_Work | Response] = []
-        for request in batch.requests:
+        calls = [_Call(self, request, scope) for request in batch.requests]
+        admitted: list[Ticket | Response] = []
+        for call in calls:
             try:
-                handler = await self._identify(request, scope.get("root_path", ""))
-                if len(request.body) > self._max_body:
-                    raise RefusalError(problems.too_large(self._max_body))
-                works.append(_admitted(request, handler)[1])
+                admitted.append(await admit_async(call.request, call.identify, call.read_in_batch))
             except Exception as error:
-                works.append(problems.response_to(error))
+                admitted.append(problems.response_to(error))
 
         def respond(tx: Transaction, number: int) -> Response:
-            work = works[number]
-            response = work if isinstance(work, Response) else _run_apart(tx, work)
-            return idempotent.with_echo(batch.requests[number], response)
+            call, ticket = calls[number], admitted[number]
+            response = ticket if isinstance(ticket, Response) else call.run_apart(ticket, tx)
+            return steps.with_echo(call.request, response)
 
         await batch.run_on(self.database, respond)
 
 
-def _admitted(request: Request, handler: Handler) -> tuple[Ticket, _Work]:
-    ticket = idempotent.ticket_for(request)
-    return ticket, lambda tx: idempotent.run(tx, ticket, request, handler)
+class _Call:
+    """One request to a `Receiver`."""
 
+    _handler: Handler
 
-def _run_apart(tx: Transaction, work: _Work) -> Response:
-    try:
-        with tx.savepoint():
-            return work(tx)
-    except StoreError:
-        raise  # The whole transaction may be lost.
-    except Exception as error:
-        return problems.response_to(error)
+    def __init__(self, receiver: Receiver, request: Request, scope: Scope) -> None:
+        self._receiver = receiver
+        self.request = request
+        self._path = request.path.removeprefix(scope.get("root_path", ""))
+
+    def identify(self) -> Awaitable[str | None] | str | None:
+        request, routes = self.request, self._receiver.routes
+        found = routes.match(request.withdraws or request.method, self._path)
+        if found is None:
+            raise RefusalError(_no_route(self._path, routes.methods_for(self._path)))
+        self._handler, request.params = found
+        return self._receiver.owner_of(request)
+
+    async def read_in_batch(self) -> bytes:
+        if len(self.request.body) > self._receiver.max_body:
+            raise RefusalError(too_large(self._receiver.max_body))
+        return self.request.body
+
+    async def transact(self, ticket: Ticket) -> Response:
+        if "content-encoding" in self.request.headers:
+            await asyncio.to_thread(self.request.unpack, self._receiver.max_body)
+        return await self._receiver.database.transact_async(
+            lambda tx: steps.run(tx, ticket, self.request, self._handler)
+        )
+
+    def run_apart(self, ticket: Ticket, tx: Transaction) -> Response:
+        try:
+            with tx.savepoint():
+                return steps.run(tx, ticket, self.request, self._handler)
+        except StoreError:
+            raise  # The whole transaction may be lost.
+        except Exception as error:
+            return problems.response_to(error)
 
 
 def _no_route(path: str, allowed: list[str]) -> Response:

@@ -4,22 +4,24 @@ import io
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from functools import partial
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from sendonce.server import idempotent, problems, wsgi_io
-from sendonce.server.batch_wsgi import WsgiBatches
-from sendonce.server.held_answer import HeldAnswer
-from sendonce.server.messages import RefusalError, Request, Response, checked_owner
-from sendonce.server.routes import KeyedRoutes
-from sendonce.server.running_keys import RunningKeys
+from sendonce.server.batch.wsgi import WsgiBatches
+from sendonce.server.gateways import wsgi
+from sendonce.server.gateways.held_answer import HeldAnswer
+from sendonce.server.pipeline.messages import Request, Response, checked_owner
+from sendonce.server.pipeline.routes import KeyedRoutes
+from sendonce.server.pipeline.runner import Pipeline
+from sendonce.server.pipeline.steps import MAX_BODY_BYTES, Ticket
 from sendonce.server.sqlalchemy.transaction import KeyedEngine, RequestTransaction
 
 
 class IdempotencyMiddleware:
-    """On `routes`, all that the app writes through `engine` commits together with the key.
+    """On `routes`, all that `app` writes through `engine` commits together with the key.
 
-    `owner` checks a request's credentials and gives its account, or None for a 401. A replay never
-    reaches the app, so `owner` is its only check. Without accounts, pass `no_accounts`.
+    The arguments are those of `sendonce.server.asgi.IdempotencyMiddleware`, but `app` is a WSGI
+    app and `owner` may not be async.
     """
 
     def __init__(
@@ -30,14 +32,14 @@ class IdempotencyMiddleware:
         *,
         owner: Callable[[Request], str | None],
         require_key: bool = True,
-        max_body: int = idempotent.MAX_BODY_BYTES,
+        max_body: int = MAX_BODY_BYTES,
         batches: bool = False,
     ) -> None:
         self.app = app
         self._routes = KeyedRoutes(routes, require_key)
-        self._running = RunningKeys()
+        self._pipeline = Pipeline()
         self._engine = KeyedEngine(engine)
-        self._turns = threading.Semaphore(self._engine.turns)
+        self._slots = threading.Semaphore(self._engine.concurrency)
         self._owner_of = checked_owner(owner)
         self._max_body = max_body
         self._entry: WSGIApplication = WsgiBatches(self._serve) if batches else self._serve
@@ -46,33 +48,27 @@ class IdempotencyMiddleware:
         return self._entry(environ, start_response)
 
     def _serve(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        path = wsgi_io.decoded(environ.get("PATH_INFO", ""))
-        if not self._routes.covers(
-            environ["REQUEST_METHOD"], path, *wsgi_io.key_and_expect_in(environ)
-        ):
+        method, path = environ["REQUEST_METHOD"], wsgi.decoded(environ.get("PATH_INFO", ""))
+        if not self._routes.covers(method, path, *wsgi.key_and_expect_in(environ)):
             return self.app(environ, start_response)
-        request = wsgi_io.request_from(environ)
-        try:
-            self._routes.check(idempotent.method_of(request), path)
-            response = self._respond(request, environ)
-        except Exception as error:
-            response = problems.response_to(error)
-        return wsgi_io.send_response(start_response, idempotent.with_echo(request, response))
-
-    def _respond(self, request: Request, environ: WSGIEnvironment) -> Response:
+        request, body = wsgi.request_from(environ), wsgi.Body(environ)
         request.scope = environ | {"wsgi.input": io.BytesIO()}
-        request.owner = self._owner_of(request)
-        if request.owner is None:
-            raise RefusalError(problems.unauthenticated())
-        request.body = wsgi_io.read_body(environ, self._max_body)
-        ticket = idempotent.ticket_for(request)
+
+        def identify() -> str | None:
+            self._routes.check(request, path)
+            return self._owner_of(request)
+
+        read, transact = partial(body.read, self._max_body), partial(self._run, environ, request)
+        response = self._pipeline.respond(request, identify, read, transact)
+        return wsgi.send_response(start_response, response, body)
+
+    def _run(self, environ: WSGIEnvironment, request: Request, ticket: Ticket) -> Response:
         environ["wsgi.input"] = io.BytesIO(request.body)
         environ["CONTENT_LENGTH"] = str(len(request.body))
         environ.pop("HTTP_ACCEPT_ENCODING", None)  # A retry may accept other encodings.
-        transaction = RequestTransaction(self._engine, ticket)
-        with self._running.alone(ticket), self._turns, closing(transaction):
+        with self._slots, closing(RequestTransaction(self._engine, ticket)) as transaction:
             if known := transaction.begin():
                 return known
-            with transaction.loan.offered():
-                response = wsgi_io.call_app(self.app, environ, HeldAnswer(cuts_off=True))
+            with transaction.shared_with_app():
+                response = wsgi.call_app(self.app, environ, HeldAnswer(cuts_off=True))
             return transaction.finish(response)

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 from argon2 import PasswordHasher
 
-from sendonce.dm.service.http import allowance, passwords
+from sendonce.dm.service.http import passwords, rate_limiter
 from sendonce.dm.service.http.node import Node
 from sendonce.dm.service.records import codes, tokens
 from sendonce.dm.service.records.columns import DAY_MS, now_ms
@@ -130,8 +130,8 @@ def test_guessing_is_limited_for_a_while_and_signing_in_is_not(dm, ada, monkeypa
 
     blocked = sign_in(browser, ada)
     assert refusal(blocked) == (429, "rate_limited")
-    later = allowance.monotonic() + int(blocked.headers["retry-after"])
-    monkeypatch.setattr(allowance, "monotonic", lambda: later)
+    later = rate_limiter.monotonic() + int(blocked.headers["retry-after"])
+    monkeypatch.setattr(rate_limiter, "monotonic", lambda: later)
     assert sign_in(browser, ada).status_code == 200
 
 

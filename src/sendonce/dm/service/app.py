@@ -12,7 +12,7 @@ from litestar import Litestar, Router
 from litestar.datastructures import State
 
 from sendonce.dm.contract import API_PATH
-from sendonce.dm.service.express import Express
+from sendonce.dm.service.fast_path import FastPath
 from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.http.errors import answer_to
 from sendonce.dm.service.http.metrics import measured
@@ -29,6 +29,7 @@ from sendonce.dm.service.routes import (
     sessions,
     website,
 )
+from sendonce.dm.service.withdrawals import with_withdrawals
 from sendonce.server import AsgiBatches, Batch
 
 # The longest text fits even with every character escaped as a surrogate pair.
@@ -56,13 +57,13 @@ def create_app(node: Node) -> AsgiBatches:
         debug=False,  # Whatever the environment says: a debug answer shows the source.
         openapi_config=openapi.config(),
     )
-    express = Express(measured(app), node)
+    fast_path = FastPath(with_withdrawals(measured(app), node), node)
 
     async def run_batch(scope: Any, batch: Batch) -> None:
-        if not await express.run_batch(batch):
+        if not await fast_path.run_batch(batch):
             await batches.replay(scope, batch)
 
-    batches = AsgiBatches(express, f"{API_PATH}/batch", run=run_batch)
+    batches = AsgiBatches(fast_path, f"{API_PATH}/batch", run=run_batch)
     return batches
 
 

@@ -5,7 +5,9 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
-from django.urls import resolve
+from django.urls import Resolver404, resolve
+
+from sendonce.server.pipeline.messages import RefusalError, problem
 
 
 def signed_in_user(request: HttpRequest) -> str | None:
@@ -15,7 +17,10 @@ def signed_in_user(request: HttpRequest) -> str | None:
 
 def api_user(request: HttpRequest) -> str | None:
     """The user that a Django REST framework view would find. For any other view, the session's."""
-    view: Any = resolve(request.path_info, getattr(request, "urlconf", None)).func
+    try:
+        view: Any = resolve(request.path_info, getattr(request, "urlconf", None)).func
+    except Resolver404:
+        raise RefusalError(problem(404, "not_found", "This path has no view.")) from None
     if not hasattr(view, "cls"):
         return signed_in_user(request)
     from rest_framework import exceptions  # type: ignore[import-untyped]

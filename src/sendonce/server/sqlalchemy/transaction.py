@@ -5,6 +5,7 @@ Everything here blocks. For an async engine it runs in SQLAlchemy's greenlet, as
 
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 
 from sqlalchemy import Engine, QueuePool, exc
@@ -16,13 +17,15 @@ from sendonce.db.joined import JoinedTransaction, explain, explaining, run_dbapi
 from sendonce.db.joined_psycopg import join_driver
 from sendonce.db.migrations import FORMATS_TABLE
 from sendonce.errors import InvalidInputError, MisuseError, StoreError
-from sendonce.server import idempotent
-from sendonce.server.idempotent import Ticket
-from sendonce.server.messages import Response
+from sendonce.server.pipeline import problems, steps
+from sendonce.server.pipeline.messages import Response
+from sendonce.server.pipeline.steps import Ticket
 from sendonce.server.sqlalchemy import keys
-from sendonce.server.sqlalchemy.lending import MARK, Loan, start_lending
+from sendonce.server.sqlalchemy.backends import Backend, Postgres, Sqlite
+from sendonce.server.sqlalchemy.sessions import SharedConnection, SharingPool
+from sendonce.server.sqlalchemy.shared import SharedTransaction
 
-_UNPOOLED_TURNS = 32
+_UNPOOLED_CONCURRENCY = 32
 
 
 class KeyedEngine:
@@ -32,15 +35,17 @@ class KeyedEngine:
             raise InvalidInputError("engine must be an SQLAlchemy engine on PostgreSQL or SQLite.")
         self.engine = engine
         self.has_table = False
+        SharingPool.of(engine)
 
     @property
-    def turns(self) -> int:
+    def concurrency(self) -> int:
         """How many keyed requests may run at once. The rest queue, and so never time out."""
         pool = self.engine.pool
         if self.engine.dialect.name == "sqlite":
             return 1
+        # SQLAlchemy has no public way to read `max_overflow` back.
         if not isinstance(pool, QueuePool) or pool.size() == 0 or pool._max_overflow < 0:
-            return _UNPOOLED_TURNS
+            return _UNPOOLED_CONCURRENCY
         return max(1, pool.size() + pool._max_overflow - 1)  # One is left for the other routes.
 
     def create_table(self, tx: JoinedTransaction) -> None:
@@ -51,28 +56,25 @@ class KeyedEngine:
 
 
 class RequestTransaction:
-    """Call `begin`; if that gives no answer, run the app under `loan` and call `finish`."""
+    """Call `begin`. If that gives no answer, run the app in `shared_with_app` and call `finish`."""
 
-    loan: Loan
+    tx: JoinedTransaction
+    _backend: Backend
+    _shared: SharedConnection
 
     def __init__(
-        self, keyed: KeyedEngine, ticket: Ticket, before_use: Callable[[], object] = object
+        self, keyed: KeyedEngine, ticket: Ticket, on_checkout: Callable[[], object] = object
     ) -> None:
         self._keyed = keyed
         self._ticket = ticket
-        self._before_use = before_use
+        self._on_checkout = on_checkout
         self._connection: PoolProxiedConnection | None = None
         self._busy = threading.RLock()  # A step goes on in its thread if its task is cancelled.
 
-    @property
-    def is_open(self) -> bool:
-        return self._connection is not None
-
     def begin(self) -> Response | None:
         with self._busy:
-            start_lending(self._keyed.engine)
             # After a restart, each connection in the pool turns out to be dead.
-            for _ in range(self._keyed.turns + 1):
+            for _ in range(self._keyed.concurrency + 1):
                 try:
                     return self._begin()
                 except StoreError:
@@ -80,62 +82,89 @@ class RequestTransaction:
                         raise
             return self._begin()
 
+    def shared_with_app(self) -> AbstractContextManager[None]:
+        return self._shared.active()
+
     def finish(self, response: Response) -> Response:
         """Commit or roll back, and return the answer to send."""
-        with self._busy:
-            assert self._connection is not None
-            if not self._connection.is_valid:
-                raise StoreError("The connection to the database was lost.")
-            if response.is_success:
-                self.loan.end()
-            with self.tx.last_writes():
-                response = idempotent.after(self.tx, self._ticket, response)
-            if response.is_success:
-                explaining(self._connection.commit)
-            self.close()
-            return response
+        with self._busy, self._shared.lock:
+            if response.is_success and self._has_open_writes():
+                raise MisuseError(
+                    "A session was neither committed nor closed when the keyed request ended, so "
+                    "nothing was stored. If a middleware commits it, put that one inside ours."
+                )
+            return self._finish(response)
 
-    def close(self, *, discard: bool = False) -> bool:
+    def finish_early(self, response: Response) -> Response | None:
+        """`finish` while the app runs on, unless it has yet to commit something."""
+        with self._busy, self._shared.lock:
+            if self._shared.expects_commit() or self._has_open_writes():
+                return None
+            return self._finish(response)
+
+    def close(self, discard: bool = False) -> bool:
         """Undo what is not committed. True if the connection was found to be dead."""
         with self._busy:
             connection, self._connection = self._connection, None
             if connection is None:
                 return False
             try:
-                self.loan.close()
-                if discard:
-                    connection.invalidate()
-                if not connection.is_valid:
-                    return True
-                connection.rollback()
+                if self._shared.state == "open":
+                    self._shared.state = "rolled back"
+                    for session in self._shared.unsaved_sessions():
+                        session.expunge_all()  # Or a later commit would store it without the key.
+                    if discard:
+                        connection.invalidate()
+                        return True
+                    self._backend.allow_rollback()
+                    connection.rollback()
             except Exception:
                 connection.invalidate()
                 return True
             connection.close()
             return False
 
+    def _has_open_writes(self) -> bool:
+        return bool(self._shared.unsaved_sessions()) or self._shared.transaction.has_open_writes()
+
+    def _finish(self, response: Response) -> Response:
+        with self.tx.last_writes():
+            response = steps.after(self.tx, self._ticket, response)
+            if response.is_success:
+                self._backend.allow_commit()
+        if response.is_success:
+            self._commit()
+        was_lost = self.close()
+        return problems.unavailable() if was_lost and response.status == 500 else response
+
+    def _commit(self) -> None:
+        explaining(self._shared.connection.commit)
+        self._shared.state = "committed"
+
     def _begin(self) -> Response | None:
         engine = self._keyed.engine
+        pool = SharingPool.of(engine)
         try:
-            self._connection = connection = type(engine.pool).connect(engine.pool)
+            self._connection = connection = pool.own.connect()
         except (engine.dialect.loaded_dbapi.Error, OSError, exc.TimeoutError) as error:
             raise explain(error) from None
-        run = partial(run_dbapi, connection)
+        driver, run = connection.driver_connection, partial(run_dbapi, connection)
         plain = JoinedTransaction(engine.dialect.name, engine.dialect.paramstyle, run)
         resolve = await_only if engine.dialect.is_async else lambda result: result
-        self.tx = join_driver(connection.driver_connection, plain, resolve)
-        self.loan = Loan(engine.pool, connection, self.tx, self._before_use)
+        self.tx = join_driver(driver, plain, resolve)
+        self._backend = (Sqlite if self.tx.engine == "sqlite" else Postgres)(
+            self.tx, driver, resolve
+        )
+        transaction = SharedTransaction(self._backend)
+        self._shared = SharedConnection(pool, connection, transaction, self._on_checkout)
         if getattr(connection.dbapi_connection, "autocommit", False) is True:
             raise MisuseError("Keyed requests need transactions. Turn AUTOCOMMIT off.")
         if not self._keyed.has_table:
             self._keyed.create_table(self.tx)
             connection.commit()
             self._keyed.has_table = True
-        if self.tx.engine == "sqlite":  # Unlike BEGIN, it works whether or not one has begun.
-            self.tx.execute("SAVEPOINT sendonce_request")
-        with self.tx.followed_by(MARK):
-            known = idempotent.before(self.tx, self._ticket)
-        if known:
-            explaining(connection.commit)  # A withdrawal has written.
+        if known := self._backend.begin(self._ticket):
+            self._backend.allow_commit()
+            self._commit()  # A withdrawal has written.
             self.close()
         return known

@@ -6,11 +6,10 @@ from typing import Any, TypeVar
 import litestar
 
 from sendonce.dm.service.content import encode_json
-from sendonce.server import Request, Response, send_response
+from sendonce.server import Request, Response, send_response, with_echo
 
 T = TypeVar("T")
 
-KEY = "idempotency-key"
 _ALWAYS = {"x-content-type-options": "nosniff", "cache-control": "no-store"}
 
 
@@ -23,10 +22,7 @@ def as_json(value: object, status: int = 200, headers: Mapping[str, str] = {}) -
 def finished(request: Request, response: Response) -> Response:
     """With the headers that every answer has."""
     headers = _ALWAYS | dict(response.headers)
-    # Refusals too: the echo is how an outbox tells our answer from a captive portal's.
-    if KEY not in headers and request.key:
-        headers[KEY] = request.headers[KEY].strip()
-    return Response(response.body, response.status, headers)
+    return with_echo(request, Response(response.body, response.status, headers))
 
 
 class Answer(litestar.Response[T]):

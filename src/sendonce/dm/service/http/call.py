@@ -6,14 +6,15 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import litestar
+import msgspec
 
 from sendonce.db import Transaction
 from sendonce.dm.service.content import decode_json
 from sendonce.dm.service.http import caller
-from sendonce.dm.service.http.allowance import Allowance
 from sendonce.dm.service.http.answer import Answer, as_json
 from sendonce.dm.service.http.caller import Work
 from sendonce.dm.service.http.node import Node
+from sendonce.dm.service.http.rate_limiter import RateLimiter
 from sendonce.dm.service.problems import ProblemError
 from sendonce.server import Request, Response, request_from
 
@@ -32,6 +33,14 @@ class Call(litestar.Request[Any, Any, Any]):
 
     def token_hash(self) -> bytes:
         return caller.token_hash(self.plain)
+
+    async def body(self) -> bytes:
+        """Unpacked, if it came gzipped. The route's limit holds for that too."""
+        plain = msgspec.structs.replace(self.plain, body=await super().body())
+        if "content-encoding" in plain.headers:
+            limit = self.route_handler.resolve_request_max_body_size()
+            await asyncio.to_thread(plain.unpack, limit or 0)
+        return plain.body
 
     async def json(self) -> Any:
         """Litestar checks what this returns against the handler's `data`."""
@@ -58,10 +67,10 @@ class Call(litestar.Request[Any, Any, Any]):
         return await self.write_within(self.node.writes, work, custodians)
 
     async def write_within(
-        self, allowance: Allowance | None, work: Work[T], custodians: bool = False
+        self, limiter: RateLimiter | None, work: Work[T], custodians: bool = False
     ) -> T:
         """An emergency and a revocation must work when the account's usual writes are used up."""
-        return await self.node.write(caller.signed_in(self.plain, work, allowance, custodians))
+        return await self.node.write(caller.signed_in(self.plain, work, limiter, custodians))
 
     async def write_once(self, work: Work[object], status: int, require_key: bool) -> Response:
         return await self.write(caller.once(self.plain, work, status, require_key))

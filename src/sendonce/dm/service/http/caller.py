@@ -10,8 +10,8 @@ from typing import TypeVar
 from urllib.parse import parse_qsl, unquote
 
 from sendonce.db import Transaction
-from sendonce.dm.service.http.allowance import Allowance
 from sendonce.dm.service.http.answer import as_json
+from sendonce.dm.service.http.rate_limiter import RateLimiter
 from sendonce.dm.service.problems import ProblemError, forbidden
 from sendonce.dm.service.records import accounts, tokens
 from sendonce.dm.service.records.columns import digest
@@ -41,7 +41,7 @@ def token_hash(request: Request) -> bytes:
 
 
 def signed_in(
-    request: Request, work: Work[T], allowance: Allowance | None, custodians: bool = False
+    request: Request, work: Work[T], limiter: RateLimiter | None, custodians: bool = False
 ) -> Callable[[Transaction], T]:
     """With `custodians`, `?for=` makes the work that of the agent that it names."""
     hashed = token_hash(request)
@@ -53,8 +53,8 @@ def signed_in(
         if owner and unquote(owner).lower() != me:
             detail = "This request was written under another account. Sign in as that one."
             raise ProblemError(401, "wrong_owner", detail)
-        if allowance:
-            allowance.spend(me)
+        if limiter:
+            limiter.spend(me)
         if agent and not custodians and agent.lower() != me:
             raise forbidden("A custodian may only read an agent's drafts, and manage its tokens.")
         return work(tx, accounts.self_or_agent(tx, me, agent))

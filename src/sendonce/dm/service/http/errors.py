@@ -12,7 +12,7 @@ from sendonce.dm.service.http.answer import Answer
 from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.problems import ProblemError, bad_field, not_found
 from sendonce.logs import log_failure
-from sendonce.server import Response, problem
+from sendonce.server import RefusalError, Response, problem
 
 _NAMES_A_FIELD = re.compile(r"(?:unknown|required) field `(.*)`", re.DOTALL)
 _PATTERN_MEANS = {
@@ -32,6 +32,8 @@ def answer_to(call: Any, error: Exception) -> Answer[None]:
 
 
 def response_to(error: Exception) -> Response:
+    if isinstance(error, RefusalError):
+        return error.response
     refusal = error if isinstance(error, ProblemError) else _our_fault(error)
     more = {name: msgspec.Raw(encode_json(value)) for name, value in refusal.more.items()}
     response = problem(refusal.status, refusal.code, str(refusal), **more)

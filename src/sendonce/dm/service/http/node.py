@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from sendonce.db import Database, Transaction
-from sendonce.dm.service.http.allowance import Allowance
+from sendonce.dm.service.http.rate_limiter import RateLimiter
 from sendonce.dm.service.http.watcher import Watcher
 
 T = TypeVar("T")
@@ -15,10 +15,10 @@ class Node:
         self.database = database
         self.watcher = Watcher(database)
         # A returning device's backlog passes at once; a runaway program is slowed.
-        self.writes = Allowance(20_000, 60, "writes from this account")
-        self.emergencies = Allowance(1000, 60, "emergency messages from this account")
-        self.guesses_by_client = Allowance(10, 60, "failed attempts from your network address")
-        self.guesses_by_account = Allowance(50, 15 * 60, "wrong passwords for this account")
+        self.writes = RateLimiter(20_000, 60, "writes from this account")
+        self.emergencies = RateLimiter(1000, 60, "emergency messages from this account")
+        self.guesses_by_client = RateLimiter(10, 60, "failed attempts from your network address")
+        self.guesses_by_account = RateLimiter(50, 15 * 60, "wrong passwords for this account")
 
     async def write(self, work: Callable[[Transaction], T]) -> T:
         result = await self.database.transact_async(work)

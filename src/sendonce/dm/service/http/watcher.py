@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -14,11 +15,13 @@ from sendonce.dm.service.records import events
 log = logging.getLogger("sendonce.dm")
 
 POLL_SECONDS = 0.1  # How late another node's write may be noticed.
+MAX_STREAMS_PER_ACCOUNT = 64
 RESTS_PER_LOOK = 4  # On a busy node, looking takes a fifth of the time at most.
 
 
 class Listener:
-    def __init__(self, token_hash: bytes, last_seen: int) -> None:
+    def __init__(self, account: str, token_hash: bytes, last_seen: int) -> None:
+        self.account = account
         self.token_hash = token_hash
         self.last_seen = last_seen
         self.woken = asyncio.Event()
@@ -31,19 +34,25 @@ class Watcher:
         self.is_closing = False
         self._database = database
         self._listeners: set[Listener] = set()
+        self._streams: Counter[str] = Counter()
         self._nudged = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+
+    def has_room_for(self, account: str) -> bool:
+        return self._streams[account] < MAX_STREAMS_PER_ACCOUNT
 
     @contextmanager
     def listening(self, listener: Listener) -> Iterator[None]:
         """Whatever commits after this has begun will wake the listener."""
         self._listeners.add(listener)
+        self._streams[listener.account] += 1
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._watch())
         try:
             yield
         finally:
             self._listeners.remove(listener)
+            self._streams[listener.account] -= 1
 
     def nudge(self) -> None:
         """This process has written: look now."""

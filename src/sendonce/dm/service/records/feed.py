@@ -8,6 +8,7 @@ from sendonce.dm.service.records import conversations, drafts, events, messages,
 from sendonce.dm.service.records.conversations import Conversation
 
 PAGE_SIZE = 50
+PAGE_BYTES = 64 * 1024  # A stream holds its page for as long as its client does not read.
 
 
 class Event(NamedTuple):
@@ -16,8 +17,8 @@ class Event(NamedTuple):
     data: bytes
 
 
-def after(tx: Transaction, me: str, last_seen: int) -> list[Event]:
-    """A page of them, oldest first."""
+def after(tx: Transaction, me: str, last_seen: int) -> tuple[list[Event], bool]:
+    """A page of them, oldest first, and whether there may be more."""
     rows = tx.execute(
         "SELECT id, kind, address, seq FROM dm_events WHERE account = ? AND id > ?"
         f" ORDER BY id LIMIT {PAGE_SIZE}",
@@ -25,10 +26,13 @@ def after(tx: Transaction, me: str, last_seen: int) -> list[Event]:
     )
     loaded = conversations.load_all(tx, me, list({row[2] for row in rows}))
     by_address = {conversation.address: conversation for conversation in loaded}
-    return [
-        Event(event, kind, encode_json(_subject(tx, kind, by_address[address], seq)))
-        for event, kind, address, seq in rows
-    ]
+    page, size = [], 0
+    for event, kind, address, seq in rows:
+        page.append(Event(event, kind, encode_json(_subject(tx, kind, by_address[address], seq))))
+        size += len(page[-1].data)
+        if size >= PAGE_BYTES:
+            return page, True
+    return page, len(page) == PAGE_SIZE
 
 
 def _subject(tx: Transaction, kind: events.Kind, conversation: Conversation, seq: int) -> object:

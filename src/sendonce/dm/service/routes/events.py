@@ -26,6 +26,9 @@ async def stream_events(
 ) -> ServerSentEvent:
     """Server-sent events: ready, message, receipt, draft, conversation and reset."""
     me, last_id = await request.read(lambda tx, me: (me, events.last_id(tx, me)))
+    if not request.node.watcher.has_room_for(me):
+        detail = "This account has too many event streams open. Close some."
+        raise ProblemError(429, "rate_limited", detail, retry_after=10)
     asked = next((each for each in (last_event_id, after) if each is not None), last_id)
     return ServerSentEvent(_stream(request, me, asked, last_id))
 
@@ -36,17 +39,21 @@ async def _stream(
     if not 0 <= asked <= last_id:
         yield ServerSentEventMessage("{}", "reset", last_id)
         asked = last_id
-    watcher, listener = request.node.watcher, Listener(request.token_hash(), asked)
+    watcher, listener = request.node.watcher, Listener(me, request.token_hash(), asked)
+    if not watcher.has_room_for(me):  # Others came in since the route looked.
+        return
     is_ready = False
     # Without its sign-in or the database, the stream ends. Reconnecting tells the client why.
     with watcher.listening(listener), suppress(ProblemError, StoreError):
         while not watcher.is_closing:
             listener.woken.clear()
-            page = await request.read(lambda tx, me: feed.after(tx, me, listener.last_seen))
+            page, has_more = await request.read(
+                lambda tx, me: feed.after(tx, me, listener.last_seen)
+            )
             for event in page:
                 listener.last_seen = event.id
                 yield ServerSentEventMessage(event.data, event.kind, event.id)
-            if len(page) == feed.PAGE_SIZE:
+            if has_more:
                 continue
             if not is_ready:
                 is_ready = True

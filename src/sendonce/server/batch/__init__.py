@@ -11,11 +11,11 @@ from sendonce.db import Database, Transaction
 from sendonce.errors import InvalidInputError
 from sendonce.protocol import batch as wire_batch
 from sendonce.protocol import headers as wire
-from sendonce.protocol.batch import BatchTooLargeError, Entry, Reply
+from sendonce.protocol.batch import Entry, Reply, TooLargeError
 from sendonce.protocol.classify import classify_response
 from sendonce.rules.item import Answer
-from sendonce.server.messages import RefusalError, Request, Response, problem
-from sendonce.server.problems import response_to
+from sendonce.server.pipeline.messages import RefusalError, Request, Response, problem
+from sendonce.server.pipeline.problems import response_to
 
 BATCH_PATH = "/_sendonce/batch"
 # Past either of these, the rest of a batch is not run, and the client sends it again.
@@ -122,7 +122,7 @@ def _entries_of(outer: Request) -> list[Entry]:
         raise RefusalError(problem(415, "invalid_batch", detail))
     try:
         return wire_batch.decode_requests(outer.body, encoding == "gzip")
-    except BatchTooLargeError as error:
+    except TooLargeError as error:
         raise RefusalError(problem(413, "batch_too_large", str(error))) from None
     except InvalidInputError as error:
         raise RefusalError(problem(400, "invalid_batch", str(error))) from None

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from sendonce.errors import InvalidInputError
 from sendonce.protocol.target import parse_target
-from sendonce.server.messages import RefusalError, problem
+from sendonce.server.pipeline.messages import RefusalError, Request, problem
 
 T = TypeVar("T")
 
@@ -58,8 +58,9 @@ class KeyedRoutes:
             return True
         return (has_key or self._require_key) and self._lists(method, path)
 
-    def check(self, method: str, path: str) -> None:
+    def check(self, request: Request, path: str) -> None:
         """A client that needs the echo would repeat a request that ran without it, for ever."""
+        method = request.withdraws or request.method
         if not self._lists(method, path):
             detail = f"{method} {path:.200} is not in the middleware's routes, so it was not run."
             raise RefusalError(problem(400, "route_not_keyed", detail))

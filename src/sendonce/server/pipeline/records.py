@@ -3,7 +3,9 @@
 Where `tx` is any object, it may also be an SQLAlchemy session or a Django or psycopg connection.
 """
 
+import hashlib
 import time
+from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
@@ -11,8 +13,9 @@ import msgspec
 from sendonce.db import Database, Transaction, migrate
 from sendonce.db.dialect import lock_number
 from sendonce.db.joined import join
+from sendonce.protocol.headers import MAX_CLAMPED_SECONDS
 from sendonce.rules.policy import Duration, seconds
-from sendonce.server.messages import Response
+from sendonce.server.pipeline.messages import Response
 
 # SQLAlchemy's and Django's migrations make the same table, perhaps in the same database.
 MIGRATIONS = [
@@ -29,14 +32,20 @@ MIGRATIONS = [
 ]
 
 WITHDRAWN = b"withdrawn"  # In place of a fingerprint.
+# The key of the row that says when an account's records were erased. No request can have it.
+_ERASED = "records erased"
+_LABEL = "sendonce-label"  # Kept among an answer's headers, and erased with them.
+_INSERT = "INSERT INTO sendonce_keys (owner, key, fingerprint, arrived_at)"
+
 _StoredAnswer = tuple[int, list[tuple[str, str]], bytes]
 # A cookie is a credential; the rest describe one delivery of the answer.
-_NEVER_STORED = {"set-cookie", "date", "content-length", "transfer-encoding", "connection"}
+_NEVER_STORED = {"set-cookie", "date", "content-length", "transfer-encoding", "connection", _LABEL}
 
 
 class Record(NamedTuple):
     fingerprint: bytes
     answer: Response | None  # None once it is erased.
+    label: str = ""
 
 
 def create_tables(database: Database) -> None:
@@ -50,7 +59,7 @@ def reserve(tx: Transaction, owner: str, key: str, fingerprint: bytes, lock: str
     It has to be an insert: a query's snapshot is older than its lock, and could miss a record.
     """
     sql = (
-        "INSERT INTO sendonce_keys (owner, key, fingerprint, arrived_at) SELECT ?, ?, ?, ?"
+        f"{_INSERT} SELECT ?, ?, ?, ?"
         " WHERE pg_try_advisory_xact_lock(?) ON CONFLICT DO NOTHING RETURNING 1"
     )
     return bool(tx.execute(sql, (owner, key, fingerprint, time.time(), lock_number(lock))))
@@ -62,19 +71,22 @@ def find(tx: Transaction, owner: str, key: str) -> Record | None:
         if stored is None:
             return Record(bytes(fingerprint), None)
         status, headers, body = msgspec.msgpack.decode(stored, type=_StoredAnswer)
-        return Record(bytes(fingerprint), Response(body, status, headers))
+        label = headers.pop()[1] if headers and headers[-1][0] == _LABEL else ""
+        return Record(bytes(fingerprint), Response(body, status, headers), label)
     return None
 
 
 def key_was_used(tx: object, owner: str, key: str) -> bool:
     """A request with this key has been carried out. Do not ask about the one being handled."""
-    sql = "SELECT 1 FROM sendonce_keys WHERE owner = ? AND key = ?"
-    return bool(join(tx).execute(sql, (owner, key)))
+    sql = "SELECT 1 FROM sendonce_keys WHERE owner = ? AND key = ? AND fingerprint <> ?"
+    return bool(join(tx).execute(sql, (owner, key, WITHDRAWN)))
 
 
-def insert(tx: Transaction, owner: str, key: str, fingerprint: bytes, answer: Response) -> None:
+def insert(
+    tx: Transaction, owner: str, key: str, fingerprint: bytes, label: str, answer: Response
+) -> None:
     headers = [header for header in answer.headers if header[0] not in _NEVER_STORED]
-    stored = msgspec.msgpack.encode((answer.status, headers, answer.body))
+    stored = msgspec.msgpack.encode((answer.status, [*headers, (_LABEL, label)], answer.body))
     tx.execute(
         "INSERT INTO sendonce_keys (owner, key, fingerprint, arrived_at, answer)"
         " VALUES (?, ?, ?, ?, ?) ON CONFLICT (owner, key) DO UPDATE SET answer = excluded.answer",
@@ -83,8 +95,14 @@ def insert(tx: Transaction, owner: str, key: str, fingerprint: bytes, answer: Re
 
 
 def withdraw(tx: Transaction, owner: str, key: str) -> None:
-    sql = "INSERT INTO sendonce_keys (owner, key, fingerprint, arrived_at) VALUES (?, ?, ?, ?)"
-    tx.execute(sql, (owner, key, WITHDRAWN, time.time()))
+    tx.execute(f"{_INSERT} VALUES (?, ?, ?, ?)", (owner, key, WITHDRAWN, time.time()))
+
+
+def may_have_forgotten(tx: Transaction, owner: str, written_at: datetime | None) -> bool:
+    """Whether `forget_owner` may have erased the record of a request that was written then."""
+    earliest = written_at.timestamp() - MAX_CLAMPED_SECONDS if written_at else 0.0
+    sql = "SELECT 1 FROM sendonce_keys WHERE owner = ? AND key = ? AND arrived_at >= ?"
+    return bool(tx.execute(sql, (_hashed(owner), _ERASED, earliest)))
 
 
 def forget_result(tx: object, owner: str, key: str) -> None:
@@ -103,5 +121,18 @@ def purge(tx: object, older_than: Duration) -> None:
 
 
 def forget_owner(tx: object, owner: str) -> None:
-    """Erase all of an account's records. A retry of any of its requests would run again."""
-    join(tx).execute("DELETE FROM sendonce_keys WHERE owner = ?", (owner,))
+    """Erase all of an account's records. A retry of any of its requests would run again.
+
+    The time stays, under a hash of `owner`, so that no erased key is later reported as withdrawn.
+    """
+    joined = join(tx)
+    joined.execute("DELETE FROM sendonce_keys WHERE owner = ?", (owner,))
+    joined.execute(
+        f"{_INSERT} VALUES (?, ?, ?, ?)"
+        " ON CONFLICT (owner, key) DO UPDATE SET arrived_at = excluded.arrived_at",
+        (_hashed(owner), _ERASED, b"", time.time()),
+    )
+
+
+def _hashed(owner: str) -> str:
+    return hashlib.sha256(owner.encode()).hexdigest()

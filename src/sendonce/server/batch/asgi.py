@@ -7,20 +7,18 @@ from urllib.parse import quote
 
 from sendonce.protocol.batch import HEADER, MAX_BYTES
 from sendonce.protocol.headers import KEY
-from sendonce.server import asgi_io
-from sendonce.server.asgi_io import (
+from sendonce.server.batch import BATCH_PATH, Batch
+from sendonce.server.gateways import asgi
+from sendonce.server.gateways.asgi import (
     App,
-    HungUpError,
     Message,
-    RaisedAfterAnswerError,
     Receive,
     Scope,
     Send,
 )
-from sendonce.server.batch import BATCH_PATH, Batch
-from sendonce.server.held_answer import HeldAnswer
-from sendonce.server.messages import RefusalError, Response
-from sendonce.server.problems import response_to
+from sendonce.server.gateways.held_answer import HeldAnswer
+from sendonce.server.pipeline.messages import RefusalError, Response
+from sendonce.server.pipeline.problems import response_to
 
 Run = Callable[[Scope, Batch], Awaitable[None]]
 
@@ -42,6 +40,7 @@ class AsgiBatches:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
+        receive, send = asgi.draining(scope, receive, send)
         mounted_at = scope.get("root_path", "")
         is_batch = scope["method"] == "POST" and scope["path"] == mounted_at + self._path
 
@@ -55,17 +54,15 @@ class AsgiBatches:
 
         if not is_batch:
             return await self.app(scope, receive, send_with_offer)
-        outer = asgi_io.request_from(scope)
+        outer = asgi.request_from(scope)
         try:
-            outer.body = await asgi_io.read_body(outer, receive, MAX_BYTES)
+            outer.body = await asgi.read_body(outer, receive, MAX_BYTES)
             batch = Batch(outer, mounted_at)
             await self._run(scope, batch)
             response = batch.response()
-        except HungUpError:
-            return None
         except RefusalError as refusal:
             response = refusal.response
-        return await asgi_io.send_response(send_with_offer, response)
+        return await asgi.send_response(send_with_offer, response)
 
     async def replay(self, scope: Scope, batch: Batch) -> None:
         """Pass each request through the app."""
@@ -96,12 +93,14 @@ class AsgiBatches:
             "state": dict(outer.get("state", ())),
             "extensions": {},
         }
+        answer = HeldAnswer(cuts_off=False)
         try:
-            return await asgi_io.call_app(self.app, scope, request.body, HeldAnswer(cuts_off=False))
-        except RaisedAfterAnswerError as late:  # Alone, its client would have had the answer.
-            return late.logged_response()
+            await asgi.call_app(self.app, scope, request.body, answer)
         except Exception as error:
-            return response_to(error)
+            failure = response_to(error)
+            if not answer.is_whole:  # Otherwise, alone, its client would have had the answer.
+                return failure
+        return answer.response()
 
 
 @lru_cache(maxsize=16)

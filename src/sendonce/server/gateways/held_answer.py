@@ -1,8 +1,8 @@
 """An app's answer, kept back until the commit or the end of a batch."""
 
 from sendonce.errors import MisuseError
-from sendonce.server.idempotent import MAX_STORED_ANSWER_BYTES
-from sendonce.server.messages import Response
+from sendonce.server.pipeline.messages import Response
+from sendonce.server.pipeline.steps import MAX_STORED_ANSWER_BYTES
 
 
 class AnswerFullError(OSError):
@@ -15,6 +15,7 @@ class HeldAnswer:
     def __init__(self, *, cuts_off: bool) -> None:
         self._cuts_off = cuts_off
         self.head: Response | None = None
+        self.is_whole = False
         self._body = bytearray()
 
     def write(self, chunk: bytes) -> None:

@@ -2,7 +2,8 @@
 
 from sendonce.errors import StoreError
 from sendonce.logs import log_failure
-from sendonce.server.messages import RefusalError, Response, problem
+from sendonce.protocol.headers import MAX_KEY_LENGTH
+from sendonce.server.pipeline.messages import RefusalError, Response, problem
 
 
 def response_to(error: Exception) -> Response:
@@ -18,12 +19,26 @@ def unauthenticated() -> Response:
     return problem(401, "unauthenticated", "Sign in, and send the request again.")
 
 
+def key_required() -> Response:
+    detail = "Send an Idempotency-Key header, such as a UUID, and keep it on every retry."
+    return problem(400, "key_required", detail)
+
+
+def invalid_key() -> Response:
+    detail = (
+        f"Send one Idempotency-Key of 1 to {MAX_KEY_LENGTH} visible ASCII characters, "
+        "without spaces, backslashes or inner quotes."
+    )
+    return problem(400, "invalid_key", detail)
+
+
+def key_conflict() -> Response:
+    detail = "This key was used for a different request. Use a new key for a new request."
+    return problem(422, "key_conflict", detail)
+
+
 def in_progress() -> Response:
     return _passing(409, "in_progress", "A request with this key is still running. Try again.")
-
-
-def too_large(limit: int) -> Response:
-    return problem(413, "body_too_large", f"The body may be at most {limit} bytes.")
 
 
 def cut_off() -> Response:

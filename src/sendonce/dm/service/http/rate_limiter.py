@@ -11,7 +11,7 @@ from time import monotonic
 from sendonce.dm.service.problems import ProblemError
 
 
-class Allowance:
+class RateLimiter:
     """So many uses for each name in each window of time."""
 
     def __init__(self, uses: int, seconds: float, what: str) -> None:

@@ -1,4 +1,4 @@
-"""A short cut for well-formed sends, which are most of the traffic.
+"""A fast path for well-formed sends, which are most of the traffic.
 
 They do the same work as on their route, without the framework, which costs more than storing them.
 In a batch they also share commits. Anything else, and so every malformed body, takes its route.
@@ -21,7 +21,15 @@ from sendonce.dm.service.http.errors import response_to
 from sendonce.dm.service.http.node import Node
 from sendonce.dm.service.problems import ProblemError
 from sendonce.dm.service.routes.conversations import NewMessage, sending
-from sendonce.server import Batch, Request, Response, request_from, send_response
+from sendonce.server import (
+    Batch,
+    RefusalError,
+    Request,
+    Response,
+    read_body,
+    request_from,
+    send_response,
+)
 
 ROUTE = API_PATH + "/conversations/{address}/messages"
 
@@ -32,7 +40,7 @@ _decode = msgspec.json.Decoder(NewMessage, float_hook=Decimal).decode
 Job = Callable[[Transaction], Response]
 
 
-class Express:
+class FastPath:
     def __init__(self, app: metrics.App, node: Node) -> None:
         self._app = app
         self._node = node
@@ -43,15 +51,13 @@ class Express:
         started, request = time.perf_counter(), request_from(scope)
         if not _SMALL.fullmatch(request.headers.get("content-length", "")):
             return await self._app(scope, receive, send)
-        unread = [await receive()]
-        request.body = b"" if unread[0].get("more_body") else unread[0].get("body", b"")
+        try:
+            request.body = await read_body(request, receive, 10_000)
+        except RefusalError as refusal:
+            return await send_response(send, finished(request, refusal.response))
         if job := self._job(request):
-            try:
-                response = await self._node.write(job)
-            except Exception as error:
-                response = response_to(error)
-            metrics.observe("POST", ROUTE, response.status, started)
-            return await send_response(send, finished(request, response))
+            return await respond(self._node, request, job, send, ROUTE, started)
+        unread = [{"type": "http.request", "body": request.body}]
 
         async def receive_again() -> Any:
             return unread.pop() if unread else await receive()
@@ -65,7 +71,7 @@ class Express:
             return False
         statuses: dict[int, int] = {}
 
-        def respond(tx: Transaction, number: int) -> Response:
+        def answer(tx: Transaction, number: int) -> Response:
             response = finished(batch.requests[number], _run(jobs[number], tx))
             statuses[number] = response.status
             return response
@@ -73,7 +79,7 @@ class Express:
         # On PostgreSQL a second conversation would lock its accounts out of order.
         database = self._node.database
         try:
-            await batch.run_on(database, respond, apart_by_path=database.engine == "postgresql")
+            await batch.run_on(database, answer, apart_by_path=database.engine == "postgresql")
         finally:
             self._node.watcher.nudge()
         for status in statuses.values():
@@ -89,6 +95,18 @@ class Express:
             return caller.signed_in(request, work, self._node.writes)
         except (ValueError, ArithmeticError, RecursionError, ProblemError):
             return None
+
+
+async def respond(
+    node: Node, request: Request, job: Job, send: Any, route: str, started: float
+) -> None:
+    """Run `job` and send its answer, as the framework would for `route`."""
+    try:
+        response = await node.write(job)
+    except Exception as error:
+        response = response_to(error)
+    metrics.observe(request.method, route, response.status, started)
+    await send_response(send, finished(request, response))
 
 
 def _run(job: Job, tx: Transaction) -> Response:

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from contextlib import suppress
 from typing import Any
 
 from sendonce.errors import MisuseError
-from sendonce.logs import log_failure
-from sendonce.server.held_answer import HeldAnswer
-from sendonce.server.messages import RefusalError, Request, Response
-from sendonce.server.problems import too_large
+from sendonce.server.gateways import DRAIN_SECONDS
+from sendonce.server.gateways.held_answer import HeldAnswer
+from sendonce.server.pipeline.messages import RefusalError, Request, Response, too_large
+from sendonce.server.pipeline.problems import cut_off
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
@@ -16,21 +17,7 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
-
-class HungUpError(Exception):
-    """The client left before its body was whole."""
-
-
-class RaisedAfterAnswerError(Exception):
-    """An app raised its `__cause__` when its answer was already whole."""
-
-    def __init__(self, response: Response) -> None:
-        super().__init__(response.status)
-        self.response = response
-
-    def logged_response(self) -> Response:
-        log_failure("sendonce.server", "A request failed", self.__cause__ or self)
-        return self.response
+_DRAIN_PAUSE_SECONDS = 0.5  # A client that is silent for longer is waiting for the answer.
 
 
 def request_from(scope: Mapping[str, Any]) -> Request:
@@ -54,7 +41,7 @@ async def read_body(request: Request, receive: Receive, limit: int) -> bytes:
     while True:
         message = await receive()
         if message["type"] == "http.disconnect":
-            raise HungUpError
+            raise RefusalError(cut_off())
         chunks.append(message.get("body", b""))
         size += len(chunks[-1])
         if size > limit:
@@ -64,6 +51,7 @@ async def read_body(request: Request, receive: Receive, limit: int) -> bytes:
 
 
 async def send_response(send: Send, response: Response) -> None:
+    """Send `response` through the `send` of an ASGI call."""
     headers = [
         (name.encode("latin-1"), value.encode("latin-1"))
         for name, value in response.headers
@@ -76,13 +64,47 @@ async def send_response(send: Send, response: Response) -> None:
     await send({"type": "http.response.body", "body": body, "more_body": False})
 
 
+def draining(scope: Scope, receive: Receive, send: Send) -> tuple[Receive, Send]:
+    """The same pair, but a refusal is held open while the rest of a large body is discarded."""
+    headers = dict(scope["headers"])
+    if len(headers.get(b"content-length", b"")) < 5 and b"transfer-encoding" not in headers:
+        return receive, send
+    has_more, is_refusal = True, False
+
+    async def receive_and_note() -> Message:
+        nonlocal has_more
+        message = await receive()
+        has_more = message.get("more_body", False)
+        return message
+
+    async def send_and_drain(message: Message) -> None:
+        nonlocal is_refusal
+        if has_more and message.get("status", 0) >= 400:
+            # Granian would hang up as soon as it had sent that many bytes.
+            kept = [each for each in message.get("headers", ()) if each[0] != b"content-length"]
+            is_refusal, message = True, {**message, "headers": kept}
+        elif is_refusal and not message.get("more_body"):
+            await send({**message, "more_body": True})
+            with suppress(TimeoutError):
+                async with asyncio.timeout(DRAIN_SECONDS):
+                    while has_more:
+                        await asyncio.wait_for(receive_and_note(), _DRAIN_PAUSE_SECONDS)
+            message = {**message, "body": b""}
+        await send(message)
+
+    return receive_and_note, send_and_drain
+
+
 async def call_app(
-    app: App, scope: Scope, body: bytes, answer: HeldAnswer, receive_more: Receive | None = None
-) -> Response:
+    app: App,
+    scope: Scope,
+    body: bytes,
+    answer: HeldAnswer,
+    when_whole: Callable[[], Awaitable[None]] | None = None,
+) -> None:
     """Give an app a body that was read, and gather its answer in `answer`.
 
-    It waits for the app to return, as that may commit its session after it has answered. Without
-    `receive_more`, the app hears of a hang-up once its answer is whole.
+    The app's last `send` waits for `when_whole`. Only after that does it hear of a hang-up.
     """
     unread: list[Message] = [{"type": "http.request", "body": body, "more_body": False}]
     whole = asyncio.Event()
@@ -90,12 +112,12 @@ async def call_app(
     async def receive() -> Message:
         if unread:
             return unread.pop()
-        if receive_more:
-            return await receive_more()
         await whole.wait()
         return {"type": "http.disconnect"}
 
     async def send(message: Message) -> None:
+        if answer.is_whole:
+            return
         if message["type"] == "http.response.start":
             headers = message.get("headers", ())
             pairs = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
@@ -103,15 +125,15 @@ async def call_app(
         elif message["type"] == "http.response.body":
             answer.write(message.get("body", b""))
             if not message.get("more_body"):
+                answer.is_whole = True
+                if when_whole:
+                    await when_whole()
                 whole.set()
 
     try:
         await app(scope, receive, send)
-    except Exception as error:
-        if whole.is_set():
-            raise RaisedAfterAnswerError(answer.response()) from error
+    except Exception:
         if not answer.was_cut_off:
             raise
-    if not whole.is_set() and not answer.was_cut_off:
+    if not answer.is_whole and not answer.was_cut_off:
         raise MisuseError("The application returned before its answer was whole.")
-    return answer.response()

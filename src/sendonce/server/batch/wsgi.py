@@ -8,11 +8,11 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from sendonce.protocol.batch import HEADER, MAX_BYTES
 from sendonce.protocol.headers import KEY
-from sendonce.server import wsgi_io
 from sendonce.server.batch import BATCH_PATH, Batch
-from sendonce.server.held_answer import HeldAnswer
-from sendonce.server.messages import RefusalError, Response
-from sendonce.server.problems import response_to
+from sendonce.server.gateways import wsgi
+from sendonce.server.gateways.held_answer import HeldAnswer
+from sendonce.server.pipeline.messages import RefusalError, Response
+from sendonce.server.pipeline.problems import response_to
 
 _Headers = list[tuple[str, str]]
 
@@ -35,20 +35,21 @@ class WsgiBatches:
 
         if not is_batch:
             return self.app(environ, start_with_offer)
-        outer = wsgi_io.request_from(environ)
+        outer = wsgi.request_from(environ)
+        body = wsgi.Body(environ)
         try:
-            outer.body = wsgi_io.read_body(environ, MAX_BYTES)
+            outer.body = body.read(MAX_BYTES)
             batch = Batch(outer, unquote(mounted_at))
         except RefusalError as refusal:
-            return wsgi_io.send_response(start_with_offer, refusal.response)
+            return wsgi.send_response(start_with_offer, refusal.response, body)
         for number in range(len(batch.requests)):
             if batch.may_run(number):
                 batch.record(number, self._call_app(_environ_for(environ, batch, number)))
-        return wsgi_io.send_response(start_with_offer, batch.response())
+        return wsgi.send_response(start_with_offer, batch.response(), body)
 
     def _call_app(self, environ: WSGIEnvironment) -> Response:
         try:
-            return wsgi_io.call_app(self.app, environ, HeldAnswer(cuts_off=False))
+            return wsgi.call_app(self.app, environ, HeldAnswer(cuts_off=False))
         except Exception as error:
             return response_to(error)
 

@@ -10,6 +10,8 @@ import msgspec
 
 from sendonce.errors import InvalidInputError, MisuseError
 from sendonce.protocol import headers as wire
+from sendonce.protocol import withdrawal
+from sendonce.protocol.batch import TooLargeError, gunzipped
 from sendonce.protocol.fingerprint import without_bom
 
 _Owner = TypeVar("_Owner")
@@ -43,6 +45,25 @@ class Request(msgspec.Struct, gc=False):
     def written_at(self) -> datetime | None:
         """When the writer says that it was written. A claim: never use it for order."""
         return wire.parse_written_at(self.headers.get(wire.WRITTEN_AT), time.time())
+
+    @property
+    def withdraws(self) -> str | None:
+        """For a withdrawal, the method of the request that it withdraws."""
+        asked = withdrawal.parse_request(self.method, self.headers)
+        return asked[0] if asked else None
+
+    def unpack(self, limit: int) -> None:
+        """Undo `Content-Encoding: gzip`. A body of over `limit` bytes then gets a 413."""
+        if self.headers.get("content-encoding", "").lower() != "gzip":
+            return
+        try:
+            self.body = self.body and gunzipped(self.body, limit)
+        except TooLargeError:
+            raise RefusalError(too_large(limit)) from None
+        except InvalidInputError as error:
+            raise RefusalError(problem(400, "invalid_body", str(error))) from None
+        self.headers = {**self.headers, "content-length": str(len(self.body))}
+        del self.headers["content-encoding"]
 
     def json(self, type: Any = Any) -> Any:  # noqa: A002 (as in msgspec)
         """The body, checked against a type if one is given. If it does not fit, a 400 goes back."""
@@ -89,6 +110,10 @@ def problem(status: int, code: str, detail: str, **more: object) -> Response:
     title = next((known.phrase for known in HTTPStatus if known == status), "Error")
     document = {"title": title, "status": status, "code": code, "detail": detail, **more}
     return Response(document, status, {"content-type": "application/problem+json"})
+
+
+def too_large(limit: int) -> Response:
+    return problem(413, "body_too_large", f"The body may be at most {limit} bytes.")
 
 
 def no_accounts(request: object) -> str:

@@ -1,0 +1,15 @@
+"""What happens to a keyed request, whichever front it came through.
+
+    identify   Find the route and the account. A stranger's body is never read.
+    read       Take the whole body, up to a limit.
+    admit      Check the owner and the key, and take a fingerprint. The result is a `Ticket`.
+    run        In one transaction: lock the key, then answer from its record or call the handler.
+    record     In the same transaction: store a 2xx with the key. Roll anything else back.
+    echo       After the commit: repeat the key in the answer, whatever that is.
+
+A front gives `Pipeline` three functions: how to identify, how to read, and how to open a
+transaction around `steps.before`, its handler and `steps.after`. `handle_idempotent` is the last
+four steps, for a caller that already has the account, the body and a transaction, as DM does.
+
+A withdrawal takes the same path. `steps.before` always answers it, so it meets no handler.
+"""

@@ -1,0 +1,157 @@
+"""What each database can tell about a transaction, so that nothing is guessed from SQL's text."""
+
+import sqlite3
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from sendonce.db.joined import JoinedTransaction
+from sendonce.server.pipeline import steps
+from sendonce.server.pipeline.messages import Response
+from sendonce.server.pipeline.steps import Ticket
+
+SAVEPOINT = "SAVEPOINT sendonce_session"
+
+
+class Counters(NamedTuple):
+    """How often a table was used. They matter only in that they change."""
+
+    scans: object
+    writes: object
+
+
+class Backend(ABC):
+    """For an async `driver` connection, `resolve` turns an awaitable into its result."""
+
+    def __init__(self, tx: JoinedTransaction, driver: Any, resolve: Callable[[Any], Any]) -> None:
+        self.tx = tx
+        self._driver = driver
+        self._resolve = resolve
+
+    @abstractmethod
+    def begin(self, ticket: Ticket) -> Response | None:
+        """Do `steps.before`. Then set the savepoint, and make any COMMIT fail."""
+
+    @abstractmethod
+    def allow_commit(self) -> None:
+        """Raises if this is no longer the transaction that began."""
+
+    def allow_rollback(self) -> None:  # noqa: B027 (only SQLite forbids one)
+        """Called before our own rollback."""
+
+    @abstractmethod
+    def is_in_transaction(self) -> bool:
+        """As the driver last heard."""
+
+    def move_savepoint(self) -> None:
+        """Keep what was done since the savepoint, and set it anew."""
+        with self.tx.followed_by(SAVEPOINT):
+            self.tx.execute(f"RELEASE {SAVEPOINT}")
+
+    def undo(self) -> None:
+        self.tx.execute(f"ROLLBACK TO {SAVEPOINT}")
+
+    @abstractmethod
+    def has_written(self) -> bool:
+        """Whether anything may have been written since the savepoint."""
+
+    @abstractmethod
+    def counters(self) -> dict[object, Counters]:
+        """For each table that the transaction may have written to."""
+
+
+class Postgres(Backend):
+    # A commit must first run a held cursor's query to its end, and this one fails.
+    _GUARD = (
+        "DECLARE sendonce_guard CURSOR WITH HOLD FOR"
+        " SELECT current_setting('In a keyed request, call commit() and do not send it')"
+    )
+    # A savepoint gets an id at its first write, and locks it, as the transaction does its own.
+    # A write to a foreign table gets none.
+    _HAS_WRITTEN = """
+        SELECT count(transactionid) > 1 OR coalesce(bool_or(
+            mode = 'RowExclusiveLock' AND relation IN (SELECT ftrelid FROM pg_foreign_table)
+        ), false)
+        FROM pg_locks WHERE pid = pg_backend_pid()
+    """
+    _COUNTERS = """
+        SELECT relation, current_setting('track_counts') = 'on',
+            pg_stat_get_xact_numscans(relation) + (
+                SELECT coalesce(sum(pg_stat_get_xact_numscans(indexrelid)), 0)
+                FROM pg_index WHERE indrelid = relation
+            ),
+            pg_stat_get_xact_tuples_inserted(relation) + pg_stat_get_xact_tuples_updated(relation)
+                + pg_stat_get_xact_tuples_deleted(relation)
+        FROM pg_locks
+        WHERE pid = pg_backend_pid() AND locktype = 'relation'
+            AND mode NOT IN ('AccessShareLock', 'RowShareLock')
+    """
+
+    def begin(self, ticket: Ticket) -> Response | None:
+        with self.tx.followed_by(self._GUARD, SAVEPOINT):
+            is_new = steps.reserve(self.tx, ticket)
+        if is_new:
+            return None
+        if known := steps.look_up(self.tx, ticket):
+            return known
+        self.move_savepoint()  # Or a session's rollback would give up the key's lock.
+        return None
+
+    def allow_commit(self) -> None:
+        self.tx.execute("CLOSE sendonce_guard")
+
+    def is_in_transaction(self) -> bool:
+        if hasattr(self._driver, "is_in_transaction"):  # asyncpg
+            return bool(self._driver.is_in_transaction())
+        # pg8000 does not say. It begins anew, so `allow_commit` finds out.
+        return not hasattr(self._driver, "info") or self._driver.info.transaction_status != 0
+
+    def has_written(self) -> bool:
+        return bool(self.tx.execute(self._HAS_WRITTEN)[0][0])
+
+    def counters(self) -> dict[object, Counters]:
+        return {
+            table: Counters(scans, writes) if is_counted else Counters(object(), object())
+            for table, is_counted, scans, writes in self.tx.execute(self._COUNTERS)
+        }
+
+
+class Sqlite(Backend):
+    _CHANGES = "SELECT total_changes(), * FROM pragma_schema_version, pragma_user_version"
+
+    def begin(self, ticket: Ticket) -> Response | None:
+        self.tx.execute("SAVEPOINT sendonce_request")  # Unlike BEGIN, it works if one has begun.
+        known = steps.before(self.tx, ticket)
+        self._resolve(self._driver.set_authorizer(_keep_transaction))
+        self.tx.execute(SAVEPOINT)
+        self._changes = self.tx.execute(self._CHANGES)
+        return known
+
+    def allow_commit(self) -> None:
+        self.allow_rollback()
+
+    def allow_rollback(self) -> None:
+        # Only setting one makes SQLite compile again a BEGIN that was compiled to nothing.
+        self._resolve(self._driver.set_authorizer(_keep_transaction))
+        self._resolve(self._driver.set_authorizer(None))
+
+    def is_in_transaction(self) -> bool:
+        return bool(self._driver.in_transaction)
+
+    def move_savepoint(self) -> None:
+        super().move_savepoint()
+        self._changes = self.tx.execute(self._CHANGES)
+
+    def has_written(self) -> bool:
+        return self.tx.execute(self._CHANGES) != self._changes
+
+    def counters(self) -> dict[object, Counters]:
+        """SQLite does not count for each table, so any statement may have used any write."""
+        return {"all": Counters(object(), object())}
+
+
+def _keep_transaction(action: int, detail: str | None, *_: object) -> int:
+    if action != sqlite3.SQLITE_TRANSACTION:
+        return sqlite3.SQLITE_OK
+    # SQLAlchemy's recipe for SQLite sends a BEGIN for each session.
+    return sqlite3.SQLITE_IGNORE if detail == "BEGIN" else sqlite3.SQLITE_DENY

@@ -1,0 +1,121 @@
+"""Many sessions' transactions, played on the one transaction of a keyed request.
+
+There is one savepoint, and the statements since it are all one session's. Its rollback returns
+there. When another session's turn comes, the savepoint moves up, and the database is asked whether
+the session before it wrote. If it did, those writes can no longer be undone alone. Whatever one
+transaction cannot play faithfully fails the request, even if the app catches the error.
+
+A commit or a rollback is only noted. The database hears of it before the next statement.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal, NoReturn
+
+from sendonce.errors import MisuseError, StoreError
+from sendonce.server.sqlalchemy.backends import Backend, Counters
+
+_ONE_BY_ONE = "Use one session, or let each commit or roll back before the next is used."
+_UNDO = f"Two sessions overlapped, and one rolled back writes that the other saw. {_ONE_BY_ONE}"
+_DIRTY_READ = f"Two sessions wrote, and one used tables with the other's open writes. {_ONE_BY_ONE}"
+_NESTED = f"Two sessions overlapped while one was in begin_nested(). {_ONE_BY_ONE}"
+_ENDED = "The transaction was ended by SQL. In a keyed request, call commit() or rollback()."
+
+
+@dataclass(eq=False)
+class Work:
+    """One transaction of one session."""
+
+    end: Literal["commit", "rollback"] | None = None
+    savepoints: int = 0  # Its own, that are open.
+    has_written: bool = False
+    tables: set[object] = field(default_factory=set)  # Those that it may have written to.
+    saw_open_writes: bool = False
+
+
+class SharedTransaction:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._current: Work | None = None
+        self._writers: set[Work] = set()  # Those with open writes from before the savepoint.
+        self._counters: dict[object, Counters] = {}
+        # Those that took the driver's own connection, and so may write at any time, unseen.
+        self.unwatched: set[Work] = set()
+        self._failure: Exception | None = None
+
+    def fail(self, why: str) -> NoReturn:
+        self._failure = self._failure or MisuseError(f"{why} Nothing was stored.")
+        raise self._failure
+
+    def switch_to(self, work: Work) -> None:
+        """Called before each of its statements."""
+        previous = self._current
+        self._check()
+        if work is previous and not any(writer.end for writer in self._writers):
+            return
+        if previous and previous is not work and previous.savepoints and not previous.end:
+            self.fail(_NESTED)
+        self._settle(moves=previous is not None and work is not previous)
+        if previous and previous is not work and previous.has_written and not previous.end:
+            self._writers.add(previous)
+        self._current = work
+
+    def has_open_writes(self) -> bool:
+        """Raises if what was committed is not just what the transaction holds."""
+        self._check()
+        self._settle(moves=False)
+        work = self._current
+        return bool(self._writers or (work and work.has_written and not work.end))
+
+    def _check(self) -> None:
+        if self._failure:
+            raise self._failure
+        if not self._backend.is_in_transaction():
+            self.fail(_ENDED)
+
+    def _settle(self, *, moves: bool) -> None:
+        """Carry out the commits and rollbacks that were noted."""
+        try:
+            if self._current:
+                self._account_for(self._current)
+            if moves:
+                self._backend.move_savepoint()
+        except (MisuseError, StoreError) as error:
+            self._failure = error
+            raise
+        except BaseException as error:
+            why = f"A session went on after an error ({type(error).__name__}). Roll it back first."
+            self._failure = MisuseError(f"{why} Nothing was stored.")
+            raise
+        ended = {work for work in (*self._writers, self._current) if work and work.end}
+        for work in ended:
+            if work.end == "rollback" and work in self._writers:
+                self.fail(_UNDO)
+            if work.end == "commit" and work.has_written and work.saw_open_writes:
+                self.fail(_DIRTY_READ)
+        self._writers -= ended
+        self.unwatched = {work for work in self.unwatched if not work.end}
+
+    def _account_for(self, work: Work) -> None:
+        """Learn what the statements since the savepoint did, unless it can make no difference."""
+        authors, others = {work, *self.unwatched}, self._writers - {work}
+        if len(authors) == 1 and work.end == "rollback":
+            self._backend.undo()
+            if others:
+                self._counters = self._backend.counters()
+            return
+        if len(authors) == 1 and work.end and not others and not work.saw_open_writes:
+            return
+        has_written = self._backend.has_written()
+        if has_written and len(authors) > 1:
+            self._writers |= authors
+        if not has_written and not others:
+            return
+        before, now = self._counters, self._backend.counters()
+        self._counters, unknown = now, Counters(None, None)
+        scanned = {t for t in now if now[t].scans != before.get(t, unknown).scans}
+        written = {t for t in now if now[t].writes != before.get(t, unknown).writes}
+        for author in authors:
+            author.saw_open_writes |= any(scanned & other.tables for other in others - {author})
+            if has_written:
+                author.has_written = True
+                author.tables |= written
