@@ -151,9 +151,8 @@ def request_body(folder):
     with receiving(folder) as (_, post):
         assert post("/size", bytes(16 * MIB), content_type="text/plain").json() == 16 * MIB
         assert post("/size", bytes(16 * MIB + 1), content_type="text/plain").status_code == 413
-        assert post("/size", b"[" * 128 + b"]" * 128).status_code == 200
-        for depth in (129, 8 * MIB):
-            assert post("/size", b"[" * depth + b"]" * depth).json()["code"] == "invalid_body"
+        for depth in (128, 129, 8 * MIB):  # Too deep for us to parse is still the app's to judge.
+            assert post("/size", b"[" * depth + b"]" * depth).json() == 2 * depth
 
 
 @case

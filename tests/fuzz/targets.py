@@ -26,7 +26,8 @@ from sendonce.dm.client.content import checked_address
 from sendonce.dm.contract import parse_address
 from sendonce.emergency import sms_link
 from sendonce.protocol import batch, headers
-from sendonce.protocol.fingerprint import fingerprint
+from sendonce.protocol.canonical_json import canonical_json
+from sendonce.protocol.fingerprint import fingerprint, without_bom
 from sendonce.protocol.payload import encode_payload
 from sendonce.protocol.portals import portal_mark
 from sendonce.relay.urls import checked_url
@@ -147,8 +148,13 @@ def json_fingerprint(random):
     padded = re.sub(r"\.\d+", r"\g<0>" + "0" * 20, sample)
     bodies = [mutated_bytes(random, sample), mutated_bytes(random, sample, padded)]
     first, second = (fingerprint("POST", "/", "", JSON, body) for body in bodies)
-    if all(bodies):
-        assert (first == second) == (_value_of(bodies[0]) == _value_of(bodies[1]))
+    try:
+        for body in bodies:
+            canonical_json(without_bom(body))
+    except (ValueError, ArithmeticError):  # It counts by its bytes.
+        assert (first == second) == (bodies[0] == bodies[1])
+        return False
+    assert (first == second) == (_value_of(bodies[0]) == _value_of(bodies[1]))
     return True
 
 

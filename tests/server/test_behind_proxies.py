@@ -10,6 +10,7 @@ import pytest
 
 from tests.server.apps import receiver
 from tests.server.test_every_front import FRONTS, Api, Write
+from tests.server.wire import wait_until_listening
 from tests.support.needs import need
 from tests.support.servers import listening_socket, serving, url_of
 
@@ -46,13 +47,13 @@ def test_behind_nginx_under_a_prefix(tmp_path):
         "nginx",
         "sudo apt-get install nginx",
     )
-    with serving(receiver(str(tmp_path / "app.db"))) as upstream, listening_socket() as listener:
-        url, fd = url_of(listener), listener.fileno()
-        listener.setblocking(False)
+    with listening_socket() as reserved:
+        url, address = url_of(reserved), reserved.getsockname()
+    with serving(receiver(str(tmp_path / "app.db"))) as upstream:
         (tmp_path / "conf").write_text(NGINX.format(address=url[7:], upstream=upstream))
-        command = [nginx, "-p", tmp_path, "-c", "conf", "-e", "log"]
-        with subprocess.Popen(command, env={"NGINX": f"{fd};"}, pass_fds=[fd]) as process:
+        with subprocess.Popen([nginx, "-p", tmp_path, "-c", "conf", "-e", "log"]) as process:
             try:
+                wait_until_listening(process, address)
                 node = SimpleNamespace(url=f"{url}/shop", process=process)
                 sends_replays_and_withdraws(SimpleNamespace(nodes=[node]))
             finally:

@@ -68,9 +68,13 @@ class GranianProcess(ServerProcess):
     def start(self):
         self._listener.close()
         super().start()
-        eventually(self._is_listening)
+        wait_until_listening(self.process, self._address)
 
-    def _is_listening(self):
-        assert self.process.poll() is None, "Granian has stopped."
+
+def wait_until_listening(process, address):
+    def is_listening():
+        assert process.poll() is None, "The server has stopped."
         with socket.socket() as probe:
-            return probe.connect_ex(self._address) == 0
+            return probe.connect_ex(address) == 0
+
+    eventually(is_listening)

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from sendonce.protocol.classify import classify_response
-from sendonce.protocol.headers import EXPECT, KEY, media_type, parse_key
+from sendonce.protocol.headers import EXPECT, KEY, parse_key
 from sendonce.rules.item import Answer
 from sendonce.rules.outcome import Outcome
 
@@ -74,11 +74,9 @@ def read_answer(answer: Answer, key: str, *, now: float = 0.0) -> Verdict:
         replay = replace(answer, headers={**answer.headers, KEY: key})
         return Verdict("recorded", Outcome("sent", answer=replay))
     outcome = classify_response(answer, now=now, must_echo=key)
-    # Frameworks answer OPTIONS with an empty 2xx or a list of methods. A page is a portal's.
-    is_page = answer.body and media_type(answer.headers) == "text/html"
-    if outcome.name == "no_answer" and is_page and "allow" not in answer.headers:
-        return Verdict("later", outcome)
-    if outcome.name in ("retry", "busy") and status != 501:
+    # Only the server itself would list its methods, so a page with `Allow` is no portal's.
+    is_final = status == 501 or (status < 300 and "allow" in answer.headers)
+    if outcome.name in ("retry", "busy", "no_answer") and not is_final:
         return Verdict("later", outcome)
     words = outcome.error if status >= 400 and outcome.error else f"HTTP {status}"
     return Verdict("unsupported", Outcome.refused(f"The server did not withdraw it ({words})."))
