@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from sendonce.protocol.classify import classify_response
+from sendonce.protocol.classify import classify_response, is_page
 from sendonce.protocol.headers import EXPECT, KEY, parse_key
 from sendonce.rules.item import Answer
 from sendonce.rules.outcome import Outcome
@@ -74,9 +74,11 @@ def read_answer(answer: Answer, key: str, *, now: float = 0.0) -> Verdict:
         replay = replace(answer, headers={**answer.headers, KEY: key})
         return Verdict("recorded", Outcome("sent", answer=replay))
     outcome = classify_response(answer, now=now, must_echo=key)
-    # Only the server itself would list its methods, so a page with `Allow` is no portal's.
-    is_final = status == 501 or (status < 300 and "allow" in answer.headers)
-    if outcome.name in ("retry", "busy", "no_answer") and not is_final:
+    if outcome.name in ("retry", "busy") and status != 501:
         return Verdict("later", outcome)
+    # A repeat is harmless, so a portal needs no proof. Only the server would list its methods.
+    is_portal = status < 300 and is_page(answer) and "allow" not in answer.headers
+    if is_portal or 300 <= status < 400:
+        return Verdict("later", Outcome.no_answer(f"HTTP {status}, as from a sign-in page."))
     words = outcome.error if status >= 400 and outcome.error else f"HTTP {status}"
     return Verdict("unsupported", Outcome.refused(f"The server did not withdraw it ({words})."))
