@@ -133,7 +133,7 @@ def a_million_lines(url):
         with lines.open("w") as file:
             file.writelines(f"{json.dumps(PAYLOAD)}\n" for _ in range(LINES))
         megabytes = peak_of(relay, ["send", url, "--jsonl", lines, "--lane", "till"], listing)
-        assert json.loads(listing.read_text()) == {"queued": LINES}
+        assert len(json.loads(listing.read_text())["keys"]) == LINES
         yield Row(f"`--jsonl`, {LINES:,} lines", "MB", megabytes, {}, 100, lower_is_better=True)
         megabytes = peak_of(relay, ["list"], listing)
         with listing.open() as file:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from sendonce import Outbox
+from sendonce import Outbox, Outcome
 from tests.support.servers import dead_url
 
 
@@ -30,7 +30,7 @@ def test_list_filters_and_show_gives_the_body_and_the_answer(sendonce, tried):
     assert (shown["payload"], shown["reason"], shown["answer"]["status"]) == ([1], "refused", 400)
 
 
-@pytest.mark.parametrize("command", ["show", "cancel", "approve", "retry", "discard"])
+@pytest.mark.parametrize("command", ["show", "wait", "cancel", "approve", "retry", "discard"])
 def test_an_unknown_key(sendonce, command):
     assert sendonce(command, "nonsense").error(1)["code"] == "not_found"
 
@@ -61,6 +61,27 @@ def test_retry_keeps_the_key_and_asks_before_a_conflict_gets_a_new_one(sendonce,
     sendonce("flush")
     assert {request.key for request in server.requests[2:]} == {refused, new["key"]}
     assert sendonce("retry", refused).error(1)["code"] == "not_stuck"
+
+
+@pytest.mark.parametrize("outcome", ["refused", "conflict", "unclear"])
+def test_retry_asks_first_exactly_when_a_second_copy_can_result(sendonce, outcome):
+    outbox = Outbox(sendonce.relay.outbox.store, lambda attempt: Outcome(outcome, "HTTP 302"))
+    key = outbox.add("POST http://127.0.0.1:9/", {}).key
+    outbox.flush()
+    if outcome == "unclear":
+        error = sendonce("wait", key).error(1)
+        assert error["code"] == "unclear" and "whether the server carried" in error["message"]
+    retried = sendonce.without_relay("retry", key)
+    if has_asked := retried.status != 0:
+        assert "second copy" in retried.error(1)["message"]
+        retried = sendonce.without_relay("retry", key, "--yes")
+    assert retried.ok["may_arrive_twice"] == has_asked == (outcome != "refused")
+
+
+def test_an_item_says_what_it_waits_for(sendonce, tried):
+    tried(429, None, "--lane", "a")
+    [item] = sendonce("list").ok
+    assert item["waits_for"] == "rate_limit" and "429" in item["pause_cause"]
 
 
 def test_a_request_whose_key_may_be_forgotten_waits_for_approval(sendonce, server, clock):

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from platformdirs import user_data_dir
+from werkzeug import Request
 
 from sendonce.relay.home import Home
 from tests.support.servers import dead_url
@@ -27,9 +28,70 @@ def test_wait_prints_the_servers_answer(sendonce, server):
     assert request.key == item["key"]
 
 
-def test_a_delete_needs_no_body(sendonce, server):
-    assert sendonce("send", f"{server.url}/x/1", "-X", "delete", "--wait").ok["status"] == "sent"
-    assert [(request.method, request.body) for request in server.requests] == [("DELETE", b"")]
+@pytest.mark.parametrize("method", ["DELETE", "GET"])
+def test_a_request_without_a_body(sendonce, server, method):
+    sendonce.without_relay("send", f"{server.url}/x/1", "-X", method.lower())
+    sendonce.deliver()
+    assert [(request.method, request.body) for request in server.requests] == [(method, b"")]
+
+
+@pytest.mark.parametrize("key", ["Sale-2041", "0A6F3C52-7B1E-4C59-9D0E-1F2A3B4C5D6E"])
+def test_a_rerun_with_the_same_key_adds_nothing(sendonce, server, key):
+    send = ("send", server.url, "--key", key, "--data")
+    for data in ('{"a": 1, "b": 2}', '{"b":2,"a":1}'):
+        assert sendonce.without_relay(*send, data).ok == {"key": key, "status": "waiting"}
+    assert sendonce.without_relay("wait", key, "--timeout", "0s").error(3)
+    sendonce.deliver()
+    assert sendonce(*send, '{"a": 1, "b": 2}', "--wait").ok["answer"]["body"] == {"id": 1}
+    assert sendonce("wait", key).ok["status"] == "sent"
+    assert sendonce(*send, "{}").error(2)["code"] == "key_in_use"
+    assert [request.key for request in server.requests] == [key]
+
+
+def test_wait_starts_the_relay_and_ends_as_the_request_does(sendonce, server):
+    server.answer = lambda request: (400, {"detail": "No such till"})
+    key = sendonce.without_relay("send", server.url, "--data", "{}").ok["key"]
+    assert "No such till" in sendonce("wait", key).error(1)["message"]
+
+
+def test_headers_go_with_their_request_and_their_values_are_not_shown(sendonce, server):
+    headers = ("-H", 'If-Match: "v7"', "-H", "Content-Type: application/merge-patch+json")
+    key = sendonce.without_relay("send", server.url, "-d", "{}", *headers).ok["key"]
+    shown = sendonce("show", key)
+    assert shown.ok["headers"] == ["if-match", "content-type"] and "v7" not in shown.stdout
+    file = ("--file", "-", "-H", "Content-Type: text/csv", "--lane", "a")
+    sendonce.deliver()
+    sendonce.without_relay("send", server.url, *file, stdin="a,b")
+    sendonce.deliver()
+    assert [(r.headers["if-match"], r.headers["content-type"]) for r in server.requests] == [
+        ('"v7"', "application/merge-patch+json"),
+        (None, "text/csv"),
+    ]
+
+
+def test_forms_reach_a_real_parser(sendonce, server, tmp_path):
+    (tmp_path / "roof é.jpg").write_bytes(b"\xff\xd8\r\n")
+    text = ("-F", "title=a=b&c;type=é", "-F", "tag=1", "-F", "tag=", "--form-string", "by=@ada")
+    files = ("-F", f"photo=@{tmp_path}/roof é.jpg", "-F", "log=@-;type=text/csv;filename=a.log")
+    for fields in (text, text + files, text + files):  # The last is a rerun.
+        options = ("--lane", "a", "--key", f"form-of-{len(fields)}")
+        assert sendonce.without_relay("send", server.url, *fields, *options, stdin="1,2").ok
+    sendonce.deliver()
+    plain, upload = (
+        Request.from_values(method="POST", data=r.body, content_type=r.headers["content-type"])
+        for r in server.requests
+    )
+    assert plain.mimetype == "application/x-www-form-urlencoded"
+    for request in (plain, upload):
+        assert dict(request.form.lists()) == {
+            "by": ["@ada"],
+            "title": ["a=b&c;type=é"],
+            "tag": ["1", ""],
+        }
+    assert [(f.filename, f.mimetype, f.read()) for f in upload.files.values()] == [
+        ("roof é.jpg", "image/jpeg", b"\xff\xd8\r\n"),
+        ("a.log", "text/csv", b"1,2"),
+    ]
 
 
 def test_a_refusal_exits_1_and_what_is_behind_it_does_not_wait_for_ever(sendonce, server):
@@ -50,7 +112,8 @@ def test_waiting_for_lines_ignores_other_requests(sendonce, server):
     with dead_url() as url:
         sendonce("send", url, "--data", "{}")
         done = sendonce("send", server.url, "--jsonl", "-", "--wait", stdin=LINES)
-        assert done.ok == {"queued": 3} and len(server.requests) == 3
+        assert done.ok["queued"] == 3
+        assert sorted(done.ok["keys"]) == sorted(request.key for request in server.requests)
         assert sendonce("send", url, "--jsonl", "-", "--wait", "0", stdin=LINES).error(3)
         sendonce.relay.stop()
 
@@ -69,7 +132,8 @@ def test_waiting_for_lines_ignores_other_requests(sendonce, server):
 )
 def test_json_lines_as_people_save_them(sendonce, tmp_path, text):
     (tmp_path / "lines").write_bytes(text.encode())
-    assert sendonce.without_relay("send", URL, "--jsonl", tmp_path / "lines").ok == {"queued": 3}
+    queued = sendonce.without_relay("send", URL, "--jsonl", tmp_path / "lines").ok
+    assert queued == {"queued": 3, "keys": [item.key for item in sendonce.relay.outbox.items()]}
     assert payloads(sendonce) == VALUES
 
 
@@ -122,11 +186,30 @@ def test_bad_json_names_its_place_and_queues_nothing(sendonce, option, given, wo
         ([URL, "--data", "{}", "--lane", ""], "lane"),
         ([URL, "--data", "{}", "--wait", "nan"], "seconds"),
         ([URL, "--data", "{}", "--bogus"], "--bogus"),
+        ([URL, "--data", "{}", "-F", "a=1"], "exactly one"),
+        ([URL, "-F", "title"], "NAME=VALUE"),
+        ([URL, "-F", "a=1", "-F", "photo=@missing.jpg"], "'photo': Cannot read 'missing.jpg'"),
+        ([URL, "-F", "a=@-", "-F", "b=@-"], "standard input"),
+        ([URL, "--file", "-", "-H", "@-"], "standard input"),
+        ([URL, "-F", "a=1", "-H", "Content-Type: text/plain"], "its own Content-Type"),
+        ([URL, "--data", "{}", "-H", "Idempotency-Key: 12345678"], "itself"),
+        ([URL, "--data", "{}", "--key", "short"], "8 to 128"),
+        ([URL, "--jsonl", "-", "--key", "day-2041"], "--key is for one request"),
     ],
 )
 def test_bad_arguments_queue_nothing(sendonce, arguments, words):
     assert words in sendonce("send", *arguments).error(2)["message"]
     assert payloads(sendonce) == []
+
+
+@pytest.mark.parametrize(
+    ("header", "hint"),
+    [("Authorization: Bearer hunter2", "remote add"), ("Content-Type: text/plain", "--file")],
+)
+def test_a_header_that_cannot_go_gets_advice_for_a_shell(sendonce, header, hint):
+    refused = sendonce("send", URL, "--data", "{}", "-H", header)
+    assert hint in refused.error(2)["hint"] and payloads(sendonce) == []
+    assert not any(word in refused.stderr for word in ("hunter2", "Http(", "add_file"))
 
 
 @pytest.mark.parametrize("password", ["hunter2", "hunter2/x", "hunter2#"])

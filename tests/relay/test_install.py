@@ -11,6 +11,20 @@ import pytest
 from sendonce.relay.install import install, uninstall
 from sendonce.relay.relay import Relay, RelayError
 
+# The agent is still loaded for two looks after `bootout`, and a loaded one cannot be bootstrapped.
+LAUNCHD = """
+state=gone; test -f "$HOME/state" && read state < "$HOME/state"
+case "$1 $state" in
+  "bootstrap gone") state=loaded ;;
+  "bootstrap "*) echo "Bootstrap failed: 5: Input/output error" >&2; exit 5 ;;
+  "bootout loaded") state=ending ;;
+  "print ending") state=ended ;;
+  "print ended") state=gone ;;
+  "print gone" | "bootout gone") exit 113 ;;
+esac
+echo $state > "$HOME/state"
+"""
+
 
 @pytest.fixture
 def calls(tmp_path, monkeypatch):
@@ -18,7 +32,7 @@ def calls(tmp_path, monkeypatch):
     programs.mkdir()
     for name in ("systemctl", "launchctl", "schtasks"):
         script = f'#!/bin/sh\necho "{name} $*" >> "{log}"\necho "$FAULT" >&2\ntest -z "$FAULT"\n'
-        (programs / name).write_text(script)
+        (programs / name).write_text(script + (LAUNCHD if name == "launchctl" else ""))
         (programs / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(programs))
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -56,7 +70,14 @@ def test_launchd_gets_an_agent(relay, calls, tmp_path):
     }
     assert calls()[-1] == f"launchctl bootstrap gui/{os.getuid()} {file}"
     assert uninstall(relay, "darwin") and not file.exists()
-    assert calls()[-1] == f"launchctl bootout gui/{os.getuid()}/{done.name}"
+    assert (tmp_path / "state").read_text() == "gone\n"
+
+
+def test_installing_over_a_running_agent_waits_until_launchd_has_unloaded_it(
+    relay, calls, tmp_path
+):
+    assert install(relay, "darwin") == install(relay, "darwin")
+    assert (tmp_path / "state").read_text() == "loaded\n" and relay.is_installed()
 
 
 def test_task_scheduler_gets_a_task(relay, calls):
@@ -79,6 +100,9 @@ def test_status_says_installed_only_if_the_manager_agreed(sendonce, calls, monke
     monkeypatch.delenv("FAULT")
     assert Path(sendonce("relay", "install").ok["file"]).exists()
     assert sendonce("relay", "status").ok["installed"]
+    monkeypatch.setenv("FAULT", "Failed to connect to bus")
+    assert sendonce("relay", "install").error(1)
+    assert not sendonce("relay", "status").ok["installed"]
 
 
 def test_a_system_without_the_manager_says_so(relay, calls, tmp_path):

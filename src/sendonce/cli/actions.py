@@ -1,5 +1,6 @@
 """`cancel`, `approve`, `retry` and `discard`. `dm relay` has them too."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -18,6 +19,11 @@ _REFUSALS = {
     "in_flight": "It is being sent, or may already have arrived.",
     "not_stuck": "It is not stuck, so there is nothing to retry.",
     "not_awaiting_approval": "It does not need confirmation.",
+}
+# The stuck reasons after which a `Result` has `may_arrive_twice`.
+_SECOND_COPY = {
+    "conflict": "in conflict would go under a new key",
+    "unclear": "that the server may have carried out would go again",
 }
 
 
@@ -43,7 +49,8 @@ def confirm(warning: str, yes: bool) -> None:
 def cancel(key: str) -> None:
     """Remove a request, if it is certain never to have left this machine."""
     relay = open_relay(restart=False)  # Not yet, or it could send this very request.
-    result = relay.outbox_of(key).cancel(key)
+    outbox, item = items.find(relay, key)
+    result = outbox.cancel(item.key)
     _go_on(relay)
     hint = "`discard` removes it all the same." if result.reason == "in_flight" else None
     output.emit(checked(result, hint), "Cancelled. It never left this machine.")
@@ -56,11 +63,11 @@ def cancel(key: str) -> None:
 def discard(key: str, yes: bool) -> None:
     """Remove an unsent request for good. If it may have arrived, this asks first."""
     relay = open_relay(restart=False)
-    outbox = relay.outbox_of(key)
-    result = outbox.cancel(key)  # In one step, so that it cannot leave unnoticed.
+    outbox, item = items.find(relay, key)
+    result = outbox.cancel(item.key)  # In one step, so that it cannot leave unnoticed.
     if result.reason == "in_flight":
         confirm("It may have arrived, and discarding it will not undo that.", yes)
-        result = outbox.discard(key)
+        result = outbox.discard(item.key)
     checked(result, "Try again when this attempt ends." if result.reason == "in_flight" else None)
     fate = "It may have arrived." if result.may_have_arrived else "It never left this machine."
     output.emit(result, f"Discarded. {fate}")
@@ -88,8 +95,8 @@ def approve(**given: Any) -> None:
 @click.command(short_help="Try a stuck request again.")
 @_key_or_all
 def retry(**given: Any) -> None:
-    """Try a stuck request again, with the same key. After a conflict it needs a new key, which can
-    make a second copy, so this asks first.
+    """Try a stuck request again. This asks first if that can make a second copy: after an unclear
+    answer, and after a conflict, which takes a new key.
     """
     _start_again("stuck", Outbox.retry_many, **given)
 
@@ -112,17 +119,22 @@ def _start_again(
             outbox: [(item.key, item.stuck_reason) for item in outbox.items(status)]
             for outbox in relay.outboxes()
         }
-    if conflicts := sum(reason == "conflict" for each in chosen.values() for _, reason in each):
-        confirm(
-            f"{output.count(conflicts, 'request')} in conflict would go under a new key, "
-            "which can make a second copy on the server.",
-            yes,
-        )
+    reasons = Counter(reason for each in chosen.values() for _, reason in each)
+    risks = [
+        f"{output.count(number, 'request')} {_SECOND_COPY[reason]}"
+        for reason, number in reasons.items()
+        if reason in _SECOND_COPY
+    ]
+    if risks:
+        confirm(f"{', and '.join(risks)}, which can make a second copy on the server.", yes)
     results = [r for outbox, each in chosen.items() for r in act(outbox, (k for k, _ in each))]
+    doubles = sum(result.may_arrive_twice for result in results)
     if every:
-        output.emit(results, f"Queued {output.count(sum(map(bool, results)), 'request')} again.")
+        queued = f"Queued {output.count(sum(map(bool, results)), 'request')} again."
+        output.emit(results, queued, f"{doubles:,} may arrive twice." if doubles else None)
     else:
         result = checked(results[0])
-        output.emit(result, f"Queued again{f', as {result.key}' if result.new_key else ''}.")
+        queued = f"Queued again{f', as {result.key}' if result.new_key else ''}."
+        output.emit(result, queued, "It may arrive twice." if doubles else None)
     if any(results):
         relay.start_or_warn()

@@ -1,6 +1,5 @@
-"""`sendonce flush` and `watch`: looking on while the relay works."""
+"""`sendonce wait`, `flush` and `watch`: looking on while the relay works."""
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,20 +7,51 @@ from itertools import islice
 
 import click
 
-from sendonce import Outbox
+from sendonce import ItemView, Outbox
 from sendonce.cli import items, looking, options, output
 from sendonce.cli.errors import CommandError, still_queued
 from sendonce.cli.group import open_relay
 from sendonce.relay.relay import Relay
 from sendonce.relay.status import UNSENT, first_error, first_unsent, status_of, store_error
-from sendonce.relay.waiting import can_progress
+from sendonce.relay.waiting import can_progress, wait_for
 
 _FLUSH_POLL_SECONDS = 0.1
 _WATCH_POLL_SECONDS = 0.5
 
 
+@click.command(short_help="Wait until one request is sent.")
+@options.key_argument()
+@options.timeout_option
+@output.json_option
+def wait(key: str, timeout: float) -> None:
+    """Wait for a request, and print the server's answer. Exits 0 once it is sent, 1 if it will not
+    be without you, and 3 if the time runs out.
+
+    \b
+    Example:
+      sendonce wait sale-2041 --timeout 60
+    """
+    relay = open_relay()
+    await_answer(relay, items.find(relay, key)[1], timeout)
+
+
+def await_answer(relay: Relay, item: ItemView, timeout: float) -> None:
+    """Print `item` once it is sent. If the wait ends otherwise, print it and raise."""
+    if item.status in ("waiting", "sending"):
+        # After Ctrl-C the key is printed all the same, since the item stays.
+        with suppress(KeyboardInterrupt):
+            relay.start_or_warn()
+            with output.progress("Sending", None):
+                item = wait_for(relay, relay.outbox, item.key, timeout)
+    if item.status != "sent" or item.answer is None:
+        output.emit(items.details(item))
+        raise items.not_sent(relay, item)
+    body = item.answer.body.decode(errors="replace")
+    output.emit(items.details(item), f"Sent: HTTP {item.answer.status}.", body)
+
+
 @click.command(short_help="Try everything now, and wait until it is sent.")
-@click.option("--timeout", type=options.Seconds(), default=math.inf, help="Wait at most this long.")
+@options.timeout_option
 @output.json_option
 def flush(timeout: float) -> None:
     """Try everything now. Exits 0 once nothing is left unsent, 1 if all that is left needs your

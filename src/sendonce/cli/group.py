@@ -49,7 +49,7 @@ def open_relay(*, restart: bool = True) -> Relay:
     relay: Relay = context.obj()
     context.call_on_close(relay.close)
     context.with_resource(_telling_what_is_queued(relay))
-    relay.warn = lambda message: CommandError("relay_failed", message).show()
+    relay.warn = lambda code, message: CommandError(code, message).show()
     if restart:
         relay.restart_if_needed()
     return relay

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from sendonce import Answer, ItemView, Outbox
+from sendonce import Answer, ItemView, NotFoundError, Outbox
 from sendonce.cli.errors import CommandError, still_queued
 from sendonce.cli.output import count, span
 from sendonce.relay.relay import Relay
@@ -12,6 +12,7 @@ from sendonce.relay.status import store_error
 _REASONS = {
     "refused": "The server refused it",
     "conflict": "The server has used its key for other content",
+    "unclear": "The answer does not tell whether the server carried it out",
     "attempts_exhausted": "It failed too often",
     "unreachable": "The server never answered",
     "damaged": "It cannot be sent",
@@ -23,7 +24,11 @@ _REASONS = {
 
 
 def find(relay: Relay, key: str) -> tuple[Outbox, ItemView]:
-    outbox = relay.outbox_of(key)
+    """A key of the user's own is as it was typed. One that was made for them is in lower case."""
+    try:
+        outbox = relay.outbox_of(key)
+    except NotFoundError:
+        outbox = relay.outbox_of(key := key.lower())
     return outbox, outbox.wait(key, 0)
 
 
@@ -56,7 +61,12 @@ def details(item: ItemView) -> dict[str, Any]:
         "body": body_of(item.answer),
         "truncated": item.answer.truncated,
     }
-    content = {"content_type": item.content_type, "size": item.size, "payload": item.payload}
+    content = {
+        "headers": list(item.headers),  # Not their values, in case one is a secret after all.
+        "content_type": item.content_type if item.size or item.is_file else None,
+        "size": item.size,
+        "payload": item.payload,
+    }
     return summary(item) | content | {"answer": answer}
 
 
@@ -101,4 +111,6 @@ def not_sent(relay: Relay, item: ItemView) -> CommandError:
         return still_queued(f"It is not sent yet, and stays queued. {why or ''}")
     action = "retry" if item.status == "stuck" else "approve"
     hint = f"It is kept. Discard it, or:\n  sendonce {action} {item.key}"
+    if item.stuck_reason == "unclear":
+        hint = f"Check on the server whether it was carried out.\n{hint}"
     return CommandError(item.reason or item.status, why or "It was not sent.", hint)

@@ -46,7 +46,7 @@ def show(key: str) -> None:
     _, item = items.find(open_relay(), key)
     details, answer = items.details(item), item.answer
     body = None
-    if item.status != "sent":
+    if item.status != "sent" and item.size:
         file = f"{item.content_type}, {output.count(item.size, 'byte')}"
         body = file if item.is_file else output.as_json(details["payload"]).decode()
     arrival = "It may have arrived." if item.touched else "It has not left this machine."
@@ -60,6 +60,7 @@ def show(key: str) -> None:
         "Attempts": item.attempts or None,
         "Written": item.written_at,
         "Sent": item.sent_at,
+        "Headers": " ".join(item.headers) or None,
         "Body": body,
         "Answer": answer and f"HTTP {answer.status} {answer.body.decode(errors='replace')}",
     }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -10,12 +11,23 @@ _Command = Callable[..., None]
 
 
 class Seconds(click.ParamType[float]):
-    name = "seconds"
+    """A number of seconds, or a duration with units."""
+
+    name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: Any) -> float:
-        seconds: float = click.FLOAT.convert(value, param, ctx)
-        if not seconds >= 0:
-            self.fail(f"{value} is not a number of seconds.", param, ctx)
+        with suppress(ValueError):
+            if float(value) >= 0:
+                return float(value)
+        from sendonce.cli.times import parse_duration
+
+        try:
+            seconds = math.inf if value.lower() == "forever" else parse_duration(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+        if seconds is None:
+            wrong = f"{value!r:.60} is not a number of seconds, or a duration such as 10m or 1h30m."
+            self.fail(wrong, param, ctx)
         return seconds
 
 
@@ -24,11 +36,15 @@ wait_option = click.option(
     type=Seconds(),
     is_flag=False,
     flag_value=math.inf,
-    metavar="[SECONDS]",
+    metavar="[DURATION]",
     help="Wait for the server's answer, at most this long.",
+)
+timeout_option = click.option(
+    "--timeout", type=Seconds(), default=math.inf, help="Wait at most this long."
 )
 
 
-def key_argument(name: str = "key", *, required: bool = True) -> Callable[[_Command], _Command]:
-    """Keys that a command makes are UUIDs, in which letter case means nothing."""
-    return click.argument(name, type=lambda key: key.strip().lower(), required=required)
+def key_argument(
+    name: str = "key", *, required: bool = True, convert: Callable[[str], str] = str.strip
+) -> Callable[[_Command], _Command]:
+    return click.argument(name, type=convert, required=required)

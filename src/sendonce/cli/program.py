@@ -22,6 +22,7 @@ program = Program(
         "send": "sendonce.cli.send:send",
         "list": "sendonce.cli.looking:list_items",
         "show": "sendonce.cli.looking:show",
+        "wait": "sendonce.cli.following:wait",
         "watch": "sendonce.cli.following:watch",
         "flush": "sendonce.cli.following:flush",
         "cancel": "sendonce.cli.actions:cancel",

@@ -20,7 +20,8 @@ def start() -> None:
     relay = open_relay(restart=False)
     state = "Started the relay" if relay.start() else "The relay is already running"
     status = status_of(relay)
-    output.emit(status, f"{state}, as process {status.pid}.")
+    ends = status.ends_with and f"It ends with {status.ends_with}."
+    output.emit(status, f"{state}, as process {status.pid}.", ends)
 
 
 @relay_group.command()
@@ -43,6 +44,7 @@ def status() -> None:
     fields = {
         "Relay": f"running, as process {found.pid}" if found.running else "not running",
         "Installed": "yes" if found.installed else not_installed,
+        "Ends with": found.ends_with,
         "Queue": items.counts_in_words(found.counts),
         "Oldest": None if found.oldest_age is None else f"{output.span(found.oldest_age)} old",
         "Last error": found.last_error,

@@ -4,11 +4,10 @@ from typing import Any
 
 import click
 
-from sendonce import InvalidInputError
-from sendonce.cli import actions, inputs, output
-from sendonce.cli.errors import CommandError, bad_input
+from sendonce.cli import actions, output
+from sendonce.cli.errors import CommandError
 from sendonce.cli.group import open_relay
-from sendonce.protocol.headers import SET_BY_US, checked_headers
+from sendonce.cli.headers import header_option, parse_headers
 from sendonce.relay.relay import Relay
 from sendonce.relay.remotes import Remote
 from sendonce.relay.status import UNSENT
@@ -22,14 +21,7 @@ def remote() -> None:
 
 @remote.command(short_help="Add a remote, or replace its headers.")
 @click.argument("url")
-@click.option(
-    "--header",
-    "-H",
-    "headers",
-    multiple=True,
-    metavar="'NAME: VALUE'|@FILE",
-    help="A header, or a file with one a line. @- is stdin.",
-)
+@header_option
 @click.option(
     "--sendonce-server/--no-sendonce-server",
     default=None,
@@ -44,7 +36,7 @@ def add(url: str, headers: tuple[str, ...], sendonce_server: bool | None) -> Non
       sendonce remote add https://api.example.com -H 'Authorization: Bearer ...'
       sendonce remote add https://api.example.com -H @headers.txt
     """
-    prefix, parsed = checked_prefix(url), _parse_headers(headers)
+    prefix, parsed = checked_prefix(url), parse_headers(headers)
     relay = open_relay(restart=False)
     if sendonce_server is None:
         sendonce_server = any(r.sendonce_server for r in relay.remotes.all() if r.url == prefix)
@@ -92,29 +84,3 @@ def _is_in_use(relay: Relay, prefix: str) -> bool:
 def _described(remote: Remote) -> dict[str, Any]:
     names = list(remote.headers)
     return {"url": remote.url, "headers": names, "sendonce_server": remote.sendonce_server}
-
-
-def _parse_headers(options: tuple[str, ...]) -> dict[str, str]:
-    lines = []
-    for position, option in enumerate(options, 1):
-        if option.startswith("@"):
-            numbered = enumerate(inputs.read_text(option[1:]).split("\n"), 1)
-            source = inputs.name_of(option[1:])
-            lines += [(f"Line {n} of {source}", line) for n, line in numbered if line.strip()]
-        else:
-            lines.append((f"Header {position}", option))
-    headers: dict[str, str] = {}
-    for where, line in lines:
-        name, _, value = map(str.strip, line.partition(":"))
-        try:
-            header = checked_headers({name: value})
-        except InvalidInputError:
-            header = {}
-        if not (header and value):
-            raise bad_input(f"{where} is not of the form 'Name: value', in ASCII on one line.")
-        if name.lower() in SET_BY_US:
-            raise bad_input(f"sendonce sets the {name} header itself.")
-        if name.lower() in headers:
-            raise bad_input(f"The {name} header is given twice.")
-        headers |= header
-    return headers

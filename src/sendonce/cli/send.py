@@ -1,26 +1,26 @@
 """`sendonce send`."""
 
-import time
-from collections.abc import Iterator
-from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from sendonce import InvalidInputError, ItemView
-from sendonce.cli import inputs, options, output
-from sendonce.cli.errors import CommandError, bad_input
+from sendonce import InvalidInputError, ItemView, KeyInUseError
+from sendonce.cli import bodies, inputs, options, output
+from sendonce.cli.errors import BAD_INPUT, CommandError, bad_input
 from sendonce.cli.group import open_relay
+from sendonce.cli.headers import header_option, parse_headers
 from sendonce.relay.relay import Relay
 from sendonce.relay.urls import checked_url
 
-_METHODS = ("POST", "PUT", "PATCH", "DELETE")
-_PROGRESS_EVERY = 2000
+if TYPE_CHECKING:
+    from sendonce.outbox.new_items import AddOptions
+
+_METHODS = ("POST", "PUT", "PATCH", "DELETE", "GET")
 
 
 @click.command(short_help="Queue a request.")
 @click.argument("url")
-@click.option("--data", "-d", metavar="JSON|@FILE|-", help="The JSON body of one request.")
+@bodies.payload_options
 @click.option("--jsonl", metavar="FILE|-", help="One JSON body a line: all or none.")
 @click.option("--file", type=click.Path(readable=False), help="A file, sent as the raw body.")
 @click.option("--content-type", metavar="TYPE", help="For --file. By default, from its name.")
@@ -30,20 +30,25 @@ _PROGRESS_EVERY = 2000
     type=click.Choice(_METHODS, case_sensitive=False),
     default="POST",
     metavar="METHOD",
-    help="POST (the default), PUT, PATCH or DELETE.",
+    help="POST (the default), PUT, PATCH, DELETE or GET.",
 )
-@click.option("--lane", help="Requests of one lane arrive in the order queued.")
+@header_option
+@click.option("--key", metavar="KEY", help="A key of your own, so that a rerun adds nothing.")
+@click.option("--lane", metavar="NAME", help="Requests of one lane arrive in the order queued.")
 @options.wait_option
 @output.json_option
 def send(
     url: str,
     data: str | None,
+    form: tuple[str, ...],
+    form_string: tuple[str, ...],
     jsonl: str | None,
     file: str | None,
     content_type: str | None,
     method: str,
-    lane: str | None,
+    headers: tuple[str, ...],
     wait: float | None,
+    **given: Any,
 ) -> None:
     """Store a request on disk, print its key, and leave it to the relay.
 
@@ -51,113 +56,79 @@ def send(
     Examples:
       sendonce send https://api.example.com/sales --data '{"total": 1250}'
       sendonce send https://api.example.com/sales --jsonl day.jsonl --lane till
+      sendonce send https://api.example.com/pics -F title=Roof -F photo=@1.jpg
       sendonce send https://api.example.com/pics/1 -X PUT --file 1.jpg --wait 30
     """
-    has_no_body = method == "DELETE" and data is jsonl is file is None
-    if [data, jsonl, file].count(None) != 2 and not has_no_body:
-        raise bad_input("Give exactly one of --data, --jsonl and --file.")
+    body_count = sum(each is not None for each in (data, jsonl, file, form + form_string or None))
+    if body_count > 1 or (body_count == 0 and method not in ("GET", "DELETE")):
+        raise bad_input(
+            "Give exactly one of --data, -F, --jsonl and --file.",
+            "Only GET and DELETE need none. For an empty body, give --file an empty file.",
+        )
     if content_type is not None and file is None:
-        raise bad_input("--content-type goes with --file. The other bodies are JSON.")
+        raise bad_input("--content-type goes with --file.")
+    bodies.check_one_reads_stdin(data, jsonl, file, *form, *headers)
     kind = f"{method} {checked_url(url)}"
+    given["headers"] = parse_headers(headers) or None
+    settings: Any = {name: value for name, value in given.items() if value is not None}
     relay = open_relay(restart=False)
     if jsonl is not None:
-        _send_lines(relay, kind, jsonl, lane, wait)
+        from sendonce.cli.send_lines import send_lines
+
+        send_lines(relay, kind, jsonl, settings, wait)
         return
-    if file is not None:
-        item = _add_file(relay, kind, file, content_type, lane)
-    elif has_no_body:
-        item = relay.outbox.add_file(kind, b"", lane=lane)
-    else:
-        item = relay.outbox.add(kind, _payload(data or ""), lane=lane)
-    if wait is None:
-        _report(relay, {"key": item.key, "status": item.status}, f"Queued as {item.key}.")
-    else:
-        _await_answer(relay, item, wait)
-
-
-def _report(relay: Relay, value: object, sentence: str) -> None:
     try:
-        output.emit(value, sentence)
-    finally:  # Also if nobody reads our output.
-        relay.start_or_warn()
-
-
-def _payload(data: str) -> Any:
-    if data == "-" or data.startswith("@"):
-        return inputs.read_json(data.removeprefix("@"))
-    return inputs.parse_json(data, "--data")
+        if file is not None:
+            item = _add_file(relay, kind, file, content_type, settings)
+        else:
+            if form + form_string and "content-type" in settings.get("headers", ()):
+                raise bad_input("A form sets its own Content-Type.")
+            item = relay.outbox.add(kind, bodies.read_payload(data, form, form_string), **settings)
+    except InvalidInputError as error:
+        raise _in_the_commands_words(error) from None
+    _report(relay, item, wait)
 
 
 def _add_file(
-    relay: Relay, kind: str, path: str, content_type: str | None, lane: str | None
+    relay: Relay, kind: str, path: str, content_type: str | None, settings: "AddOptions"
 ) -> ItemView:
     from sendonce.media_types import media_type_of
 
-    content_type = content_type or media_type_of(path)
+    from_header = (settings.get("headers") or {}).get("content-type")
+    if content_type and from_header:
+        raise bad_input("Give either --content-type or a Content-Type header.")
+    content_type = content_type or from_header or media_type_of(path)
     with inputs.open_bytes(path) as file, output.progress("Copying", None):
-        return relay.outbox.add_file(kind, file, content_type=content_type, lane=lane)
+        return relay.outbox.add_file(kind, file, content_type=content_type, **settings)
 
 
-def _await_answer(relay: Relay, item: ItemView, timeout: float) -> None:
-    from sendonce.cli import items
-    from sendonce.relay.waiting import wait_for
-
-    if not output.wants_json():
-        output.say(f"Queued as {item.key}.")
-    try:
-        relay.start_or_warn()
-        with output.progress("Sending", None):
-            item = wait_for(relay, relay.outbox, item.key, timeout)
-    except KeyboardInterrupt:  # The key is printed all the same, since the item stays.
-        pass
-    if item.status != "sent" or item.answer is None:
-        output.emit(items.details(item))
-        raise items.not_sent(relay, item)
-    body = item.answer.body.decode(errors="replace")
-    output.emit(items.details(item), f"Sent: HTTP {item.answer.status}.", body)
+def _in_the_commands_words(error: InvalidInputError) -> CommandError:
+    """The library's advice names Python calls, which are of no use at a shell."""
+    if isinstance(error, KeyInUseError):
+        return CommandError("key_in_use", str(error), "Nothing was queued.", BAD_INPUT)
+    for advice, ours in [
+        (" Give credentials to ", "Credentials belong in `sendonce remote add URL -H ...`."),
+        (" Give a Form ", "Use -F for a form, or --file for other bytes."),
+    ]:
+        if advice in str(error):
+            return bad_input(str(error).partition(advice)[0], ours)
+    return bad_input(str(error))
 
 
-def _send_lines(relay: Relay, kind: str, path: str, lane: str | None, wait: float | None) -> None:
-    lines, began = inputs.JsonLines(path), datetime.now(UTC)
-    with output.progress("Queueing", None) as show:
-
-        def payloads() -> Iterator[Any]:
-            for number, payload in enumerate(lines):
-                if number % _PROGRESS_EVERY == 0:
-                    show(number, f"line {lines.line:,}")
-                yield payload
-            show(0, f"storing {output.count(lines.line, 'line')}")
-
+def _report(relay: Relay, item: ItemView, wait: float | None) -> None:
+    relay.has_queued = True
+    # With --key, this may be the item of an earlier run.
+    sentence = f"Queued as {item.key}."
+    if item.status not in ("waiting", "sending"):
+        sentence = f"Nothing was added: {item.key} has the status {item.status}."
+    if wait is None:
         try:
-            queued = relay.outbox.add_many(kind, payloads(), lane=lane)
-        except InvalidInputError as error:
-            if not lines.line:
-                raise
-            where = f"{inputs.name_of(path)}, line {lines.line}"
-            fault = str(error).partition(": ")[2]  # After the index.
-            raise bad_input(f"Bad JSON in {where}: {fault}", "Nothing was queued.") from None
-    ended = datetime.now(UTC)
-    _report(relay, {"queued": queued}, f"Queued {output.count(queued, 'request')}.")
-    if wait is not None:
-        items = relay.outbox.items(lane=lane)
-        ours = (item for item in items if item.kind == kind and began <= item.written_at <= ended)
-        _await_all(relay, ours, queued, wait)
+            output.emit({"key": item.key, "status": item.status}, sentence)
+        finally:  # Also if nobody reads our output.
+            relay.start_or_warn()
+        return
+    from sendonce.cli.following import await_answer
 
-
-def _await_all(relay: Relay, ours: Iterator[ItemView], total: int, timeout: float) -> None:
-    from sendonce.cli import items
-    from sendonce.relay.waiting import wait_for
-
-    deadline, done = time.monotonic() + timeout, 0
-    with output.progress("Sending", total) as show:
-        for item in ours:
-            if item.status != "sent":
-                show(done, f"{done:,} of {total:,}")
-                item = wait_for(relay, relay.outbox, item.key, deadline - time.monotonic())
-            if item.status != "sent":
-                raise items.not_sent(relay, item)
-            done += 1
-    if done < total:
-        raise CommandError("not_found", f"Sent {done:,} of {total:,}. The rest left the queue.")
     if not output.wants_json():
-        output.say("All sent.")
+        output.say(sentence)
+    await_answer(relay, item, wait)

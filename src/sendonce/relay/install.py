@@ -5,11 +5,15 @@ import os
 import plistlib
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple
 from xml.sax.saxutils import escape
 
 from sendonce.relay.relay import INSTALLED_FILE, Relay, RelayError
+
+# Longer than a relay takes to end: it gives the attempts in flight a few seconds.
+_UNLOAD_SECONDS = 30.0
 
 
 class Installed(NamedTuple):
@@ -24,6 +28,7 @@ class Installed(NamedTuple):
 def install(relay: Relay, platform: str = sys.platform) -> Installed:
     """Register `relay` with the service manager of `platform`, a `sys.platform`, and start it."""
     name, command = _service_name(relay), relay.command()
+    relay.home.remove(INSTALLED_FILE)  # A failure below may leave an earlier service undone.
     if platform == "darwin":
         installed = _launchd(name, command)
     elif platform == "win32":
@@ -41,7 +46,7 @@ def uninstall(relay: Relay, platform: str = sys.platform) -> bool:
         return False
     name, file = _service_name(relay), Path(record["file"] or "")
     if platform == "darwin":
-        _run("launchctl", "bootout", f"gui/{os.getuid()}/{name}", may_fail=True)
+        _unload(f"gui/{os.getuid()}/{name}")
     elif platform == "win32":
         _run("schtasks", "/Delete", "/TN", name, "/F")
     elif file.exists():
@@ -97,9 +102,24 @@ def _launchd(name: str, command: list[str]) -> Installed:
         "KeepAlive": {"SuccessfulExit": False},
     }
     domain = f"gui/{os.getuid()}"
-    _run("launchctl", "bootout", f"{domain}/{name}", may_fail=True)  # Unload an earlier one.
-    _register(file, plistlib.dumps(agent), ["launchctl", "bootstrap", domain, str(file)])
+    _unload(f"{domain}/{name}")
+    _register(
+        file,
+        plistlib.dumps(agent),
+        ["launchctl", "enable", f"{domain}/{name}"],  # One that was disabled cannot be loaded.
+        ["launchctl", "bootstrap", domain, str(file)],
+    )
     return Installed("launchd", name, str(file), "It starts when you log in.")
+
+
+def _unload(service: str) -> None:
+    """`bootout` can return while the agent is still ending, and until then `bootstrap` fails."""
+    _run("launchctl", "bootout", service, may_fail=True)
+    deadline = time.monotonic() + _UNLOAD_SECONDS
+    while _run("launchctl", "print", service, may_fail=True):
+        if time.monotonic() >= deadline:
+            raise RelayError(f"launchd has not unloaded {service}. Try again in a moment.")
+        time.sleep(0.1)
 
 
 # The time trigger brings a crashed relay back within a minute. It does nothing while one runs.
@@ -150,7 +170,8 @@ def _register(file: Path, content: bytes, *commands: list[str]) -> None:
         raise
 
 
-def _run(*command: str, may_fail: bool = False) -> None:
+def _run(*command: str, may_fail: bool = False) -> bool:
+    """Whether it succeeded."""
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except FileNotFoundError:
@@ -159,3 +180,4 @@ def _run(*command: str, may_fail: bool = False) -> None:
         ) from None
     if done.returncode and not may_fail:
         raise RelayError(f"`{' '.join(command)}` failed: {(done.stderr or done.stdout).strip()}")
+    return done.returncode == 0

@@ -22,6 +22,7 @@ class Leader(msgspec.Struct, frozen=True):
     pid: int
     version: str
     background: bool  # Started by a command, as opposed to `relay run` or a service manager.
+    ends_with: str | None = None  # See `lifetime.ends_with`.
 
     @property
     def priority(self) -> tuple[VersionKey, bool]:

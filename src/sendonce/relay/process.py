@@ -34,41 +34,44 @@ ExitReason = Literal["stopped", "idle", "replaced"]
 
 
 def main(relay_class: type[Relay]) -> None:
-    """Run `python -m MODULE HOME [--background]` for the program that `relay_class` describes."""
+    """Run `python -m MODULE HOME [--background [ENDS_WITH]]` for the program of `relay_class`."""
+    home, *flags = sys.argv[1:]
     try:
-        sys.exit(run(relay_class(sys.argv[1]), background="--background" in sys.argv[2:]))
+        ends_with = flags[1] if len(flags) > 1 else None
+        sys.exit(run(relay_class(home), background="--background" in flags, ends_with=ends_with))
     except (SendonceError, OSError) as error:
         sys.exit(str(error))
 
 
-def run(relay: Relay, *, background: bool = False) -> int:
+def run(relay: Relay, *, background: bool = False, ends_with: str | None = None) -> int:
     """Be the relay until it is stopped, replaced or idle, and return the exit status.
 
     Args:
         relay: The home and the queues to send from.
         background: Whether a command started this process. If so it detaches, and exits when it is
             idle or another relay leads. A foreground relay stays, on standby if need be.
+        ends_with: The job or container that it cannot outlive, for commands to tell their user.
     """
     log_to_file(relay.home.file(LOG_FILE), also_to_stderr=not background)
     log.setLevel(logging.INFO)
     try:
-        return _Process(relay, background).run()
+        return _Process(relay, Leader(os.getpid(), VERSION, background, ends_with)).run()
     except Exception as error:
         log_failure(log.name, "The relay failed", error)
         raise
 
 
 class _Process:
-    def __init__(self, relay: Relay, background: bool) -> None:
+    def __init__(self, relay: Relay, me: Leader) -> None:
         self._relay = relay
-        self._me = Leader(os.getpid(), VERSION, background)
+        self._me = me
         self._leader_lock = relay.lock(locks.LEADER)
         self._alive_lock = relay.lock(locks.ALIVE)
         self._stop_lock = relay.lock(locks.STOP)
         self._handover_lock = relay.lock(locks.HANDOVER)
         self._running: dict[Sender, ExitStack] = {}
         self._is_signalled = False
-        self._must_detach = background
+        self._must_detach = me.background
 
     def run(self) -> int:
         for number in (signal.SIGINT, signal.SIGTERM):

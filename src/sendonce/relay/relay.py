@@ -2,9 +2,11 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from typing import ClassVar
 
 from sendonce import NotFoundError, Outbox, Policy, SendonceError
@@ -19,6 +21,10 @@ from sendonce.version import VERSION
 QUEUE_FILE = "relay.sqlite3"
 INSTALLED_FILE = "installed.json"
 LOG_FILE = "relay.log"
+# How long a command stays for the first tries of a relay that may end when the command does.
+FIRST_TRY_SECONDS = 10.0
+_POLL_SECONDS = 0.05
+_OLDEST_ITEMS = 200
 
 Sender = tuple[Outbox, str | None]  # A queue, and the owner whose items are sent from it.
 
@@ -29,7 +35,7 @@ class RelayError(SendonceError):
     code = "relay_failed"
 
 
-def _log_warning(message: str) -> None:
+def _log_warning(code: str, message: str) -> None:
     import logging  # Slow to import.
 
     logging.getLogger("sendonce.relay").warning("%s", message)
@@ -43,8 +49,9 @@ class Relay:
             else a folder in the platform's data folder.
 
     Attributes:
-        warn: Called with a message when `start_or_warn` cannot start the relay.
+        warn: Called with a code and a message if what was queued may not go by itself.
         has_queued: Whether this process has left something for the relay to send.
+        owes_a_first_try: Whether it started the relay for that, and has not waited for it since.
     """
 
     name: ClassVar[str] = "sendonce"
@@ -54,8 +61,9 @@ class Relay:
         self.home = Home(self.name, home)
         self.remotes = Remotes(self.home)
         self.router = Router(self.remotes)
-        self.warn: Callable[[str], object] = _log_warning
+        self.warn: Callable[[str, str], object] = _log_warning
         self.has_queued = False
+        self.owes_a_first_try = False
 
     @cached_property
     def outbox(self) -> Outbox:
@@ -118,9 +126,10 @@ class Relay:
         """
         self.has_queued = True
         try:
-            self.start()
+            self.owes_a_first_try |= self.start()
         except (SendonceError, OSError) as error:
-            self.warn(f"{error} The queue is kept, and goes after `{self.name} relay start`.")
+            kept = f"The queue is kept, and goes after `{self.name} relay start`."
+            self.warn("relay_failed", f"{error} {kept}")
 
     def restart_if_needed(self) -> None:
         """Replace a relay of an older version, or one that died with work left.
@@ -152,20 +161,40 @@ class Relay:
         return [sys.executable, "-P", "-m", self.module, self.home.path]
 
     def close(self) -> None:
-        """Close the queues that were opened. The relay process keeps running."""
+        """Close the queues that were opened. The relay keeps running, or else `warn` is told."""
+        # What was queued is stored, so no failure from here on may read as the opposite.
+        with suppress(SendonceError, OSError):
+            if self.has_queued and (leader := self.leader()) and leader.ends_with:
+                self._leave_relay_that_ends_with(leader.ends_with)
+        self.has_queued = False
         if "outbox" in vars(self):
             self.outbox.close()
+
+    def _leave_relay_that_ends_with(self, job: str) -> None:
+        """The job may end as this process does, before a new relay has made a single request."""
+        deadline = time.monotonic() + (FIRST_TRY_SECONDS if self.owes_a_first_try else 0)
+        while time.monotonic() < deadline and any(_is_busy(*each) for each in self.senders()):
+            time.sleep(_POLL_SECONDS)
+        if self.has_work():
+            self.warn(
+                "relay_ends",
+                f"The relay ends with {job}. What is unsent then stays queued, and goes only "
+                f"after the next `{self.name}` command. To be sure, use --wait, or keep a relay "
+                f"running with `{self.name} relay install` or `relay run`.",
+            )
 
     def _spawn(self) -> None:
         """Start a relay and wait until it prints "ready", so that a later `stop` finds it."""
         import subprocess  # Slow to import.
         import threading
 
+        from sendonce.relay.lifetime import ends_with
+
         detached = 0
         if sys.platform == "win32":
             detached = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
         child = subprocess.Popen(
-            [*self.command(), "--background"],
+            [*self.command(), "--background", *filter(None, [ends_with()])],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -181,6 +210,12 @@ class Relay:
                 if last_line == "ready":
                     return
         raise RelayError(f"The relay did not start: {last_line}")
+
+
+def _is_busy(outbox: Outbox, owner: str | None) -> bool:
+    """Whether an item of `owner` is in flight, or about to be."""
+    oldest = islice(outbox.items("waiting", owner=owner), _OLDEST_ITEMS)
+    return any(item.waits_for == "sender" for item in oldest) or outbox.counts(owner)["sending"] > 0
 
 
 def _is_up_to_date(leader: Leader | None) -> bool:

@@ -25,6 +25,7 @@ class RelayStatus(msgspec.Struct, frozen=True):
     pid: int | None
     version: str | None
     installed: bool
+    ends_with: str | None  # A systemd service or a container that the relay cannot outlive.
     counts: dict[Status, int]
     oldest_age: float | None  # Of the oldest unsent item, in seconds.
     last_error: str | None
@@ -46,6 +47,7 @@ def status_of(relay: Relay) -> RelayStatus:
         pid=leader.pid if leader else None,
         version=leader.version if leader else None,
         installed=relay.is_installed(),
+        ends_with=leader.ends_with if leader else None,
         counts=dict(counts),
         oldest_age=max(0.0, time.time() - oldest[0].written_at.timestamp()) if oldest else None,
         last_error=store_error(relay) or first_error(reversed(oldest)),

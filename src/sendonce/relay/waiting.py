@@ -22,6 +22,8 @@ def wait_for(
         timeout: The longest wait, in seconds.
         owner: The item's owner, as for `Outbox.wait`.
     """
+    if timeout > 0:
+        relay.owes_a_first_try = False
     deadline = time.monotonic() + timeout
     while True:
         left = max(0.0, deadline - time.monotonic())

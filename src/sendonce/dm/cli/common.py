@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import click
@@ -14,6 +15,8 @@ from sendonce.dm.client.client import ANSWER_WAIT_SECONDS
 from sendonce.dm.client.relay import DmRelay
 from sendonce.dm.client.requests import completed
 
+# A request id is a UUID, in which letter case means nothing.
+id_argument = partial(options.key_argument, convert=lambda key: key.strip().lower())
 for_option = click.option("--for", "for_", metavar="ID", help="An agent in your custody.")
 timeout_option = click.option(
     "--wait",

@@ -7,9 +7,9 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from sendonce.cli import actions, options, output
+from sendonce.cli import actions, output
 from sendonce.cli.errors import CommandError, bad_input, explaining
-from sendonce.dm.cli.common import open_client
+from sendonce.dm.cli.common import id_argument, open_client
 from sendonce.dm.client.emergencies import Emergency
 from sendonce.emergency import Platform
 
@@ -57,8 +57,10 @@ def write(address: str, words: tuple[str, ...]) -> None:
     route = "The relay sends it in the background as soon as there is a connection."
     if held:
         route = f"Held behind an earlier message. To let it go:\n  dm emergency send {item.key}"
-    elif client.relay.leader() is None:
+    elif (leader := client.relay.leader()) is None:
         route = "The relay is not running, so it goes only after `dm relay start`."
+    elif leader.ends_with:
+        route = f"The relay tries to send it, but ends with {leader.ends_with}."
     elif not client.relay.is_installed():
         route += " After a reboot, run `dm relay start`."
     _report(
@@ -93,7 +95,7 @@ def _cells(message: Emergency) -> tuple[Any, ...]:
 
 
 @emergency.command(short_help="Release a held message.", epilog=NOTICE)
-@options.key_argument(required=False)
+@id_argument(required=False)
 @click.option("--all", "every", is_flag=True, help="All held messages, oldest first.")
 @output.json_option
 def send(key: str | None, every: bool) -> None:
@@ -107,7 +109,7 @@ def send(key: str | None, every: bool) -> None:
 
 
 @emergency.command(short_help="Hand a message over to SMS.", epilog=NOTICE)
-@options.key_argument()
+@id_argument()
 @click.option("--to", multiple=True, required=True, metavar="NUMBER...", help="Phone numbers.")
 @click.argument("more", nargs=-1, metavar="")
 @click.option("--platform", type=click.Choice(get_args(Platform), False), default="other")
@@ -139,7 +141,7 @@ def sms(key: str, to: tuple[str, ...], more: tuple[str, ...], platform: Platform
 
 
 @emergency.command(short_help="Delete the copy of one handed to SMS.", epilog=NOTICE)
-@options.key_argument()
+@id_argument()
 @output.json_option
 def forget(key: str) -> None:
     """Delete the copy of a message that was handed to SMS."""

@@ -8,12 +8,12 @@ import click
 from sendonce.cli import actions, options, output
 from sendonce.cli.relay import relay_group
 from sendonce.dm import Request
-from sendonce.dm.cli.common import in_words, open_client
+from sendonce.dm.cli.common import id_argument, in_words, open_client
 from sendonce.dm.client.requests import State, completed
 
 
 @click.command(short_help="Show how one write stands.")
-@options.key_argument("request_id")
+@id_argument("request_id")
 @options.wait_option
 @output.json_option
 def result(request_id: str, wait: float | None) -> None:
