@@ -1,11 +1,17 @@
-"""`sendonce remote`. No header's value is ever printed, not even in an error."""
+"""`sendonce remote`. No header's value or proxy's password is printed, not even in an error."""
 
+import math
+import os
+import re
 from typing import Any
 
 import click
+import msgspec
 
-from sendonce.cli import actions, output
-from sendonce.cli.errors import CommandError
+from sendonce import InvalidInputError
+from sendonce.cli import actions, inputs, options, output
+from sendonce.cli.bodies import check_one_reads_stdin
+from sendonce.cli.errors import CommandError, bad_input
 from sendonce.cli.group import open_relay
 from sendonce.cli.headers import header_option, parse_headers
 from sendonce.relay.relay import Relay
@@ -13,51 +19,120 @@ from sendonce.relay.remotes import Remote
 from sendonce.relay.status import UNSENT
 from sendonce.relay.urls import checked_prefix
 
+_PROXY = re.compile(
+    r"(?P<scheme>https?://)(?P<user>[^/?#\s]*@)?(?P<host>[^/?#@\s]+)/?", re.IGNORECASE
+)
+_OPTION_OF_HTTP = re.compile(r"\b(key_header|key_lifetime|ca_bundle|client_cert)\b(?= |[.,]$)")
 
-@click.group(short_help="Keep the credentials for a server.")
+
+@click.group(short_help="Keep the credentials and settings for a server.")
 def remote() -> None:
-    """A remote is a URL prefix with the headers that go to the URLs under it."""
+    """A remote is a URL prefix, with the headers and settings for the URLs under it."""
 
 
-@remote.command(short_help="Add a remote, or replace its headers.")
+@remote.command(short_help="Add a remote, or change one.")
 @click.argument("url")
 @header_option
 @click.option(
-    "--sendonce-server/--no-sendonce-server",
-    default=None,
-    help="The server uses sendonce.server. A replaced remote keeps this setting.",
+    "--sendonce-server/--no-sendonce-server", default=None, help="The server uses sendonce.server."
 )
+@click.option(
+    "--success",
+    multiple=True,
+    metavar="STATUS,...",
+    help="More statuses that mean success, such as 302.",
+)
+@click.option("--key-header", metavar="NAME", help="Another name for Idempotency-Key.")
+@click.option(
+    "--key-lifetime",
+    type=options.Seconds(),
+    help="How long the server remembers a key, such as 7d or forever.",
+)
+@click.option("--quote-key/--no-quote-key", default=None, help="Put the key in double quotes.")
+@click.option("--compress/--no-compress", default=None, help="Gzip each body.")
+@click.option("--proxy", metavar="URL|@FILE", help="A proxy. Keep one with a password in a file.")
+@click.option("--ca-bundle", metavar="FILE", help="More certificates to trust, as PEM.")
+@click.option("--client-cert", metavar="FILE", help="A client certificate and its key, as PEM.")
+@click.option("--reset", is_flag=True, help="Keep none of its earlier headers and settings.")
 @output.json_option
-def add(url: str, headers: tuple[str, ...], sendonce_server: bool | None) -> None:
-    """Add a remote, or replace its headers. Queued requests use them from their next attempt.
+def add(url: str, reset: bool, **given: Any) -> None:
+    """Add a remote, or change one. What you leave out stays as it was, and -H replaces all the
+    headers. Queued requests use it from their next attempt.
 
     \b
     Examples:
       sendonce remote add https://api.example.com -H 'Authorization: Bearer ...'
-      sendonce remote add https://api.example.com -H @headers.txt
+      sendonce remote add https://api.example.com -H @headers.txt --compress
     """
-    prefix, parsed = checked_prefix(url), parse_headers(headers)
+    prefix = checked_prefix(url)
+    check_one_reads_stdin(given["proxy"], *given["headers"])
+    changes = {name: _stored(name, each) for name, each in given.items() if each not in (None, ())}
     relay = open_relay(restart=False)
-    if sendonce_server is None:
-        sendonce_server = any(r.sendonce_server for r in relay.remotes.all() if r.url == prefix)
-    added = Remote(prefix, parsed, sendonce_server)
-    verb = "Replaced" if relay.remotes.put(prefix, added) else "Added"
-    output.emit(_described(added), f"{verb} {prefix}, with {output.count(len(parsed), 'header')}.")
+
+    def changed(before: Remote | None) -> Remote:
+        kept = Remote(prefix) if reset or before is None else before
+        return _checked(relay, msgspec.structs.replace(kept, **changes))
+
+    before, added = relay.remotes.update(prefix, changed)
+    assert added is not None
+    count = output.count(len(added.headers), "header")
+    sentence = f"{'Changed' if before else 'Added'} {prefix}, with {count}."
+    output.emit(_described(added), sentence, _settings_of(added))
     if relay.has_work():
         relay.outbox.wake()
         relay.start_or_warn()
 
 
+def _stored(name: str, value: Any) -> object:
+    """An option's value, as a `Remote` holds it. Empty text stands for the default."""
+    if value in ("", ("",)) and name != "headers":
+        return getattr(Remote(""), name)
+    match name:
+        case "headers":
+            return parse_headers(value)
+        case "success":
+            statuses = ",".join(value).replace(",", " ").split()
+            if not all(re.fullmatch("[2-5][0-9][0-9]", each) for each in statuses):
+                raise bad_input("--success takes HTTP statuses from 200 to 599, as in 302,303.")
+            return tuple(sorted(set(map(int, statuses))))
+        case "key_lifetime" if value == math.inf:
+            return "forever"
+        case "proxy":
+            text = inputs.read_text(value[1:]) if value.startswith("@") else value
+            if not _PROXY.fullmatch(text.strip()):
+                raise bad_input(
+                    "--proxy takes a URL such as http://proxy.example.com:3128.",
+                    "In a password, write / as %2F, ? as %3F, # as %23 and a space as %20.",
+                )
+            return text.strip()
+        case "ca_bundle" | "client_cert":
+            return os.path.abspath(os.path.expanduser(value))
+    return value
+
+
+def _checked(relay: Relay, remote: Remote) -> Remote:
+    """A mistake is reported now, and not by the relay when nobody is looking."""
+    if remote.key_header.lower() in remote.headers:
+        raise bad_input(f"sendonce sets the {remote.key_header} header itself.")
+    try:
+        relay.router.new_transport(remote.url, **remote.http_options())
+    except InvalidInputError as error:
+        words = _OPTION_OF_HTTP.sub(lambda name: _option_for(name[0]), str(error))
+        raise bad_input(words, "Nothing was changed.") from None
+    return remote
+
+
 @remote.command("list")
 @output.json_option
 def list_remotes() -> None:
-    """List the remotes, with the names of their headers."""
-    output.emit_list(
-        map(_described, open_relay().remotes.all()),
-        ("URL", "SERVER", "HEADERS"),
-        lambda r: (r["url"], "sendonce" if r["sendonce_server"] else "any", " ".join(r["headers"])),
-        "No remotes.",
-    )
+    """List the remotes, with their settings and the names of their headers."""
+    remotes = open_relay().remotes.all()
+    output.emit_list(remotes, ("URL", "SERVER", "HEADERS"), _cells, "No remotes.", _described)
+
+
+def _cells(remote: Remote) -> tuple[Any, ...]:
+    server = "sendonce" if remote.sendonce_server else "any"
+    return remote.url, server, " ".join(remote.headers), _settings_of(remote)
 
 
 @remote.command()
@@ -70,7 +145,7 @@ def remove(url: str, yes: bool) -> None:
     if _is_in_use(relay, prefix):
         warning = "Unsent requests use it. They would go with a wider remote's headers, or none."
         actions.confirm(warning, yes)
-    if not relay.remotes.put(prefix, None):
+    if not relay.remotes.update(prefix, lambda _: None)[0]:
         raise CommandError("not_found", f"No remote is at {prefix}.", "See `sendonce remote list`.")
     output.emit({"removed": prefix}, f"Removed {prefix}.")
 
@@ -82,5 +157,25 @@ def _is_in_use(relay: Relay, prefix: str) -> bool:
 
 
 def _described(remote: Remote) -> dict[str, Any]:
-    names = list(remote.headers)
-    return {"url": remote.url, "headers": names, "sendonce_server": remote.sendonce_server}
+    """Without its secrets, and without the settings that are at their defaults."""
+    shown = {"url": remote.url, "headers": [], "sendonce_server": False}
+    shown |= msgspec.to_builtins(remote) | {"headers": list(remote.headers)}
+    if remote.proxy:
+        proxy = _PROXY.fullmatch(remote.proxy)  # The file may have been edited by hand.
+        user = "***@" if proxy and proxy["user"] else ""
+        shown["proxy"] = f"{proxy['scheme']}{user}{proxy['host']}" if proxy else "***"
+    return shown
+
+
+def _settings_of(remote: Remote) -> str:
+    """As the options that would set them."""
+    words = []
+    for name, value in _described(remote).items():
+        if name not in ("url", "headers", "sendonce_server"):
+            text = ",".join(map(str, value)) if name == "success" else value
+            words.append(_option_for(name) + ("" if value is True else f" {text}"))
+    return " ".join(words)
+
+
+def _option_for(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -3,15 +3,13 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from http.client import HTTPException, HTTPResponse
-from typing import IO, Any, NamedTuple
-from urllib.error import HTTPError
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
-from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 import msgspec
 
 from sendonce.dm.client.errors import DmError
+from sendonce.transports.blocking import Call
 
 TIMEOUT_SECONDS = 30.0
 # The service writes to an event stream every 20 seconds, so this much silence is a dead link.
@@ -28,24 +26,14 @@ class Event(NamedTuple):
     data: Any
 
 
-class _NoRedirects(HTTPRedirectHandler):
-    """urllib would take the token along to wherever it is sent."""
-
-    def redirect_request(self, *_: object) -> None:
-        return None
-
-
 class Api:
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
         self._url = url
         self._headers = headers
-        self._opener = build_opener(_NoRedirects)
 
     def call(self, method: str, path: str, body: object = None, **query: object) -> dict[str, Any]:
         with self._open(method, path, body, query) as answer:
             content = answer.read(_MAX_ANSWER_BYTES)
-            if answer.length:
-                raise ConnectionError("the answer was cut off")
         return {} if answer.status == 204 else self._decoded(content)
 
     def get(self, path: str, **query: object) -> dict[str, Any]:
@@ -85,10 +73,10 @@ class Api:
             time.sleep(_RECONNECT_DELAYS[min(failures, len(_RECONNECT_DELAYS) - 1)])
             failures += 1
 
-    def _parse(self, stream: IO[bytes]) -> Iterator[Event]:
+    def _parse(self, stream: Call) -> Iterator[Event]:
         fields: dict[bytes, bytes] = {}
-        while (line := stream.readline(_MAX_ANSWER_BYTES)).endswith(b"\n"):
-            if line := line.rstrip(b"\r\n"):
+        for line in stream.lines(_MAX_ANSWER_BYTES):
+            if line := line.rstrip(b"\r"):
                 name, _, value = line.partition(b":")
                 fields[name] = fields.get(name, b"") + value.removeprefix(b" ")
                 continue
@@ -105,37 +93,32 @@ class Api:
         body: object,
         query: Mapping[str, object],
         timeout: float = TIMEOUT_SECONDS,
-    ) -> Iterator[HTTPResponse]:
+    ) -> Iterator[Call]:
         # A name ends in _ where it would be a keyword.
         given = {name.rstrip("_"): value for name, value in query.items() if value is not None}
-        request = Request(
-            f"{self._url}{path}?{urlencode(given)}".rstrip("?"),
-            None if body is None else msgspec.json.encode(body),
-            {"content-type": "application/json", "user-agent": "sendonce", **self._headers},
-            method=method,
-        )
+        url = f"{self._url}{path}?{urlencode(given)}".rstrip("?")
+        headers = {"content-type": "application/json", **self._headers}
+        content = b"" if body is None else msgspec.json.encode(body)
         try:
-            with self._opener.open(request, timeout=timeout) as answer:
+            with Call(method, url, headers, content, timeout) as answer:
+                if not 200 <= answer.status < 300:
+                    raise self._refused(answer)
                 yield answer
-        except HTTPError as refusal:
-            with refusal:
-                raise self._refused(refusal) from None
-        except (OSError, HTTPException, UnicodeError) as error:
-            cause = getattr(error, "reason", error)
-            words = getattr(cause, "strerror", None) or cause
-            raise DmError("unreachable", f"Cannot reach {self._url}: {words}.") from error
+        except ConnectionError as error:
+            message = f"Cannot reach {self._url}: {str(error).rstrip('.')}."
+            raise DmError("unreachable", message) from error
 
-    def _refused(self, refusal: HTTPError) -> DmError:
-        with suppress(DmError, KeyError, OSError, HTTPException):
+    def _refused(self, refusal: Call) -> DmError:
+        with suppress(DmError, KeyError, ConnectionError):
             problem = self._decoded(refusal.read(_MAX_ANSWER_BYTES))
             hint = (
                 "Sign in again with `dm login`." if problem["code"] == "unauthenticated" else None
             )
             return DmError(str(problem["code"]), str(problem["detail"]), hint)
-        if refusal.code >= 500 or refusal.code in (408, 429):
-            return DmError("unavailable", f"{self._url} answered HTTP {refusal.code}.")
-        moved = f", a redirect to {refusal.headers['location']}" * ("location" in refusal.headers)
-        return self._not_dm(f"HTTP {refusal.code}{moved}")
+        if refusal.status >= 500 or refusal.status in (408, 429):
+            return DmError("unavailable", f"{self._url} answered HTTP {refusal.status}.")
+        moved = f", a redirect to {refusal.location}" if refusal.location else ""
+        return self._not_dm(f"HTTP {refusal.status}{moved}")
 
     def _decoded(self, content: bytes) -> dict[str, Any]:
         try:
