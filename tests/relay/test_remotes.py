@@ -1,11 +1,17 @@
+import gzip
+import json
 import os
+import shutil
+import ssl
 import stat
 
 import pytest
 
 from sendonce.relay.remotes import Remote
 from sendonce.server import Receiver, Response
-from tests.support.servers import serving
+from tests.outbox.helpers import raw_server
+from tests.outbox.test_tls_and_proxy import pems, tls  # noqa: F401
+from tests.support.servers import dead_url, serving
 
 
 def test_headers_go_only_to_urls_under_the_longest_prefix(sendonce, server):
@@ -107,3 +113,112 @@ def test_removing_a_remote_that_unsent_requests_use_asks_first(sendonce, server)
     assert sendonce("remote", "remove", narrow).error(1)["code"] == "confirmation_required"
     assert sendonce("remote", "remove", wide).ok
     assert sendonce("remote", "remove", narrow, "--yes").ok
+
+
+def send_now(sendonce, url):
+    key = sendonce.without_relay("send", url, "--data", '{"n": 1}').ok["key"]
+    sendonce.deliver()
+    return sendonce("show", key).ok
+
+
+def test_the_remotes_of_release_0_1_0_open_and_keep_their_meaning(sendonce, server):
+    old = [{"url": server.url, "headers": {"x-token": "a"}}]
+    (sendonce.home / "remotes.json").write_text(json.dumps(old))
+    assert send_now(sendonce, server.url)["key"] == server.requests[0].key
+    assert server.requests[0].headers["x-token"] == "a"
+
+
+def test_a_redirect_is_unclear_until_the_remote_calls_it_success(sendonce, server):
+    thanks = (302, {}, ("location", "/thanks"))
+    server.answer = lambda request: thanks if request.method == "POST" else (404, {})
+    key = send_now(sendonce, server.url)["key"]
+    assert "--success 302" in sendonce("wait", key).error(1)["hint"]
+    sendonce("remote", "add", server.url, "--success", "303, 302")
+    assert send_now(sendonce, server.url)["status"] == "sent"
+    assert [request.method for request in server.requests].count("POST") == 2
+
+
+def test_a_remote_names_and_quotes_the_key_and_compresses(sendonce, server):
+    options = ("--key-header", "PayPal-Request-Id", "--quote-key", "--compress")
+    sendonce("remote", "add", server.url, *options)
+    key = send_now(sendonce, server.url)["key"]
+    [request] = server.requests
+    assert (request.key, request.headers["paypal-request-id"]) == (None, f'"{key}"')
+    assert gzip.decompress(request.body) == b'{"n":1}'
+
+
+@pytest.mark.parametrize(("given", "seconds"), [("6h", 21600), ("forever", None)])
+def test_a_remotes_key_lifetime_reaches_the_outbox(sendonce, given, seconds):
+    sendonce("remote", "add", "https://api.test", "--key-lifetime", given)
+    assert sendonce.relay.router.key_lifetime_for("POST https://api.test/x") == seconds
+    assert sendonce.relay.router.key_lifetime_for("POST https://other.test/x") == 86400
+
+
+def test_what_is_left_out_is_kept(sendonce):
+    add, plain = ("remote", "add", "https://api.test"), {"sendonce_server": False}
+    plain |= {"url": "https://api.test", "headers": []}
+    sendonce(*add, "-H", "A: 1", "--compress")
+    both = plain | {"compress": True, "success": [302]}
+    assert sendonce(*add, "--success", "302").ok == both | {"headers": ["a"]}
+    assert sendonce(*add, "-H", "B: 2").ok == both | {"headers": ["b"]}
+    assert sendonce(*add, "--success", "", "--no-compress").ok == plain | {"headers": ["b"]}
+    assert sendonce(*add, "--reset").ok == plain
+
+
+def test_a_proxy_is_used_and_its_password_never_printed(sendonce, server):
+    proxy = server.url.replace("//", "//ada:hunter2@")
+    with dead_url() as url:
+        added = sendonce("remote", "add", url, "--proxy", "@-", stdin=f"{proxy}\r\n")
+        assert added.ok["proxy"] == server.url.replace("//", "//***@")
+        assert send_now(sendonce, f"{url}/x")["status"] == "sent"
+        assert server.requests[0].path == f"{url}/x"
+        assert server.requests[0].headers["proxy-authorization"] == "Basic YWRhOmh1bnRlcjI="
+        sendonce("remote", "add", url, "--proxy", url.replace("//", "//ada:hunter2@"))
+        offline = send_now(sendonce, url)
+    assert offline["offline_cause"] and "hunter2" not in str(offline)
+    screen = sendonce.at_terminal("remote", "list").stdout
+    assert "--proxy http://***@" in screen and "hunter2" not in screen
+
+
+def test_certificates_are_found_from_any_folder_and_read_again_when_renewed(
+    sendonce,
+    pems,  # noqa: F811
+    tls,  # noqa: F811
+    tmp_path,
+    monkeypatch,
+):
+    tls.verify_mode = ssl.CERT_REQUIRED
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(pems / "client.crt", "ca.pem")
+    with raw_server(tls) as server:
+        certificates = ("--ca-bundle", "ca.pem", "--client-cert", pems / "client.pem")
+        assert sendonce("remote", "add", server.url, *certificates).ok
+        monkeypatch.chdir(pems)
+        assert "certificate" in send_now(sendonce, server.url)["offline_cause"]
+        shutil.copy(pems / "ca.crt", tmp_path / "ca.pem")
+        sendonce.relay.outbox.wake()
+        assert send_now(sendonce, server.url)["status"] == "sent"
+        (tmp_path / "ca.pem").unlink()
+        assert str(tmp_path / "ca.pem") in send_now(sendonce, server.url)["offline_cause"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--success", "3xx"], "--success"),
+        (["--key-header", "My Key"], "--key-header"),
+        (["--key-header", "X-Key", "--sendonce-server"], "--key-header"),
+        (["--key-header", "X-Key", "-H", "x-key: hunter2"], "X-Key"),
+        (["--key-lifetime", "0"], "--key-lifetime"),
+        (["--key-lifetime", "a while"], "--key-lifetime"),
+        (["--proxy", "ada:hunter2@proxy.test"], "--proxy"),
+        (["--proxy", "http://ada:hunter2/x@proxy.test"], "--proxy"),
+        (["--proxy", "http://ada:hunter2"], "proxy"),
+        (["--ca-bundle", "missing.pem"], "--ca-bundle"),
+        (["--client-cert", __file__], "PEM"),
+    ],
+)
+def test_a_bad_setting_is_named_and_changes_nothing(sendonce, options, words):
+    refused = sendonce("remote", "add", "https://api.test", *options)
+    assert words in refused.error(2)["message"] and "hunter2" not in refused.stderr
+    assert sendonce("remote", "list").ok == []

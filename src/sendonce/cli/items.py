@@ -113,4 +113,9 @@ def not_sent(relay: Relay, item: ItemView) -> CommandError:
     hint = f"It is kept. Discard it, or:\n  sendonce {action} {item.key}"
     if item.stuck_reason == "unclear":
         hint = f"Check on the server whether it was carried out.\n{hint}"
+        if item.answer and (status := item.answer.status or 0) < 400:
+            hint += (
+                "\nIf this answer is that server's way to say yes, then for later requests:\n"
+                f"  sendonce remote add URL --success {status}"
+            )
     return CommandError(item.reason or item.status, why or "It was not sent.", hint)
