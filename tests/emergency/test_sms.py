@@ -1,6 +1,6 @@
 import pytest
 
-from sendonce import InvalidInputError, MemoryStore, NotFoundError
+from sendonce import InvalidInputError, MemoryStore, NotFoundError, Outbox, Policy
 from sendonce.emergency import EmergencyOutbox, sms_link
 
 TWO = ["+15550100", "+15550101"]
@@ -50,10 +50,27 @@ def test_a_message_that_never_left_is_cancelled():
     assert box.get(key) is None
 
 
-def test_a_message_that_may_have_arrived_stays_and_the_person_is_told():
-    box, key = written("no_answer")
-    assert box.hand_off(key, "5550100").may_arrive_twice
-    assert box.get(key).status == "waiting"
+def test_a_message_that_may_have_arrived_is_withdrawn_and_the_person_is_told():
+    sent = []
+    box = EmergencyOutbox(MemoryStore(), lambda attempt: sent.append(attempt.key) or "no_answer")
+    key = box.write("help").item.key
+    box.flush()
+    assert box.hand_off(key, "5550100").may_arrive_twice and box.get(key).withdrawing
+    again = box.write("help")
+    assert not again.duplicate and not again.held
+    box.flush()
+    assert sent == [key, again.item.key]
+    assert (box.get(key).reason, box.get(key).touched) == ("unclear", True)
+
+
+def test_no_age_and_no_other_outbox_drops_a_message(clock):
+    store = MemoryStore()
+    box = EmergencyOutbox(store, lambda _: "offline", clock=clock)
+    key = box.write("help").item.key
+    clock.now += 400 * 86400
+    box.flush()
+    Outbox(store, lambda _: "offline", Policy(expire_after=1), clock=clock).flush()
+    assert (box.get(key).status, box.get(key).payload) == ("needs_confirmation", {"text": "help"})
 
 
 def test_a_number_with_an_extension_is_an_error_and_the_message_stays_queued():

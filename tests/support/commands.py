@@ -18,6 +18,7 @@ from unittest.mock import patch
 import pytest
 from click.testing import CliRunner
 
+from sendonce import Outbox
 from sendonce.dm.client.relay import DmRelay
 from sendonce.relay.relay import Relay
 from tests.support.servers import eventually
@@ -67,6 +68,17 @@ class Command:
         """Do a relay's work once, in this process."""
         for outbox, owner in self.relay.senders():
             outbox.flush(owner)
+
+    def lose_the_answer(self, *, after_delivery):
+        """Like `deliver`, over a link that loses the request, or only its answer."""
+
+        def send(attempt):
+            if after_delivery:
+                self.relay.router(attempt)
+            return "no_answer"
+
+        for outbox, owner in self.relay.senders():
+            Outbox(outbox.store, send, outbox.policy).flush(owner)
 
     def popen(self, *args, **options):
         command = [sys.executable, "-m", self.module, *map(str, args)]

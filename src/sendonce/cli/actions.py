@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from sendonce import Outbox, Result, Status
+from sendonce import ItemView, Outbox, Result, Status
 from sendonce.cli import items, options, output
 from sendonce.cli.errors import CommandError, bad_input
 from sendonce.cli.group import open_relay
@@ -17,6 +17,8 @@ _REFUSALS = {
     "not_found": "It is no longer in the queue.",
     "sent": "It has already been sent.",
     "in_flight": "It is being sent, or may already have arrived.",
+    "dropped": "It has been dropped, and will not be sent.",
+    "shares_its_key": "The server has other content under its key, so it cannot tell of this one.",
     "not_stuck": "It is not stuck, so there is nothing to retry.",
     "not_awaiting_approval": "It does not need confirmation.",
 }
@@ -51,9 +53,10 @@ def cancel(key: str) -> None:
     relay = open_relay(restart=False)  # Not yet, or it could send this very request.
     outbox, item = items.find(relay, key)
     result = outbox.cancel(item.key)
-    _go_on(relay)
-    hint = "`discard` removes it all the same." if result.reason == "in_flight" else None
-    output.emit(checked(result, hint), "Cancelled. It never left this machine.")
+    go_on(relay)
+    hint = "`withdraw` stops it and asks the server. `discard` removes it all the same."
+    checked(result, hint if result.reason == "in_flight" else None)
+    output.emit(result, "Cancelled. It never left this machine.")
 
 
 @click.command(short_help="Remove a request, though it may have arrived.")
@@ -71,10 +74,11 @@ def discard(key: str, yes: bool) -> None:
     checked(result, "Try again when this attempt ends." if result.reason == "in_flight" else None)
     fate = "It may have arrived." if result.may_have_arrived else "It never left this machine."
     output.emit(result, f"Discarded. {fate}")
-    _go_on(relay)
+    go_on(relay)
 
 
-def _go_on(relay: Relay) -> None:
+def go_on(relay: Relay) -> None:
+    """After an item is removed, those behind it may be free to go."""
     relay.restart_if_needed()
     wake_relay(relay.home)
 
@@ -101,6 +105,11 @@ def retry(**given: Any) -> None:
     _start_again("stuck", Outbox.retry_many, **given)
 
 
+def _risk_of(item: ItemView) -> str | None:
+    """For one that is being withdrawn, only the question goes again."""
+    return None if item.withdrawing else _SECOND_COPY.get(item.stuck_reason or "")
+
+
 def _start_again(
     status: Status,
     act: Callable[[Outbox, Iterable[str]], list[Result]],
@@ -113,19 +122,14 @@ def _start_again(
     relay = open_relay()
     if key is not None:
         outbox, item = items.find(relay, key)
-        chosen = {outbox: [(item.key, item.stuck_reason)]}
+        chosen = {outbox: [(item.key, _risk_of(item))]}
     else:
         chosen = {
-            outbox: [(item.key, item.stuck_reason) for item in outbox.items(status)]
+            outbox: [(item.key, _risk_of(item)) for item in outbox.items(status)]
             for outbox in relay.outboxes()
         }
-    reasons = Counter(reason for each in chosen.values() for _, reason in each)
-    risks = [
-        f"{output.count(number, 'request')} {_SECOND_COPY[reason]}"
-        for reason, number in reasons.items()
-        if reason in _SECOND_COPY
-    ]
-    if risks:
+    counts = Counter(risk for each in chosen.values() for _, risk in each if risk)
+    if risks := [f"{output.count(number, 'request')} {risk}" for risk, number in counts.items()]:
         confirm(f"{', and '.join(risks)}, which can make a second copy on the server.", yes)
     results = [r for outbox, each in chosen.items() for r in act(outbox, (k for k, _ in each))]
     doubles = sum(result.may_arrive_twice for result in results)

@@ -3,17 +3,22 @@
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from sendonce import Form
+from sendonce import Form, InvalidInputError, KeyInUseError
 from sendonce.cli import inputs
-from sendonce.cli.errors import bad_input
+from sendonce.cli.errors import BAD_INPUT, CommandError, bad_input, in_options
 
 # As curl writes them: photo=@roof.jpg;type=image/jpeg;filename=1.jpg
 _FILE_SETTING = re.compile(r"; *(type|filename)=", re.IGNORECASE)
+_ADVICE = {
+    " Give credentials to ": "Credentials belong in `sendonce remote add URL -H ...`.",
+    " Give a Form ": "Use -F for a form, or --file for other bytes.",
+}
 
 _OPTIONS = [
     click.option("--data", "-d", metavar="JSON|@FILE|-", help="The JSON body of one request."),
@@ -39,9 +44,13 @@ def payload_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def read_payload(data: str | None, form: tuple[str, ...], form_string: tuple[str, ...]) -> Any:
-    """What those options give: JSON, a `Form`, or None if none of them was used."""
+def read_payload(
+    data: str | None, form: tuple[str, ...], form_string: tuple[str, ...], headers: Container[str]
+) -> Any:
+    """What those options give, for a request with these `headers`: JSON, a `Form`, or None."""
     if form or form_string:
+        if "content-type" in headers:
+            raise bad_input("A form sets its own Content-Type.")
         fields: list[tuple[str, Any]] = [_field("--form-string", each) for each in form_string]
         for name, value in (_field("-F", each) for each in form):
             fields.append((name, _file(value[1:]) if value.startswith("@") else value))
@@ -51,6 +60,20 @@ def read_payload(data: str | None, form: tuple[str, ...], form_string: tuple[str
     if data == "-" or data.startswith("@"):
         return inputs.read_json(data.removeprefix("@"))
     return inputs.parse_json(data, "--data")
+
+
+@contextmanager
+def in_the_commands_words() -> Iterator[None]:
+    """The library's advice names Python calls, which are of no use at a shell."""
+    try:
+        yield
+    except KeyInUseError as error:
+        raise CommandError("key_in_use", str(error), "Nothing was queued.", BAD_INPUT) from None
+    except InvalidInputError as error:
+        for advice, ours in _ADVICE.items():
+            if advice in str(error):
+                raise bad_input(str(error).partition(advice)[0], ours) from None
+        raise bad_input(in_options(str(error))) from None
 
 
 def check_one_reads_stdin(*values: str | None) -> None:

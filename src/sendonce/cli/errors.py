@@ -1,5 +1,6 @@
 """How a command fails: a code, a message and a hint on stderr, and an exit status."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
@@ -31,6 +32,17 @@ class CommandError(click.ClickException):
 
 def bad_input(message: str, hint: str | None = None) -> CommandError:
     return CommandError("bad_input", message, hint, BAD_INPUT)
+
+
+def option_for(argument: str) -> str:
+    """The command's option for an `argument` of the library."""
+    return "-H" if argument == "headers" else f"--{argument.replace('_', '-')}"
+
+
+def in_options(message: str) -> str:
+    """A `message` of the library, with the arguments that it names written as options."""
+    arguments = "key_header|key_lifetime|ca_bundle|client_cert|not_before|expire_after"
+    return re.sub(rf"(?<!\S)({arguments})(?=[.,]?(\s|$))", lambda m: option_for(m[1]), message)
 
 
 def still_queued(message: str, hint: str = "Do not queue it again.") -> CommandError:

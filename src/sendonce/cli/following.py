@@ -80,7 +80,9 @@ def flush(timeout: float) -> None:
             time.sleep(_FLUSH_POLL_SECONDS)
             relay.restart_if_needed()
     done = "" if any(left.values()) else " Nothing is left unsent."
-    output.emit({"sent": sent, **left}, f"Sent {output.count(sent, 'request')}.{done}")
+    dropped = max(0, counts["dropped"] - before["dropped"])
+    ended = f"Sent {output.count(sent, 'request')}{f', and dropped {dropped:,}' * bool(dropped)}."
+    output.emit({"sent": sent, "dropped": dropped, **left}, ended + done)
     if not done:
         message = f"Left: {items.counts_in_words(left)}."
         error, hint = _cause(relay), "See `sendonce list`."
@@ -91,7 +93,9 @@ def flush(timeout: float) -> None:
 
 def _cause(relay: Relay) -> str | None:
     """Why the queue is not empty yet."""
-    return store_error(relay) or first_error(first_unsent(relay.outbox, 1))
+    oldest = first_unsent(relay.outbox, 1)
+    scheduled = (items.why_unsent(item) for item in oldest if item.waits_for == "not_before")
+    return store_error(relay) or first_error(oldest) or next(scheduled, None)
 
 
 def _can_progress(outbox: Outbox) -> bool:

@@ -5,9 +5,9 @@ from typing import Any
 
 from sendonce import Answer, ItemView, NotFoundError, Outbox
 from sendonce.cli.errors import CommandError, still_queued
-from sendonce.cli.output import count, span
+from sendonce.cli.output import count, local_time, span
 from sendonce.relay.relay import Relay
-from sendonce.relay.status import store_error
+from sendonce.relay.status import may_have_arrived, store_error
 
 _REASONS = {
     "refused": "The server refused it",
@@ -16,6 +16,11 @@ _REASONS = {
     "attempts_exhausted": "It failed too often",
     "unreachable": "The server never answered",
     "damaged": "It cannot be sent",
+    "unresolved": "It needs a value from an earlier answer",
+    "replaced": "A later request replaced it",
+    "expired": "It expired before it could be sent",
+    "no_room": "It made room for later requests",
+    "withdrawn": "It was withdrawn",
     "key_expired": "It may have arrived, and the server may have forgotten its key by now",
     "held": "It is held",
     "too_old": "It is old",
@@ -44,7 +49,12 @@ def summary(item: ItemView) -> dict[str, Any]:
         "written_at": item.written_at,
         "sent_at": item.sent_at,
         "attempts": item.attempts,
-        "may_have_arrived": item.touched,
+        "may_have_arrived": may_have_arrived(item),
+        "withdrawing": item.withdrawing,
+        "not_before": item.not_before,
+        "expires_at": item.expires_at,
+        "dropped_at": item.dropped_at,
+        "replaces": item.replaces,
         "next_try_at": item.next_try_at,
         "last_error": item.last_error,
         "offline_cause": item.offline_cause,
@@ -82,9 +92,26 @@ def age_of(item: ItemView) -> str:
     return span(time.time() - item.written_at.timestamp())
 
 
+def arrival_of(item: ItemView) -> str:
+    """What is known of an item that is not sent."""
+    if not item.touched:
+        return "It has not left this machine."
+    return "It may have arrived." if may_have_arrived(item) else "The server never carried it out."
+
+
 def why_unsent(item: ItemView) -> str | None:
+    if item.withdrawing and item.reason:
+        return f"It is no longer being sent, but could not be withdrawn: {item.last_error}"
+    if item.withdrawing:
+        return f"It is being withdrawn. {_why_it_waits(item) or ''}".strip()
     if item.reason:
         return _REASONS[item.reason] + (f": {item.last_error}" if item.last_error else ".")
+    return _why_it_waits(item)
+
+
+def _why_it_waits(item: ItemView) -> str | None:
+    if item.waits_for == "not_before" and item.not_before:
+        return f"Not before {local_time(item.not_before)}."
     if item.offline_since:
         since = span(time.time() - item.offline_since.timestamp())
         return f"Offline for {since}: {item.offline_cause}"
@@ -108,9 +135,18 @@ def not_sent(relay: Relay, item: ItemView) -> CommandError:
     why = why_unsent(item)
     if item.status in ("waiting", "sending"):
         why = store_error(relay) or why
+        if item.withdrawing:
+            return still_queued(f"It may have arrived. {why}", "The relay keeps asking the server.")
         return still_queued(f"It is not sent yet, and stays queued. {why or ''}")
+    if item.status == "dropped":
+        return CommandError(str(item.reason), f"Dropped. {why}", arrival_of(item))
+    if item.withdrawing:
+        hint = f"{arrival_of(item)} Check on the server, then `discard` it. `retry` asks again."
+        return CommandError(str(item.reason), str(why), hint)
     action = "retry" if item.status == "stuck" else "approve"
     hint = f"It is kept. Discard it, or:\n  sendonce {action} {item.key}"
+    if item.reason == "refused":
+        hint += f"\n  sendonce edit {item.key} --data JSON"
     if item.stuck_reason == "unclear":
         hint = f"Check on the server whether it was carried out.\n{hint}"
         if item.answer and (status := item.answer.status or 0) < 400:

@@ -23,12 +23,12 @@ def cells(item: ItemView) -> tuple[Any, ...]:
     "--status",
     type=click.Choice(get_args(Status), case_sensitive=False),
     metavar="STATUS",
-    help="waiting, sending, sent, stuck or needs_confirmation.",
+    help="waiting, sending, sent, stuck, needs_confirmation or dropped.",
 )
 @click.option("--lane", help="Only this lane.")
 @output.json_option
 def list_items(status: Status | None, lane: str | None) -> None:
-    """List requests in the order queued. Sent ones are kept for seven days.
+    """List requests in the order queued. Sent and dropped ones are kept for seven days.
 
     \b
     Example:
@@ -46,20 +46,23 @@ def show(key: str) -> None:
     _, item = items.find(open_relay(), key)
     details, answer = items.details(item), item.answer
     body = None
-    if item.status != "sent" and item.size:
+    if item.status not in ("sent", "dropped") and item.size:
         file = f"{item.content_type}, {output.count(item.size, 'byte')}"
         body = file if item.is_file else output.as_json(details["payload"]).decode()
-    arrival = "It may have arrived." if item.touched else "It has not left this machine."
     fields = {
         "Key": item.key,
         "Request": item.kind,
         "Lane": item.lane,
         "Status": item.status.replace("_", " "),
         "Why": items.why_unsent(item),
-        "So far": None if item.status == "sent" else arrival,
+        "So far": None if item.status == "sent" else items.arrival_of(item),
         "Attempts": item.attempts or None,
         "Written": item.written_at,
+        "Not before": item.not_before,
+        "Expires": item.expires_at,
+        "Replaces": item.replaces,
         "Sent": item.sent_at,
+        "Dropped": item.dropped_at,
         "Headers": " ".join(item.headers) or None,
         "Body": body,
         "Answer": answer and f"HTTP {answer.status} {answer.body.decode(errors='replace')}",

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Any
 
 import click
@@ -29,6 +30,20 @@ class Seconds(click.ParamType[float]):
             wrong = f"{value!r:.60} is not a number of seconds, or a duration such as 10m or 1h30m."
             self.fail(wrong, param, ctx)
         return seconds
+
+
+class Time(click.ParamType[datetime | timedelta]):
+    """A time with its zone, or a duration from now."""
+
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: Any) -> datetime | timedelta:
+        from sendonce.cli.times import parse_time
+
+        try:
+            return parse_time(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
 
 
 wait_option = click.option(

@@ -26,6 +26,8 @@ program = Program(
         "watch": "sendonce.cli.following:watch",
         "flush": "sendonce.cli.following:flush",
         "cancel": "sendonce.cli.actions:cancel",
+        "edit": "sendonce.cli.changes:edit",
+        "withdraw": "sendonce.cli.changes:withdraw",
         "approve": "sendonce.cli.actions:approve",
         "retry": "sendonce.cli.actions:retry",
         "discard": "sendonce.cli.actions:discard",

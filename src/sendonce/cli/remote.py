@@ -11,7 +11,7 @@ import msgspec
 from sendonce import InvalidInputError
 from sendonce.cli import actions, inputs, options, output
 from sendonce.cli.bodies import check_one_reads_stdin
-from sendonce.cli.errors import CommandError, bad_input
+from sendonce.cli.errors import CommandError, bad_input, in_options, option_for
 from sendonce.cli.group import open_relay
 from sendonce.cli.headers import header_option, parse_headers
 from sendonce.relay.relay import Relay
@@ -22,7 +22,6 @@ from sendonce.relay.urls import checked_prefix
 _PROXY = re.compile(
     r"(?P<scheme>https?://)(?P<user>[^/?#\s]*@)?(?P<host>[^/?#@\s]+)/?", re.IGNORECASE
 )
-_OPTION_OF_HTTP = re.compile(r"\b(key_header|key_lifetime|ca_bundle|client_cert)\b(?= |[.,]$)")
 
 
 @click.group(short_help="Keep the credentials and settings for a server.")
@@ -117,8 +116,7 @@ def _checked(relay: Relay, remote: Remote) -> Remote:
     try:
         relay.router.new_transport(remote.url, **remote.http_options())
     except InvalidInputError as error:
-        words = _OPTION_OF_HTTP.sub(lambda name: _option_for(name[0]), str(error))
-        raise bad_input(words, "Nothing was changed.") from None
+        raise bad_input(in_options(str(error)), "Nothing was changed.") from None
     return remote
 
 
@@ -173,9 +171,5 @@ def _settings_of(remote: Remote) -> str:
     for name, value in _described(remote).items():
         if name not in ("url", "headers", "sendonce_server"):
             text = ",".join(map(str, value)) if name == "success" else value
-            words.append(_option_for(name) + ("" if value is True else f" {text}"))
+            words.append(option_for(name) + ("" if value is True else f" {text}"))
     return " ".join(words)
-
-
-def _option_for(name: str) -> str:
-    return f"--{name.replace('_', '-')}"

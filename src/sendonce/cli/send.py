@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sendonce import InvalidInputError, ItemView, KeyInUseError
+from sendonce import ItemView
 from sendonce.cli import bodies, inputs, options, output
-from sendonce.cli.errors import BAD_INPUT, CommandError, bad_input
+from sendonce.cli.errors import bad_input
 from sendonce.cli.group import open_relay
 from sendonce.cli.headers import header_option, parse_headers
 from sendonce.relay.relay import Relay
@@ -35,6 +35,17 @@ _METHODS = ("POST", "PUT", "PATCH", "DELETE", "GET")
 @header_option
 @click.option("--key", metavar="KEY", help="A key of your own, so that a rerun adds nothing.")
 @click.option("--lane", metavar="NAME", help="Requests of one lane arrive in the order queued.")
+@click.option(
+    "--not-before",
+    type=options.Time(),
+    help="Not before then: 2h, or a time with its zone, such as 2030-05-17T09:00Z.",
+)
+@click.option(
+    "--expire-after", type=options.Seconds(), help="Drop it if it is still unsent at this age."
+)
+@click.option(
+    "--replaces", metavar="NAME", help="Drop its lane's untouched requests that have this name."
+)
 @options.wait_option
 @output.json_option
 def send(
@@ -77,15 +88,12 @@ def send(
 
         send_lines(relay, kind, jsonl, settings, wait)
         return
-    try:
+    with bodies.in_the_commands_words():
         if file is not None:
             item = _add_file(relay, kind, file, content_type, settings)
         else:
-            if form + form_string and "content-type" in settings.get("headers", ()):
-                raise bad_input("A form sets its own Content-Type.")
-            item = relay.outbox.add(kind, bodies.read_payload(data, form, form_string), **settings)
-    except InvalidInputError as error:
-        raise _in_the_commands_words(error) from None
+            payload = bodies.read_payload(data, form, form_string, settings.get("headers", {}))
+            item = relay.outbox.add(kind, payload, **settings)
     _report(relay, item, wait)
 
 
@@ -102,23 +110,12 @@ def _add_file(
         return relay.outbox.add_file(kind, file, content_type=content_type, **settings)
 
 
-def _in_the_commands_words(error: InvalidInputError) -> CommandError:
-    """The library's advice names Python calls, which are of no use at a shell."""
-    if isinstance(error, KeyInUseError):
-        return CommandError("key_in_use", str(error), "Nothing was queued.", BAD_INPUT)
-    for advice, ours in [
-        (" Give credentials to ", "Credentials belong in `sendonce remote add URL -H ...`."),
-        (" Give a Form ", "Use -F for a form, or --file for other bytes."),
-    ]:
-        if advice in str(error):
-            return bad_input(str(error).partition(advice)[0], ours)
-    return bad_input(str(error))
-
-
 def _report(relay: Relay, item: ItemView, wait: float | None) -> None:
     relay.has_queued = True
     # With --key, this may be the item of an earlier run.
     sentence = f"Queued as {item.key}."
+    if item.waits_for == "not_before" and item.not_before:
+        sentence += f" It goes no sooner than {output.local_time(item.not_before)}."
     if item.status not in ("waiting", "sending"):
         sentence = f"Nothing was added: {item.key} has the status {item.status}."
     if wait is None:

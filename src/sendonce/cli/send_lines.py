@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from sendonce import InvalidInputError
 from sendonce.cli import inputs, items, output
-from sendonce.cli.errors import CommandError, bad_input
+from sendonce.cli.errors import CommandError, bad_input, in_options, option_for
 from sendonce.relay.relay import Relay
 from sendonce.relay.waiting import wait_for
 
@@ -20,9 +20,8 @@ def send_lines(
     relay: Relay, kind: str, path: str, settings: dict[str, Any], wait: float | None
 ) -> None:
     """Queue each line of the file at `path`. `settings` are options of `add`."""
-    for name in settings.keys() - {"lane"}:
-        option = "-H" if name == "headers" else f"--{name.replace('_', '-')}"
-        raise bad_input(f"{option} is for one request, and cannot go with --jsonl.")
+    for name in settings.keys() - {"lane", "not_before", "expire_after"}:
+        raise bad_input(f"{option_for(name)} is for one request, and cannot go with --jsonl.")
     with SpooledTemporaryFile(_KEY_BYTES_IN_MEMORY, "w+") as keys:
 
         def on_key(key: str) -> None:
@@ -56,7 +55,7 @@ def _add(
             return relay.outbox.add_many(kind, payloads(), on_key=on_key, **settings)
         except InvalidInputError as error:
             if not lines.line:
-                raise
+                raise bad_input(in_options(str(error))) from None
             where = f"{inputs.name_of(path)}, line {lines.line}"
             fault = str(error).partition(": ")[2]  # After the index.
             raise bad_input(f"Bad JSON in {where}: {fault}", "Nothing was queued.") from None
@@ -80,18 +79,20 @@ def _report(queued: int, keys: Iterable[str]) -> None:
 
 
 def _await_all(relay: Relay, keys: Iterable[str], total: int, timeout: float) -> None:
-    deadline, done = time.monotonic() + timeout, 0
+    deadline, done, dropped = time.monotonic() + timeout, 0, 0
     with output.progress("Sending", total) as show:
         for key in keys:
             item = relay.outbox.get(key)
-            if item is None:
-                continue
-            if item.status != "sent":
+            if item and item.status != "sent":
                 show(done, f"{done:,} of {total:,}")
                 item = wait_for(relay, relay.outbox, key, deadline - time.monotonic())
-            if item.status != "sent":
+            if item and item.status not in ("sent", "dropped"):
                 raise items.not_sent(relay, item)
-            done += 1
+            done += item is not None and item.status == "sent"
+            dropped += item is not None and item.status == "dropped"
+    if dropped:
+        message = f"Sent {done:,} of {total:,}, and dropped {dropped:,}."
+        raise CommandError("dropped", message, "See `sendonce list --status dropped`.")
     if done < total:
         raise CommandError("not_found", f"Sent {done:,} of {total:,}. The rest left the queue.")
     if not output.wants_json():

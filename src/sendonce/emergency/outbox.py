@@ -22,7 +22,7 @@ class Written(NamedTuple):
 
 class HandOff(NamedTuple):
     link: str
-    may_arrive_twice: bool  # The message could not be cancelled, so it may arrive beside the SMS.
+    may_arrive_twice: bool  # It may have arrived already. Its status tells, once the server has.
 
 
 class EmergencyOutbox:
@@ -52,12 +52,15 @@ class EmergencyOutbox:
             attempt_timeout=30,
             confirm_after=confirm_after,
             strict_order=False,
+            expire_after=math.inf,  # An old message asks a person. It is never dropped unasked.
+            max_size=math.inf,
         )
         self.outbox = outbox = Outbox(store, send, policy, clock=clock)
         self.get, self.items, self.counts = outbox.get, outbox.items, outbox.counts
         self.flush, self.running, self.wake = outbox.flush, outbox.running, outbox.wake
         self.wait, self.subscribe, self.close = outbox.wait, outbox.subscribe, outbox.close
         self.cancel, self.retry, self.discard = outbox.cancel, outbox.retry, outbox.discard
+        self.withdraw = outbox.withdraw
 
     def write(
         self, text: str, *, kind: str = "POST /emergency", owner: str | None = None
@@ -94,20 +97,28 @@ class EmergencyOutbox:
         *,
         keep_copy: Callable[[ItemView], object] | None = None,
     ) -> HandOff:
-        """Take a message out of the queue, and return a link that puts it in an SMS.
+        """Withdraw a message, and return a link that puts it in an SMS. It waits for no network.
 
-        `keep_copy` is called before the message is removed, to store it in case the SMS fails.
+        A message that may have left ends as `sent` or `dropped`, once the server has been asked.
+
+        Args:
+            key: The message's key.
+            to: One phone number or several.
+            platform: The phone's, which matters only for several numbers.
+            keep_copy: Called with the item first, to store its text in case the SMS fails.
         """
         item = self.outbox.get(key)
         if item is None:
             raise NotFoundError(f"There is no emergency message {key!r:.140}.")
         text = text_of(item)
         if text is None:
-            raise InvalidInputError(f"The message {key} has already been delivered.")
+            fate = "withdrawn" if item.status == "dropped" else "delivered"
+            raise InvalidInputError(f"The message {key} has already been {fate}.")
         link = sms_link(to, text, platform)
         if keep_copy is not None:
             keep_copy(item)
-        return HandOff(link, may_arrive_twice=not self.outbox.cancel(key).ok)
+        result = self.outbox.withdraw(key)
+        return HandOff(link, may_arrive_twice=result.may_have_arrived or not result.ok)
 
     def __enter__(self) -> Self:
         return self

@@ -27,7 +27,7 @@ class Rules(NamedTuple):
         self, text: str, kind: str, now: float, unsent: list[ItemView]
     ) -> ItemView | Literal["hold"] | None:
         """`unsent` are the writer's own messages. One of them is returned for a repeat."""
-        pending = [item for item in unsent if item.stuck_reason is None]
+        pending = [item for item in unsent if item.stuck_reason is None and not item.withdrawing]
         words = _comparable(text)
         for item in pending:
             is_recent = abs(now - item.written_at.timestamp()) <= self.dedupe_within
@@ -39,7 +39,7 @@ class Rules(NamedTuple):
 
 
 def text_of(item: ItemView) -> str | None:
-    """None once it is delivered."""
+    """None once it is delivered or withdrawn."""
     payload = item.payload
     text = payload.get("text") if isinstance(payload, dict) else None
     return text if isinstance(text, str) else None

@@ -41,7 +41,7 @@ def status_of(relay: Relay) -> RelayStatus:
     for outbox in relay.outboxes():
         counts.update(outbox.counts())
         oldest += first_unsent(outbox)
-    oldest.sort(key=lambda item: item.written_at)
+    oldest.sort(key=_ages_from)
     return RelayStatus(
         running=leader is not None,
         pid=leader.pid if leader else None,
@@ -49,11 +49,15 @@ def status_of(relay: Relay) -> RelayStatus:
         installed=relay.is_installed(),
         ends_with=leader.ends_with if leader else None,
         counts=dict(counts),
-        oldest_age=max(0.0, time.time() - oldest[0].written_at.timestamp()) if oldest else None,
+        oldest_age=max(0.0, time.time() - _ages_from(oldest[0])) if oldest else None,
         last_error=store_error(relay) or first_error(reversed(oldest)),
         home=relay.home.path,
         log=relay.home.file(LOG_FILE),
     )
+
+
+def _ages_from(item: ItemView) -> float:
+    return max(item.written_at, item.not_before or item.written_at).timestamp()
 
 
 def store_error(relay: Relay) -> str | None:
@@ -76,6 +80,11 @@ def first_unsent(outbox: Outbox, limit: int = _OLDEST_ITEMS) -> list[ItemView]:
     """The oldest `limit` items of each unsent status in `outbox`, in the order of `UNSENT`."""
     counts = outbox.counts()
     return [item for each in UNSENT if counts[each] for item in islice(outbox.items(each), limit)]
+
+
+def may_have_arrived(item: ItemView) -> bool:
+    """Whether the server may have carried out `item`. Of a withdrawn one it has said no."""
+    return item.touched and item.reason != "withdrawn"
 
 
 def first_error(items: Iterable[ItemView]) -> str | None:

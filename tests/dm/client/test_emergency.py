@@ -65,8 +65,8 @@ def test_a_message_handed_to_sms_is_kept_and_can_be_queued_again(dm, bob):
 
 
 def test_the_text_is_still_there_if_the_command_dies_during_the_hand_off(dm, monkeypatch):
-    key, cancel = write(dm, "help")["key"], Outbox.cancel
-    monkeypatch.setattr(Outbox, "cancel", lambda *arguments: cancel(*arguments) and 1 / 0)
+    key, withdraw = write(dm, "help")["key"], Outbox.withdraw
+    monkeypatch.setattr(Outbox, "withdraw", lambda *arguments: withdraw(*arguments) and 1 / 0)
     with pytest.raises(ZeroDivisionError):
         dm("emergency", "sms", key, "--to", "5550100")
     assert listed(dm) == [("handed_to_sms", "help")]
@@ -119,3 +119,28 @@ def test_no_delivery_is_promised_if_the_relay_cannot_start(dm):
     (dm.home / "relay.log").mkdir()
     screen = dm.at_terminal("emergency", "write", "c:bob", "help")
     assert screen.status == 0 and "The relay is not running" in screen.stdout
+
+
+@pytest.mark.parametrize("has_arrived", [True, False])
+def test_a_hand_off_withdraws_what_may_have_left_and_tells_how_that_ended(dm, bob, has_arrived):
+    key = write(dm, "help")["key"]
+    dm.lose_the_answer(after_delivery=has_arrived)
+    handed = dm.without_relay("emergency", "sms", key, "--to", "5550100").ok
+    assert (handed["may_arrive_twice"], handed["original"]) == (True, "withdrawing")
+    dm.deliver()
+    [copy] = dm("emergency", "list").ok
+    assert (copy["text"], copy["original"]) == ("help", "arrived" if has_arrived else "withdrawn")
+    assert bob.texts("c:ada") == ["help"] * has_arrived
+    assert dm("emergency", "sms", key, "--to", "5550101").ok["may_arrive_twice"] == has_arrived
+    assert dm.without_relay("emergency", "send", key).status == has_arrived
+    dm.deliver()
+    assert bob.texts("c:ada") == ["help"]
+
+
+def test_a_copy_queued_again_during_the_withdrawal_is_no_repeat_of_it(dm, bob):
+    key = write(dm, "help")["key"]
+    dm.lose_the_answer(after_delivery=False)
+    dm.without_relay("emergency", "sms", key, "--to", "5550100")
+    assert dm.without_relay("emergency", "send", key).ok["may_arrive_twice"]
+    dm.deliver()
+    assert bob.texts("c:ada") == ["help"]

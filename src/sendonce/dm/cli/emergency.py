@@ -17,6 +17,15 @@ NOTICE = "Call your local emergency number first. This contacts no emergency ser
 # Fewer digits after a space are more likely a piece of a number than a number.
 _SHORTEST_LOOSE_NUMBER = 7
 _LABELS = {"handed_to_sms": "handed to SMS", "needs_confirmation": "confirm", "stuck": "failed"}
+_ORIGINALS = {
+    "never_left": "It never left over the internet.",
+    "withdrawing": "It may have arrived over the internet. The relay is asking the service to "
+    "withdraw it, and `dm emergency list` tells how that ends.",
+    "withdrawn": "It was withdrawn, and never arrived over the internet.",
+    "arrived": "It has also arrived over the internet.",
+    "unknown": "It may also have arrived over the internet.",
+    "queued": "It is also still queued.",
+}
 
 
 @click.group(short_help="Get one urgent message out.", epilog=NOTICE)
@@ -91,7 +100,8 @@ def list_messages() -> None:
 def _cells(message: Emergency) -> tuple[Any, ...]:
     words = f"{message.written_at.astimezone():%Y-%m-%d %H:%M} “{message.text or ''}”"
     status = _LABELS.get(message.status, message.status)
-    return message.key, status, message.address, words, message.error
+    note = _ORIGINALS[message.original] if message.original else message.error
+    return message.key, status, message.address, words, note
 
 
 @emergency.command(short_help="Release a held message.", epilog=NOTICE)
@@ -105,7 +115,12 @@ def send(key: str | None, every: bool) -> None:
     outbox = open_client(restart=False).emergency
     results = outbox.send_all() if key is None else [actions.checked(outbox.send(key))]
     keys = [result.key for result in results if result.ok]
-    _report({"released": keys}, f"Released {output.count(len(keys), 'message')} to the relay.")
+    may_double = any(result.may_arrive_twice for result in results)
+    _report(
+        {"released": keys, "may_arrive_twice": may_double},
+        f"Released {output.count(len(keys), 'message')} to the relay.",
+        "An earlier try may have arrived, so it may arrive twice." if may_double else None,
+    )
 
 
 @emergency.command(short_help="Hand a message over to SMS.", epilog=NOTICE)
@@ -115,8 +130,8 @@ def send(key: str | None, every: bool) -> None:
 @click.option("--platform", type=click.Choice(get_args(Platform), False), default="other")
 @output.json_option
 def sms(key: str, to: tuple[str, ...], more: tuple[str, ...], platform: Platform) -> None:
-    """Take a message out of the queue, and print a link that puts it in a text message. You send
-    that yourself. A copy is kept, which `dm emergency send KEY` queues again.
+    """Withdraw a message, and print a link that puts it in a text message. You send that
+    yourself. A copy is kept, which `dm emergency send KEY` queues again.
     """
     if more and any(sum(map(str.isdigit, n)) < _SHORTEST_LOOSE_NUMBER for n in (to[-1], *more)):
         raise bad_input(
@@ -125,18 +140,19 @@ def sms(key: str, to: tuple[str, ...], more: tuple[str, ...], platform: Platform
         )
     outbox = open_client(restart=False).emergency
     link, may_arrive_twice = outbox.sms(key, to + more, platform)
-    text = next(each.text for each in outbox.messages() if each.key == key and each.text)
-    twice = "It may have left already, so it may arrive twice."
+    copy = next(each for each in outbox.messages() if each.key == key)
     _report(
         {
             "status": "handed_to_sms",
             "link": link,
             "may_arrive_twice": may_arrive_twice,
-            "text": text,
+            "original": copy.original,
+            "text": copy.text,
         },
         "Handed to SMS, and not sent yet. Open this link on a phone, or type the text:",
-        f"{link}\n{text}",
-        twice if may_arrive_twice else f"If the SMS fails:\n  dm emergency send {key}",
+        f"{link}\n{copy.text}",
+        copy.original and _ORIGINALS[copy.original],
+        None if copy.original == "arrived" else f"If the SMS fails:\n  dm emergency send {key}",
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import click
 
-from sendonce.cli import actions, options, output
+from sendonce.cli import actions, changes, options, output
 from sendonce.cli.relay import relay_group
 from sendonce.dm import Request
 from sendonce.dm.cli.common import id_argument, in_words, open_client
@@ -17,7 +17,7 @@ from sendonce.dm.client.requests import State, completed
 @options.wait_option
 @output.json_option
 def result(request_id: str, wait: float | None) -> None:
-    """Show whether a write is pending, completed or failed, with the service's answer.
+    """Show whether a write is pending, completed, failed or dropped, with the service's answer.
 
     With --wait, the exit status tells too.
     """
@@ -64,7 +64,7 @@ def _what(request: Request) -> str:
 
 relay = click.Group(
     "relay",
-    [result, list_requests, actions.cancel, actions.retry, actions.discard],
+    [result, list_requests, actions.cancel, changes.withdraw, actions.retry, actions.discard],
     short_help="See the queue, and control the background sender.",
     help=relay_group.help,
 )

@@ -194,6 +194,13 @@ class Client:
     def cancel(self, request_id: str) -> Result:
         return self.relay.outbox_of(request_id).cancel(request_id)
 
+    def withdraw(self, request_id: str) -> Result:
+        """As `Outbox.withdraw`. If it may have arrived, `result` tells how that ends."""
+        result = self.relay.outbox_of(request_id).withdraw(request_id)
+        if result and result.may_have_arrived:
+            self.relay.start_or_warn()
+        return result
+
     def discard(self, request_id: str) -> Result:
         return self.relay.outbox_of(request_id).discard(request_id)
 

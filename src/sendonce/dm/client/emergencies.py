@@ -4,8 +4,10 @@ import os
 from collections.abc import Iterable
 from datetime import datetime
 from functools import partial
+from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from sendonce import ItemView, NotFoundError, Result
 from sendonce.dm.client.content import checked_address
@@ -14,6 +16,10 @@ from sendonce.dm.client.relay import DmRelay
 from sendonce.emergency import HandOff, Platform, Written, sms_link
 
 _COPY_PREFIX = "sms-"
+
+# What became of a message that was handed to SMS. It is `queued` if that hand-off was interrupted.
+Original = Literal["never_left", "withdrawing", "withdrawn", "arrived", "unknown", "queued"]
+_NEVER_ARRIVES = ("never_left", "withdrawn")
 
 
 class Emergency(msgspec.Struct, frozen=True):
@@ -24,6 +30,7 @@ class Emergency(msgspec.Struct, frozen=True):
     text: str | None
     written_at: datetime
     error: str | None = None
+    original: Original | None = None
 
 
 class _Copy(msgspec.Struct, frozen=True):
@@ -47,19 +54,28 @@ class Emergencies:
         return written
 
     def messages(self) -> list[Emergency]:
-        """Oldest first, with the copies."""
-        found = [*map(self._shown, self._outbox.items()), *(c.message for c in self._copies())]
-        return sorted(found, key=lambda message: message.written_at)
+        """Oldest first. One that was handed to SMS is listed as its copy."""
+        found = {item.key: self._shown(item) for item in self._outbox.items()}
+        for copy in self._copies():
+            found[copy.message.key] = replace(copy.message, original=self._original(copy))
+        return sorted(found.values(), key=lambda message: message.written_at)
 
     def send(self, key: str) -> Result:
         """Release a held message, or queue again one that failed or was handed to SMS."""
-        found = self._outbox.get(key) or self._copy(key)
+        item = self._outbox.get(key)
+        is_given_up = item and (item.withdrawing or item.status == "dropped")
+        if is_given_up and not self._relay.home.has(_file_of(key)):
+            raise DmError("withdrawn", "You withdrew it. Write it again with `dm emergency write`.")
+        found = self._copy(key) if item is None or is_given_up else item
         if found.owner != self._relay.login().owner:
             raise DmError("signed_out", f"It can go only when you sign in as {found.owner}.")
         if isinstance(found, _Copy):
+            may_double = self._original(found) not in _NEVER_ARRIVES
             again = self.write(found.message.address, found.message.text or "")
             self.forget(key)
-            result = Result(True, again.item.key, new_key=True)
+            result = Result(True, again.item.key, new_key=True, may_arrive_twice=may_double)
+        elif found.status == "sent":
+            return Result(False, key, may_have_arrived=True, reason="sent")
         else:
             result = self._outbox.retry(key)
         # What was queued again may be held, and what was retried may have grown old.
@@ -74,10 +90,17 @@ class Emergencies:
 
     def sms(self, key: str, to: str | Iterable[str], platform: Platform = "other") -> HandOff:
         """A copy is stored before the message leaves the queue, and can give a link again."""
-        if self._outbox.get(key) is None:
+        item = self._outbox.get(key)
+        if item is None or (item.payload is None and self._relay.home.has(_file_of(item.key))):
             copy = self._copy(key)
-            return HandOff(sms_link(to, copy.message.text or "", platform), copy.had_left)
-        return self._outbox.hand_off(key, to, platform, keep_copy=self._keep_copy)
+            may_double = self._original(copy) not in _NEVER_ARRIVES
+            return HandOff(sms_link(to, copy.message.text or "", platform), may_double)
+        handed = self._outbox.hand_off(key, to, platform, keep_copy=self._keep_copy)
+        if handed.may_arrive_twice:
+            if not item.touched:  # It has left since the copy was made.
+                self._relay.home.write(_file_of(key), replace(self._copy(key), had_left=True))
+            self._relay.start_or_warn()
+        return handed
 
     def forget(self, key: str) -> None:
         """Delete the copy of a message that was handed to SMS."""
@@ -93,8 +116,20 @@ class Emergencies:
         )
 
     def _keep_copy(self, item: ItemView) -> None:
-        copy = msgspec.structs.replace(self._shown(item), status="handed_to_sms", error=None)
+        copy = replace(self._shown(item), status="handed_to_sms", error=None)
         self._relay.home.write(_file_of(item.key), _Copy(item.owner, item.touched, copy))
+
+    def _original(self, copy: _Copy) -> Original:
+        item = self._outbox.get(copy.message.key)
+        if item is None:  # It was cancelled or discarded, or has been forgotten since it ended.
+            return "unknown" if copy.had_left else "never_left"
+        if item.status == "sent":
+            return "arrived"
+        if item.status == "dropped":
+            return "withdrawn"
+        if item.status == "stuck":
+            return "unknown"
+        return "withdrawing" if item.withdrawing else "queued"
 
     def _copies(self) -> list[_Copy]:
         home = self._relay.home

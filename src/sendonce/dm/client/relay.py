@@ -62,6 +62,9 @@ class _OutboxWithUploads(Outbox):
     def cancel(self, key: str, *, owner: str | None = None, using: object = None) -> Result:
         return self._with_uploads(key, partial(super().cancel, using=using))
 
+    def withdraw(self, key: str, *, owner: str | None = None) -> Result:
+        return self._with_uploads(key, super().withdraw)
+
     def discard(self, key: str, *, owner: str | None = None) -> Result:
         return self._with_uploads(key, super().discard)
 

@@ -8,8 +8,9 @@ import msgspec
 
 from sendonce import Answer, ItemView
 from sendonce.dm.client.errors import DmError, StillQueuedError
+from sendonce.relay.status import may_have_arrived
 
-State = Literal["pending", "completed", "failed"]
+State = Literal["pending", "completed", "failed", "dropped"]
 Action = Literal["message", "emergency", "file", "receipt", "draft", "delete_draft", "group"]
 
 _ACTIONS: dict[str, Action] = {
@@ -30,15 +31,17 @@ class Request(msgspec.Struct, frozen=True):
     written_at: datetime
     attempts: int
     may_have_arrived: bool
-    content: Any  # What was written, until it is completed.
+    content: Any  # What was written, until it is completed or dropped.
     result: Any  # The service's answer. None if that was empty, or too long to keep (64 KiB).
-    error: dict[str, Any] | None  # With `code` and `detail`: why it failed, or why it waits.
+    error: dict[str, Any] | None  # With `code` and `detail`: why it is not completed.
 
 
 def request_of(item: ItemView, signed_in_owner: str | None) -> Request:
     state: State = "completed" if item.status == "sent" else "pending"
     if item.stuck_reason is not None:
         state = "failed"
+    if item.status == "dropped":
+        state = "dropped"
     action = "file" if item.is_file else _ACTIONS[item.kind.rpartition("/")[2]]
     return Request(
         request_id=item.key,
@@ -48,7 +51,7 @@ def request_of(item: ItemView, signed_in_owner: str | None) -> Request:
         address=item.kind.split("/")[-2] if action == "emergency" else item.lane or "",
         written_at=item.written_at,
         attempts=item.attempts + (state == "completed"),
-        may_have_arrived=item.touched,
+        may_have_arrived=may_have_arrived(item),
         content=item.payload,
         result=_document(item.answer) if state == "completed" else None,
         error=None if state == "completed" else _error(item, signed_in_owner),
@@ -60,6 +63,10 @@ def completed(request: Request) -> Request:
     if request.state == "failed":
         hint = f"It is kept. Discard it, or:\n  dm relay retry {key}"
         raise DmError(error["code"], error["detail"], hint, key)
+    if request.state == "dropped":
+        raise DmError(error["code"], error["detail"], None, key)
+    if request.state == "pending" and error.get("code") == "withdrawing":
+        raise StillQueuedError("still_queued", error["detail"], f"See: dm relay result {key}", key)
     if request.state == "pending":
         message = f"It is not delivered yet, and stays queued. {error.get('detail', '')}".strip()
         raise StillQueuedError("still_queued", message, f"See: dm relay result {key}", key)
@@ -67,6 +74,17 @@ def completed(request: Request) -> Request:
 
 
 def _error(item: ItemView, signed_in_owner: str | None) -> dict[str, Any] | None:
+    if item.status == "dropped":
+        fate = "It may have arrived." if may_have_arrived(item) else "It was never delivered."
+        return {"code": item.reason, "detail": f"Dropped: {item.reason}. {fate}"}
+    if item.withdrawing and item.stuck_reason is None:
+        cause = (_why_unsent(item, signed_in_owner) or {}).get("detail", "")
+        detail = f"It may have arrived, and is being withdrawn. {cause}".strip()
+        return {"code": "withdrawing", "detail": detail}
+    return _why_unsent(item, signed_in_owner)
+
+
+def _why_unsent(item: ItemView, signed_in_owner: str | None) -> dict[str, Any] | None:
     if item.stuck_reason is not None:
         problem = _document(item.answer) or {}
         return {"code": item.stuck_reason, "detail": item.last_error, **problem}
