@@ -126,7 +126,8 @@ class Relay:
         """
         self.has_queued = True
         try:
-            self.owes_a_first_try |= self.start()
+            if self.start():
+                self.owes_a_first_try = True
         except (SendonceError, OSError) as error:
             kept = f"The queue is kept, and goes after `{self.name} relay start`."
             self.warn("relay_failed", f"{error} {kept}")
