@@ -28,6 +28,12 @@ def test_wait_prints_the_servers_answer(sendonce, server):
     assert request.key == item["key"]
 
 
+def test_braces_in_a_url_are_text(sendonce, server):
+    sendonce.without_relay("send", f"{server.url}/{{id}}?q={{a}}", "--data", "1")
+    sendonce.deliver()
+    assert [request.path for request in server.requests] == ["/%7Bid%7D?q=%7Ba%7D"]
+
+
 @pytest.mark.parametrize("method", ["DELETE", "GET"])
 def test_a_request_without_a_body(sendonce, server, method):
     sendonce.without_relay("send", f"{server.url}/x/1", "-X", method.lower())

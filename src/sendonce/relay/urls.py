@@ -32,6 +32,7 @@ def checked_url(url: str) -> str:
         raise InvalidInputError("The URL's host or port is not valid.")
     if found[4] or re.search(r"[\s\\]", path):
         raise InvalidInputError("In a URL, write a space as %20, # as %23 and \\ as %5C.")
+    path = path.replace("{", "%7B").replace("}", "%7D")  # In a kind, {name} is a parameter.
     url = f"{scheme}://{host[1]}{'' if port == _DEFAULT_PORTS[scheme] else f':{port}'}{path}"
     parse_target(url)
     return url
