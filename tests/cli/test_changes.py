@@ -70,6 +70,9 @@ def test_a_wait_ends_when_the_relay_drops_what_has_expired(sendonce):
         options = ("--expire-after", "0.01s", "--wait")
         error = sendonce("send", url, "--data", "1", *options).error(1)
         assert (error["code"], error["hint"]) == ("expired", "It has not left this machine.")
+        for wait in (["--wait"], []):  # The second is a rerun.
+            keyed = sendonce("send", url, "-d1", "--key", "sale-2041", *options[:2], *wait)
+            assert keyed.error(1)["hint"] == "It may have arrived."
         lines = sendonce("send", url, "--jsonl", "-", *options, stdin="1\n2\n")
         assert lines.error(1)["message"] == "Sent 0 of 2, and dropped 2."
 

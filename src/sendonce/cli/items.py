@@ -101,7 +101,7 @@ def arrival_of(item: ItemView) -> str:
 
 def why_unsent(item: ItemView) -> str | None:
     if item.withdrawing and item.reason:
-        return f"It is no longer being sent, but could not be withdrawn: {item.last_error}"
+        return f"It is no longer being sent, but could not be withdrawn. {item.last_error}"
     if item.withdrawing:
         return f"It is being withdrawn. {_why_it_waits(item) or ''}".strip()
     if item.reason:
@@ -141,7 +141,7 @@ def not_sent(relay: Relay, item: ItemView) -> CommandError:
     if item.status == "dropped":
         return CommandError(str(item.reason), f"Dropped. {why}", arrival_of(item))
     if item.withdrawing:
-        hint = f"{arrival_of(item)} Check on the server, then `discard` it. `retry` asks again."
+        hint = "Check on the server whether it arrived, then `discard` it. `retry` asks again."
         return CommandError(str(item.reason), str(why), hint)
     action = "retry" if item.status == "stuck" else "approve"
     hint = f"It is kept. Discard it, or:\n  sendonce {action} {item.key}"
@@ -149,9 +149,9 @@ def not_sent(relay: Relay, item: ItemView) -> CommandError:
         hint += f"\n  sendonce edit {item.key} --data JSON"
     if item.stuck_reason == "unclear":
         hint = f"Check on the server whether it was carried out.\n{hint}"
-        if item.answer and (status := item.answer.status or 0) < 400:
+        if item.answer and 300 <= (status := item.answer.status or 0) < 400:
             hint += (
-                "\nIf this answer is that server's way to say yes, then for later requests:\n"
+                "\nIf this redirect is that server's way to say yes, then for later requests:\n"
                 f"  sendonce remote add URL --success {status}"
             )
     return CommandError(item.reason or item.status, why or "It was not sent.", hint)

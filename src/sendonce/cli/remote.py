@@ -170,6 +170,9 @@ def _settings_of(remote: Remote) -> str:
     words = []
     for name, value in _described(remote).items():
         if name not in ("url", "headers", "sendonce_server"):
-            text = ",".join(map(str, value)) if name == "success" else value
-            words.append(option_for(name) + ("" if value is True else f" {text}"))
+            if name == "success":
+                value = ",".join(map(str, value))
+            elif isinstance(value, float):
+                value = f"{value:.10g}s"
+            words.append(option_for(name) + ("" if value is True else f" {value}"))
     return " ".join(words)

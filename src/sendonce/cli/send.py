@@ -118,7 +118,7 @@ def _report(relay: Relay, item: ItemView, wait: float | None) -> None:
         sentence += f" It goes no sooner than {output.local_time(item.not_before)}."
     if item.status not in ("waiting", "sending"):
         sentence = f"Nothing was added: {item.key} has the status {item.status}."
-    if wait is None:
+    if wait is None and item.status != "dropped":  # Exit status 0 would promise that it goes.
         try:
             output.emit({"key": item.key, "status": item.status}, sentence)
         finally:  # Also if nobody reads our output.
@@ -128,4 +128,4 @@ def _report(relay: Relay, item: ItemView, wait: float | None) -> None:
 
     if not output.wants_json():
         output.say(sentence)
-    await_answer(relay, item, wait)
+    await_answer(relay, item, wait or 0)
