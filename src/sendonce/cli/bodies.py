@@ -14,7 +14,7 @@ from sendonce.cli import inputs
 from sendonce.cli.errors import BAD_INPUT, CommandError, bad_input, in_options
 
 # As curl writes them: photo=@roof.jpg;type=image/jpeg;filename=1.jpg
-_FILE_SETTING = re.compile(r"; *(type|filename)=", re.IGNORECASE)
+_FILE_SETTING = r"(?i); *(type|filename)="
 _ADVICE = {
     " Give credentials to ": "Credentials belong in `sendonce remote add URL -H ...`.",
     " Give a Form ": "Use -F for a form, or --file for other bytes.",
@@ -78,8 +78,8 @@ def in_the_commands_words() -> Iterator[None]:
 
 def check_one_reads_stdin(*values: str | None) -> None:
     """A second reader would find it empty, and send that."""
-    readers = [each for each in values if each and re.match(r"(@?|[^=]*=@)-(;|$)", each)]
-    if len(readers) > 1:
+    paths = [each.split("=@", 1)[-1].removeprefix("@").split(";", 1)[0] for each in values if each]
+    if paths.count("-") > 1:
         raise bad_input("Only one option can read standard input.")
 
 
@@ -93,7 +93,7 @@ def _field(option: str, text: str) -> tuple[str, str]:
 def _file(text: str) -> tuple[Any, ...]:
     from pathlib import Path  # Slow to import.
 
-    path, *rest = _FILE_SETTING.split(text)
+    path, *rest = re.split(_FILE_SETTING, text)
     settings = dict(zip(map(str.lower, rest[::2]), rest[1::2], strict=True))
     own_name = os.fsencode(os.path.basename(path)).decode(errors="replace")
     source = sys.stdin.buffer if path == "-" else Path(path).expanduser()

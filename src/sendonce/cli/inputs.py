@@ -4,9 +4,11 @@ import io
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import IO, TYPE_CHECKING, Any
+
+import msgspec
 
 from sendonce.cli.errors import bad_input
 from sendonce.protocol.payload import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
@@ -79,6 +81,11 @@ class JsonLines:
 
 def parse_json(text: str, source: str, line: int | None = None) -> Any:
     """`line` is given for one line of a file."""
+    with suppress(ValueError, RecursionError):
+        # If writing it out gives the same text, no key was repeated and no number was rounded.
+        value = msgspec.json.decode(text)
+        if msgspec.json.encode(value).decode() == msgspec.json.format(text, indent=-1):
+            return value
     decode, syntax_error = _parser()
     try:
         return decode(text)
@@ -138,6 +145,6 @@ def _float(text: str) -> float:
 @cache
 def _parser() -> "tuple[Callable[[str], Any], type[JSONDecodeError]]":
     """The standard one, as msgspec names no line and lets a repeated key drop a value."""
-    from json import JSONDecodeError, JSONDecoder  # A message's plain text is spared this import.
+    from json import JSONDecodeError, JSONDecoder  # Slow to import, and seldom needed.
 
     return JSONDecoder(object_pairs_hook=_object, parse_float=_float).decode, JSONDecodeError
