@@ -88,15 +88,23 @@ def test_a_413_halves_it_and_later_ones(bundling, send):
     assert statuses(outbox)[-2:] == ["stuck", "waiting"] and len(set(keys_of(send))) == 12
 
 
-def test_a_413_after_a_lost_answer_cannot_double_anything(bundling, send):
-    outbox = bundling(bundle=4)
+@pytest.mark.parametrize("strict_order", [True, False])
+@pytest.mark.parametrize("was_stored", [True, False])
+def test_a_413_after_a_lost_answer_doubles_nothing(bundling, send, strict_order, was_stored):
+    outbox = bundling(bundle=4, strict_order=strict_order, keep_sent=0)
     send.plan([0, 1, 2, 3], "no_answer", TOO_LARGE)
-    send.plan([0, 1], "conflict")  # As a server says that did store the first attempt.
-    outbox.add_many("reading", range(4), lane="a")
+    send.plan([0, 1], "conflict" if was_stored else "sent")
+    keys = [outbox.add("reading", number, lane="a").key for number in range(4)]
     outbox.flush()
     outbox.wake()
     outbox.flush()
-    assert len(set(keys_of(send))) == 1 and send.arrived == []
+    assert len(set(keys_of(send)[:3])) == 1
+    if was_stored:
+        outbox.discard_many(keys[:2])
+        assert outbox.flush().stuck == 2 and send.arrived == []
+        assert outbox.get(keys[2]).reason == "unclear" and outbox.retry(keys[3]).may_arrive_twice
+        outbox.flush()
+    assert send.arrived[-1] == [2, 3]
 
 
 @pytest.mark.parametrize("strict_order", [True, False])

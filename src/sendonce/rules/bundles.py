@@ -78,17 +78,25 @@ def is_too_large(outcome: Outcome) -> bool:
 def halved(items: Sequence[Item], new_key: Callable[[], str]) -> list[Item]:
     """The items of a bundle that was refused as too large, waiting again as two bundles.
 
-    If an earlier attempt went unanswered, the first half keeps the old key. A server that carried
-    that attempt out then reports a conflict, and stores nothing twice.
+    An earlier attempt that went unanswered may have been carried out. Then the first half keeps the
+    old key, for which the server would report a conflict, and the second waits for it to be sent.
     """
-    first, middle = items[0], len(items) // 2
-    is_in_doubt = first.tries.answers_since_doubt is not None
-    first_key = first.bundle.key if first.bundle and is_in_doubt else new_key()
-    halves = []
-    for half, key in ((items[:middle], first_key), (items[middle:], new_key())):
-        bundle = bundle_of(half, key)
-        halves += [replace(restarted(item), bundle=bundle) for item in half]
-    return halves
+    head, middle = items[0], len(items) // 2
+    assert head.bundle is not None
+    first, second = bundle_of(items[:middle], new_key()), bundle_of(items[middle:], new_key())
+    if head.tries.answers_since_doubt is not None:
+        first, second = replace(first, key=head.bundle.key), replace(second, after=head.id)
+    return [
+        replace(restarted(item), bundle=first if place < middle else second)
+        for place, item in enumerate(items)
+    ]
+
+
+def unproven(item: Item, bundle: Bundle) -> Item:
+    """An item of a second half whose first half was not sent."""
+    error = "It may have arrived in a larger bundle, whose answer was lost."
+    free = replace(bundle, after=None)
+    return replace(item, state="stuck", stuck_reason="unclear", error=error, bundle=free)
 
 
 def following(item: Item, example: Item) -> Item:

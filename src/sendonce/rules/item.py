@@ -89,6 +89,8 @@ class Bundle(msgspec.Struct, frozen=True, array_like=True, gc=False):
     ages_from: float
     ask_by: float | None
     expires_at: float | None
+    # The id of an item that must be sent first, to show that this is no second copy. See `halved`.
+    after: int | None = None
 
 
 class Lease(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -122,6 +124,7 @@ class Tries(msgspec.Struct, frozen=True, array_like=True, gc=False):
     # Answers since an attempt that may still be running; None if there is no such attempt.
     answers_since_doubt: int | None = None
     was_refused: bool = False  # It was restarted after a refusal, and no attempt has left since.
+    portal_mark: str | None = None  # Of the last answer. See `transports/portals.py`.
 
 
 class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):

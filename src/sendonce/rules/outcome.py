@@ -43,6 +43,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     may_be_running: bool = False
     # The answer holds for other items too, so their destination is paused.
     pause: PauseReason | None = None
+    portal_mark: str | None = None  # The answer seemed a captive portal's.
 
     def __post_init__(self) -> None:
         if self.name not in _NAMES:

@@ -195,6 +195,7 @@ def _tries_after(tries: Tries, outcome: Outcome, took: float, policy: Policy) ->
         timeouts=tries.timeouts + outcome.timed_out,
         unanswered_seconds=tries.unanswered_seconds + took if unanswered else 0.0,
         answers_since_doubt=since_doubt,
+        portal_mark=outcome.portal_mark,
     )
 
 

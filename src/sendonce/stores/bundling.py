@@ -1,6 +1,5 @@
 """Choosing the items of a bundle, which `rules/bundles.py` explains."""
 
-
 from sendonce.rules import bundles, transitions
 from sendonce.rules.item import Bundle, Delay, Item, is_intact
 from sendonce.rules.lanes import Lane
@@ -13,10 +12,16 @@ MAX_ITEMS_IN_FLIGHT = 10_000
 
 
 def gathered(fronts: Fronts, lane: Lane, head: Item) -> tuple[list[Item], Bundle] | None:
-    """The items that go with `head`. None if the lane has been delayed, to wait for more."""
+    """The items that go with `head`. None if they wait for more, or have become stuck."""
     work = fronts.work
     most = min(fronts.group.limits.bundle or 1, bundles.most_under(work.policy.max_size))
     if head.bundle:
+        if (after := head.bundle.after) is not None:
+            work.load([after])
+            if (earlier := work.items[after]) is None or earlier.state != "sent":
+                for item in work.members(head.bundle):
+                    work.put(item, bundles.unproven(item, head.bundle))
+                return None
         items = []
         for item in work.members(head.bundle):
             if is_intact(item):

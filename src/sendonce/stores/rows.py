@@ -95,6 +95,7 @@ def tags_of(item: Item) -> set[str]:
         tags.add(replaces_tag(item))
     if item.bundle:
         tags.add(bundle_tag(item.bundle))
+        tags.update([answer_tag(item.bundle.after)] if item.bundle.after else ())
     return set() if item.state in ENDED else tags
 
 

@@ -76,9 +76,9 @@ class Attempt(Content):
         return self._item.tries.answers_since_doubt is not None
 
     @property
-    def last_error(self) -> str | None:
-        """What went wrong with the last attempt, unless a person has since let it go again."""
-        return self._item.error if self._item.tries.failures else None
+    def portal_mark(self) -> str | None:
+        """Set if the last answer seemed a captive portal's. It tells that answer from others."""
+        return self._item.tries.portal_mark
 
 
 Shorthand = Literal[

@@ -4,12 +4,11 @@ A web page or a redirect may be the server's own, after it did the work. So the 
 repeated. Instead we GET a path that no server has, which a portal answers as it did the request.
 
 Some servers also answer every path alike. So the item goes again only once that GET gets neither a
-page nor a redirect, which on such a server is never. The answer's mark is kept in the item's error,
+page nor a redirect, which on such a server is never. The answer's mark is kept with the item,
 so that this holds in any process.
 """
 
 import os
-import re
 import time
 
 from sendonce.protocol.portals import portal_mark
@@ -28,7 +27,6 @@ _CHANGED = (
     "It got a web page or a redirect that seemed a captive portal's. A made-up path now gets "
     "another, so both may be the server's own, and the request may have been carried out."
 )
-_MARK = re.compile(r"\(answer ([0-9a-f]{8})\)$")
 # Other items are kept from a portal for this long. Then one tries, in case it is no portal.
 _HOLD_SECONDS = HOUR
 _MAX_PROBE_SECONDS = 10.0
@@ -44,13 +42,13 @@ class Portals:
 
     def is_suspected(self, attempt: Attempt) -> bool:
         """Whether `reason_to_wait` must be asked before this attempt."""
-        return bool(self._mark or (attempt.last_error and _mark_on(attempt)))
+        return bool(self._mark or attempt.portal_mark)
 
     async def reason_to_wait(
         self, client: HttpClient, attempt: Attempt, may_repeat: bool
     ) -> Outcome | None:
         """None if the attempt can go. With `may_repeat`, the server is known to keep keys."""
-        own = _mark_on(attempt)
+        own = attempt.portal_mark
         mark = own or (self._mark if time.monotonic() - self._found_at < _HOLD_SECONDS else None)
         if mark:
             answer = await self._probe(client, attempt)
@@ -81,16 +79,10 @@ class Portals:
         if isinstance(other, Outcome) or portal_mark(other) != mark:
             return None
         self._mark, self._found_at = mark, time.monotonic()
-        error = _PORTAL if may_repeat else f"{_PORTAL} (answer {mark})"
-        return Outcome("no_answer", error, pause="offline")
+        kept = None if may_repeat else mark
+        return Outcome("no_answer", _PORTAL, pause="offline", portal_mark=kept)
 
     async def _probe(self, client: HttpClient, attempt: Attempt) -> Answer | Outcome:
         url = f"{self._base_url}/sendonce-probe-{os.urandom(8).hex()}"
         timeout = min(_MAX_PROBE_SECONDS, attempt.timeout / 4)
         return await client.exchange("GET", url, {}, b"", timeout)
-
-
-def _mark_on(attempt: Attempt) -> str | None:
-    error = attempt.last_error
-    match = _MARK.search(error) if error and error.startswith(_PORTAL) else None
-    return match[1] if match else None
