@@ -1,6 +1,5 @@
 """DM for Python programs and agents. The `dm` command is a thin front on this."""
 
-import hashlib
 import heapq
 import re
 from collections.abc import Iterable, Iterator
@@ -120,6 +119,8 @@ class Client:
     def download(self, sha256: str, *, for_: str | None = None) -> bytes:
         if not re.fullmatch("[0-9a-f]{64}", sha256 := sha256.lower()):
             raise InvalidInputError("A file is named by its SHA-256: 64 hexadecimal digits.")
+        import hashlib  # Slow to import.
+
         data = self._api().download(f"/files/{sha256}", MAX_FILE_BYTES, for_=for_)
         if hashlib.sha256(data).hexdigest() != sha256:
             raise DmError("bad_answer", "The file arrived damaged or cut off.", "Try again.")

@@ -1,6 +1,5 @@
 """What can be checked before a write is queued. The service has the last word."""
 
-import hashlib
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -55,7 +54,9 @@ def check_message(fields: Mapping[str, Any], files: int) -> None:
 
 def read_attachment(path: Path) -> tuple[dict[str, Any], bytes]:
     """How a message refers to a file, and its bytes."""
-    from sendonce.media_types import media_type_of  # Slow to import.
+    import hashlib  # Slow to import, as media_types is.
+
+    from sendonce.media_types import media_type_of
 
     try:
         with open(path, "rb") as file:
