@@ -171,6 +171,21 @@ def test_signing_out_twice_says_so(dm):
     assert dm.at_terminal("logout").stdout == "You were not signed in.\n"
 
 
+def test_a_withdrawn_message_is_dropped_and_its_conversation_goes_on(dm, bob):
+    def send(text):
+        return dm.without_relay("messages", "send", "c:bob", "--text", text).ok["request_id"]
+
+    regretted, _ = send("regretted"), send("next")
+    dm.lose_the_answer(after_delivery=False)
+    assert dm.without_relay("relay", "withdraw", regretted.upper(), "--wait", 0).error(3)
+    assert dm("relay", "result", regretted).ok["error"]["code"] == "withdrawing"
+    dm.deliver()
+    [dropped] = dm("relay", "list", "--state", "dropped").ok
+    assert (dropped["request_id"], dropped["may_have_arrived"]) == (regretted, False)
+    assert dm("relay", "result", regretted, "--wait").error(1)["code"] == "withdrawn"
+    assert bob.texts("c:ada") == ["next"]
+
+
 def test_ctrl_c_ends_a_watch_at_once_and_quietly(dm, bob):
     bob.send("c:ada", "before")
     with dm.popen("messages", "watch", "--after", 0) as watch:

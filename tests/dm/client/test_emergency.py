@@ -121,6 +121,22 @@ def test_no_delivery_is_promised_if_the_relay_cannot_start(dm):
     assert screen.status == 0 and "The relay is not running" in screen.stdout
 
 
+@pytest.mark.parametrize("has_arrived", [True, False])
+def test_a_hand_off_withdraws_what_may_have_left_and_tells_how_that_ended(dm, bob, has_arrived):
+    key = write(dm, "help")["key"]
+    dm.lose_the_answer(after_delivery=has_arrived)
+    handed = dm.without_relay("emergency", "sms", key, "--to", "5550100").ok
+    assert (handed["may_arrive_twice"], handed["original"]) == (True, "withdrawing")
+    dm.deliver()
+    [copy] = dm("emergency", "list").ok
+    assert (copy["text"], copy["original"]) == ("help", "arrived" if has_arrived else "withdrawn")
+    assert bob.texts("c:ada") == ["help"] * has_arrived
+    assert dm("emergency", "sms", key, "--to", "5550101").ok["may_arrive_twice"] == has_arrived
+    assert dm.without_relay("emergency", "send", key).status == has_arrived
+    dm.deliver()
+    assert bob.texts("c:ada") == ["help"]
+
+
 def test_a_copy_queued_again_during_the_withdrawal_is_no_repeat_of_it(dm, bob):
     key = write(dm, "help")["key"]
     dm.lose_the_answer(after_delivery=False)
