@@ -195,6 +195,7 @@ def test_bad_json_names_its_place_and_queues_nothing(sendonce, option, given, wo
         ([URL, "--data", "{}", "-F", "a=1"], "exactly one"),
         ([URL, "-F", "title"], "NAME=VALUE"),
         ([URL, "-F", "a=1", "-F", "photo=@missing.jpg"], "'photo': Cannot read 'missing.jpg'"),
+        ([URL, "-F", "a=@~nobody-at-all/x"], "Cannot read"),
         ([URL, "-F", "a=@-", "-F", "b=@-"], "standard input"),
         ([URL, "--file", "-", "-H", "@-"], "standard input"),
         ([URL, "-F", "a=1", "-H", "Content-Type: text/plain"], "its own Content-Type"),

@@ -44,7 +44,7 @@ def test_times(text):
         ("3 months", "not a time"),
         ("-5m", "not a time"),
         ("", "not a time"),
-        ("9" * 400 + "d", "thousand years"),
+        ("9" * 400 + "d", "hundred years"),
     ],
     ids=lambda value: value[:30],
 )

@@ -147,7 +147,7 @@ def test_a_remote_names_and_quotes_the_key_and_compresses(sendonce, server):
     assert gzip.decompress(request.body) == b'{"n":1}'
 
 
-@pytest.mark.parametrize(("given", "seconds"), [("6h", 21600), ("forever", None)])
+@pytest.mark.parametrize(("given", "seconds"), [("6h", 21600), ("forever", None), ("", 86400)])
 def test_a_remotes_key_lifetime_reaches_the_outbox(sendonce, given, seconds):
     sendonce("remote", "add", "https://api.test", "--key-lifetime", given)
     assert sendonce.relay.router.key_lifetime_for("POST https://api.test/x") == seconds

@@ -57,7 +57,9 @@ class Command:
     def __call__(self, *args, stdin=None):
         """In this process, which is quicker. A relay that it starts is a real one."""
         program = import_module(f"{self.module}.program").program
-        done = CliRunner().invoke(program, list(map(str, args)), stdin, self.env, False)
+        # The tests themselves may be running in a systemd service or a container.
+        with patch("sendonce.relay.lifetime.ends_with", return_value=None):
+            done = CliRunner().invoke(program, list(map(str, args)), stdin, self.env, False)
         return Outcome(done.exit_code, done.stdout, done.stderr)
 
     def without_relay(self, *args, stdin=None):

@@ -96,6 +96,6 @@ def _file(text: str) -> tuple[Any, ...]:
     path, *rest = re.split(_FILE_SETTING, text)
     settings = dict(zip(map(str.lower, rest[::2]), rest[1::2], strict=True))
     own_name = os.fsencode(os.path.basename(path)).decode(errors="replace")
-    source = sys.stdin.buffer if path == "-" else Path(path).expanduser()
+    source = sys.stdin.buffer if path == "-" else Path(os.path.expanduser(path))
     file = settings.get("filename") or own_name or "file", source
     return (*file, settings["type"]) if "type" in settings else file

@@ -44,7 +44,7 @@ def remote() -> None:
 @click.option("--key-header", metavar="NAME", help="Another name for Idempotency-Key.")
 @click.option(
     "--key-lifetime",
-    type=options.Seconds(),
+    metavar="DURATION",
     help="How long the server remembers a key, such as 7d or forever.",
 )
 @click.option("--quote-key/--no-quote-key", default=None, help="Put the key in double quotes.")
@@ -94,8 +94,12 @@ def _stored(name: str, value: Any) -> object:
             if not all(re.fullmatch("[2-5][0-9][0-9]", each) for each in statuses):
                 raise bad_input("--success takes HTTP statuses from 200 to 599, as in 302,303.")
             return tuple(sorted(set(map(int, statuses))))
-        case "key_lifetime" if value == math.inf:
-            return "forever"
+        case "key_lifetime":
+            try:
+                seconds = options.Seconds()(value)
+            except click.BadParameter as error:
+                raise bad_input(f"--key-lifetime: {error.message}") from None
+            return "forever" if seconds == math.inf else seconds
         case "proxy":
             text = inputs.read_text(value[1:]) if value.startswith("@") else value
             if not _PROXY.fullmatch(text.strip()):

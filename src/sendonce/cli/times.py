@@ -15,7 +15,7 @@ _UNITS = {
     for name in names.split()
 }
 _PART = r"([0-9]+(?:\.[0-9]+)?) *([a-z]+) *"
-_LONGEST_SECONDS = 1000 * 365 * 86400
+_LONGEST_SECONDS = 100 * 365 * 86400
 _TIME_EXAMPLE = "2030-05-17T09:00+02:00, 2030-05-17T07:00Z or '2030-05-17 09:00 Europe/Berlin'"
 
 
@@ -27,7 +27,7 @@ def parse_duration(text: str) -> float | None:
         return None
     seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
     if seconds > _LONGEST_SECONDS:
-        raise ValueError(f"{text!r:.60} is over a thousand years.")
+        raise ValueError(f"{text!r:.60} is over a hundred years.")
     return seconds
 
 
