@@ -58,7 +58,7 @@ SITUATIONS = [
     # The features.
     *(f"added: {how}" for how in ("form", "upload", "delete")),
     *(f"waits for: {why}" for why in ("not_before", "bundle")),
-    *(f"dropped: {why}" for why in ("replaced", "expired", "no_room")),
+    *(f"dropped: {why}" for why in ("replaced", "expired", "no_room", "withdrawn")),
     *(f"edited {what} item" for what in ("an untouched", "a refused")),
     *(f"edit: {result}" for result in ("in_flight", "sent")),
     *(f"a reference was filled in {what}" for what in ("a payload", "a path")),
@@ -69,6 +69,9 @@ SITUATIONS = [
     *("bundle sent", "a bundle was too large"),
     "several were discarded at once",
     "cancel in a transaction",
+    *(f"withdraw: {result}" for result in ("ok", "sent", "shares_its_key")),
+    *(f"server says {code}" for code in ("withdrawn", "recorded", "key_withdrawn")),
+    "a server did not know withdrawals",
 ]
 # A few hundred histories may miss these.
 RARE_SITUATIONS = [

@@ -35,7 +35,7 @@ class Destinations:
         weight = 0 if name == "hooks" else 2 if setting.ignores_keys else 8
         send = world.random.choice([plain, asynchronous] + [first] * weight)
         if send is not first:
-            self._judge.repeats.sent_by_functions.add((self._process, name))
+            self._judge.repeats.functions.add((self._process, name))
         lifetime = None if send is first else setting.key_lifetime
         return Destination(send, **vars(setting.destinations[name]), key_lifetime=lifetime)
 

@@ -38,6 +38,15 @@ class Gateway:
         self._judge = judge
         self._admitted = Counter()
 
+    def refusal_for_size(self, messages):
+        """A limit may change from one request to the next, but holds for all copies of one."""
+        size = len(messages[0].contents) if messages else 0
+        if size > self._setting.largest_bundle or (
+            size > 1 and self._world.strikes("proxy refuses a bundle")
+        ):
+            return Reply(Answer(b"<h1>Too large</h1>", 413, HTML), "too large")
+        return None
+
     def answer(self, host, request, messages):
         """None if the request goes on to the server."""
         world, setting = self._world, self._setting
@@ -47,10 +56,6 @@ class Gateway:
         first = messages[0]
         if request.path == BATCH_PATH and world.strikes("proxy refuses a batch", first.key):
             return Reply(Answer(b"", world.random.choice([404, 413, 429, 502])))
-        if len(first.contents) > 1 and (
-            len(first.contents) > setting.largest_bundle or world.strikes("proxy refuses a bundle")
-        ):
-            return Reply(Answer(b"<h1>Too large</h1>", 413, HTML), "too large")
         if first.is_withdrawal and not setting.knows_withdrawals:
             world.note("a server did not know withdrawals", first.key)
             self._judge.server_said(first.key, "cannot withdraw")

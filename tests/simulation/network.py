@@ -127,9 +127,10 @@ class Network:
         elif world.strikes("portal answers"):
             reply(world.random.choice(_PORTAL_ANSWERS), "portal")
         elif not world.strikes("request lost"):
+            refusal = self._gateway.refusal_for_size(messages)
             for _ in range(1 + world.strikes("request doubled")):
                 self.under_way += 1
-                world.spawn(partial(self._deliver, host, request, messages, reply))
+                world.spawn(partial(self._deliver, host, request, messages, refusal, reply))
         is_deaf = bool(messages) and world.strikes("send ignores its timeout")
         timed_out = Outcome.no_answer("Timed out.", timed_out=True)
         timer = loop.call_later(timeout + LONGEST_DELAY * is_deaf, reply, timed_out)
@@ -142,13 +143,13 @@ class Network:
         finally:
             timer.cancel()
 
-    def _deliver(self, host, request, messages, reply):
+    def _deliver(self, host, request, messages, refusal, reply):
         world, keys = self._world, [message.key for message in messages]
         self._travel("request delayed", keys)
         if world.strikes("gateway gives up", *keys):
             reply(Answer(b"", 504))
             world.pause(0, 3)
-        if not (answered := self._gateway.answer(host, request, messages)):
+        if not (answered := refusal or self._gateway.answer(host, request, messages)):
             # The server then sees other content under the key: a conflict after a true arrival.
             query = "via=proxy" if world.strikes("proxy changes the query", *keys) else ""
             copy = Request(request.method, request.path, request.headers, request.body, query)

@@ -63,7 +63,7 @@ FAULTS = {
 # A history's people and programs use only some of these.
 FEATURES = [
     *("not_before", "replaces", "edit", "refs", "meta", "on_sent", "expire_after", "max_size"),
-    *("bundles", "discard_many", "forms"),
+    *("bundles", "discard_many", "forms", "withdraw"),
 ]
 LONGEST_DELAY = 15.0
 _KEY_LIFETIME = 3.0

@@ -29,7 +29,7 @@ class Repeats:
         self._forbidden = set()  # The leases of those.
         self._met_portal = set()
         self._raised = Counter()
-        self.sent_by_functions = set()  # Each a process and the name of a destination.
+        self.functions = set()  # Each process and name for which `send` is a function.
 
     def began(self, token, timeout):
         self._began[token] = self._world.now, timeout
@@ -46,7 +46,8 @@ class Repeats:
             story.grounds.add("too large")
             story.revision += 1
             del self._raised[story]
-        if story.is_withdrawing and (process, story.to) in self.sent_by_functions:
+        can_withdraw = self._setting.expects_echo and (process, story.to) not in self.functions
+        if story.is_withdrawing and not can_withdraw:
             story.grounds.add("cannot withdraw")
         if "portal" in told:
             self._met_portal.add(story)

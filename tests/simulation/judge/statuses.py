@@ -84,7 +84,7 @@ class Statuses:
         if item.reason == "unresolved":
             return any(map(self._may_be_unmet, story.needs))
         if item.reason == "unclear" and story.is_withdrawing:
-            return story.grounds & {"unclear", "cannot withdraw", "key_conflict", "key_forgotten"}
+            return story.grounds & {"cannot withdraw", "key_conflict"}
         if item.reason in ("refused", "unclear"):
             return item.reason in story.grounds
         if item.reason == "conflict":
