@@ -42,6 +42,8 @@ def run_round(work: UnitOfWork, plan: Plan) -> Round:
         scheduler.record(groups, Claimer(work, pauses, plan, result).claim(groups))
     pauses.save()
     work.save()
+    if result.sent and work.ready_when_locked:
+        result.again(0)  # A late success may have moved a lane since the groups were read.
     if result.sent and CALLBACK in plan.limits:
         result.again(0)  # The calls of `on_sent` for those can be claimed now.
     if plan.finished and work.policy.max_size != math.inf:
