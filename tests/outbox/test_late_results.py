@@ -1,9 +1,10 @@
-from sendonce import Outbox, Outcome, Policy
+from sendonce import MemoryStore, Outbox, Outcome, Policy
 from sendonce.stores.base import Context, Finished, Limits, Plan
 
 
-def test_a_lane_that_a_late_success_moves_to_another_server_goes_on_at_once(store, clock):
+def test_a_lane_that_a_late_success_moves_to_another_server_goes_on_at_once(clock):
     """Its old server, which is recovering from a pause, gets the round's share of their rate."""
+    store = MemoryStore()
     outbox, context = Outbox(store, clock=clock), Context(Policy(), clock)
     plan = Plan("sender", "", {"": Limits(4, 1.0, lambda _: None, lambda _: None)}, lambda: 0.0)
 

@@ -67,6 +67,8 @@ class People:
             self._press("discard", story)
         else:
             self._press("retry" if item.status == "stuck" else "approve", story)
+            if "withdraw" in self._setting.features and chance > 0.8:  # A change of mind.
+                self._withdraw(story)
 
     def _has_expired(self, story):
         is_past = all(self._world.clock() > each.expires_at for each in story.with_mates)
@@ -98,11 +100,14 @@ class People:
         in_doubt = [it for it in self._judge.stories if it.leases and not it.said_to_be_sent]
         in_doubt = [it for it in in_doubt if not it.is_given_up and not it.is_withdrawing]
         for story in self._random.sample(in_doubt, 1) if in_doubt else self._recent():
-            self._device.is_withdrawing = True
-            try:
-                self._press("withdraw", story)
-            finally:
-                self._device.is_withdrawing = False
+            self._withdraw(story)
+
+    def _withdraw(self, story):
+        self._device.is_withdrawing = True
+        try:
+            self._press("withdraw", story)
+        finally:
+            self._device.is_withdrawing = False
 
     def _discard_many(self):
         owner = self._random.choice(self._setting.owners)

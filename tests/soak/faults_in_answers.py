@@ -37,7 +37,7 @@ FAULTS = [
     (
         "a success without the echo is repeated",
         "transports/http.py",
-        " or route_of(attempt.kind) not in self._echoed",
+        " or not self._keeps_keys(attempt)",
         "",
     ),
     (

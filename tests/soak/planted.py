@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import sendonce
-from tests.soak import faults_in_answers, faults_in_items
+from tests.soak import faults_in_answers, faults_in_items, faults_in_withdrawing
 
 # Each stops at the first broken promise.
 CHECKS = {
-    "simulation": ["simulation", "--histories", "1000", "--workers", "1"],
+    "simulation": ["simulation", "--histories", "2000", "--workers", "1"],
     "power": ["power", "--power-trials", "40", "--workers", "1"],
     "kills": ["sqlite", "--items", "4000", "--kills", "40"],
     "late commits": ["late", "--late-items", "400"],
@@ -239,8 +239,11 @@ FAULTS = [
         "RETURNING wakeup.owner, wakeup.lane, greatest(wakeup.first_id, (SELECT max(id) "
         "FROM sendonce_results WHERE lane = wakeup.lane AND owner = wakeup.owner)) AS first_id",
     ),
-    *(Fault(name, "simulation", *patch) for name, *patch in faults_in_answers.FAULTS),
-    *(Fault(name, "simulation", *patch) for name, *patch in faults_in_items.FAULTS),
+    *(
+        Fault(name, "simulation", *patch)
+        for subject in (faults_in_answers, faults_in_items, faults_in_withdrawing)
+        for name, *patch in subject.FAULTS
+    ),
 ]
 
 

@@ -48,8 +48,11 @@ def follow(world, action, story, before, result):
         story.is_removed = True
         story.said_never_to_arrive = action == "cancel" or not result.may_have_arrived
     story.is_approved |= action == "approve"
-    is_rekeyed = action in ("retry", "approve") and before.stuck_reason == "conflict"
-    may_double = is_rekeyed or (action == "approve" and before.reason == "key_expired")
+    is_restarted = action in ("retry", "approve")
+    is_rekeyed = is_restarted and before.stuck_reason == "conflict"
+    is_unproven = is_restarted and before.stuck_reason == "unclear" and not story.is_withdrawing
+    may_double = is_rekeyed or (is_unproven and "halved in doubt" in story.grounds)
+    may_double |= action == "approve" and before.reason == "key_expired"
     world.require(result.may_arrive_twice or not may_double, "a retry warns of a second copy")
     # The items of a bundle share their fate.
     for each in story.with_mates:

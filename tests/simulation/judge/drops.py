@@ -45,9 +45,10 @@ class Drops:
     def check_room(self, dropped, remaining, size):
         """After an add. `remaining` has the stored status of each story that no lease covers."""
         self._require(size <= self._policy.max_size, "the store stays under its cap", size)
-        newest = max((it.number for it in dropped if it.dropped_as == "no_room"), default=None)
-        if newest is None:
+        made_way = [story for story in dropped if story.dropped_as == "no_room"]
+        if not made_way:
             return
+        newest = max(story.with_mates[0].number for story in made_way)  # A bundle goes whole.
         may_keep_sent = {"on_sent", "refs"} & self._setting.features
         for story, status in remaining.items():
             if status == "sent":

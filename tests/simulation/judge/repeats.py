@@ -44,6 +44,8 @@ class Repeats:
         if "too large" in told:
             self._world.note("a bundle was too large", story.number)
             story.grounds.add("too large")
+            if story.leases > 1:  # An earlier attempt at the whole may have been stored.
+                story.grounds |= {"unclear", "halved in doubt"}
             story.revision += 1
             del self._raised[story]
         can_withdraw = self._setting.expects_echo and (process, story.to) not in self.functions

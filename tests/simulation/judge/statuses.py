@@ -42,6 +42,8 @@ class Statuses:
     def check_sent(self, story, item):
         self._require(story.copies, "sent means arrived", story.number)
         is_last = any(matches(story.content, each) for each in story.arrived_as)
+        # A withdrawal asks whether any version has arrived.
+        is_last = is_last or story.is_withdrawing
         self._require(is_last, "sent means that its last version arrived", story.number)
         if "bare answer" not in story.grounds and item.answer.status != 410:
             answer = item.answer.json()
