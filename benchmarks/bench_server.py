@@ -5,13 +5,14 @@ from functools import partial
 from benchmarks.bench_drain import drain_rate, peer_drain_rate
 from benchmarks.harness import PAYLOAD, Row, compare, medians
 from benchmarks.keyed_servers import PEERS, keyed_server
-from benchmarks.load import keyed_rate
+from benchmarks.load import wrk_rate
 from benchmarks.peers import Huey, poster
 from sendonce import Http
 from sendonce.testing import FaultyLink
 from tests.support.ledger_app import entries
 
 ENTRY = {**PAYLOAD, "n": 0}
+CONNECTIONS = 50
 ROUND_TRIP = 0.1
 # These wait on the server as well as the queue's lock. The quickest of 2, 4, 8, 16 and 50.
 PEER_WORKERS = 8
@@ -28,13 +29,19 @@ def against(name, count, measure):
     return rate
 
 
-def insert_row(count):
-    def inserts(url, count):
-        return keyed_rate(f"{url}/entries", ENTRY, count)
+def insert_rate(name, program, seconds):
+    with keyed_server(name, program) as (url, database):
+        poster(f"{url}/entries")({**ENTRY, "lane": "warm-up"})
+        rate, answered = wrk_rate(f"{url}/entries", ENTRY, seconds, CONNECTIONS)
+        # When its time is up, wrk leaves a request unanswered on each connection.
+        assert answered <= len(entries(database)[None]) <= answered + CONNECTIONS
+    return rate
 
-    peers = {name: partial(against, name, count // 4, inserts) for name in PEERS}
-    ours = partial(against, "sendonce", count, inserts)
-    return compare("Keyed inserts, 50 connections", "/s", 3, ours, peers)
+
+def insert_row(program="Granian", seconds=2):
+    peers = {name: partial(insert_rate, name, program, seconds) for name in PEERS}
+    ours = partial(insert_rate, "sendonce", program, seconds)
+    return compare(f"Keyed inserts, 50 connections, under {program}", "/s", 3, ours, peers)
 
 
 def batch_row(count):
@@ -61,6 +68,7 @@ def slow_link_row():
 
 
 def rows():
-    yield insert_row(12_000)
+    yield insert_row("Granian")
+    yield insert_row("uvicorn")
     yield batch_row(40_000)
     yield slow_link_row()

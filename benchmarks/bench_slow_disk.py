@@ -36,7 +36,7 @@ if __name__ == "__main__":
     measured = [
         *bench_add.rows(320),
         *bench_drain.drain_rows(1200, ["to any server"]),
-        bench_server.insert_row(1600),
+        bench_server.insert_row(),
         bench_server.batch_row(6000),
     ]
     sys.stdout.buffer.write(pickle.dumps(measured))

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from benchmarks.harness import scratch
 from sendonce.server import Receiver, no_accounts, read_body, request_from, send_response
+from tests.server.wire import GranianProcess
 from tests.support.ledger_app import open_ledger, write_entry
 from tests.support.servers import eventually, uvicorn_process
 
@@ -62,9 +63,15 @@ def peer_folder(name):
 
 
 @contextmanager
-def keyed_server(name):
+def keyed_server(name, program="uvicorn"):
     """Yields its URL, and the database that it inserts into."""
     with peer_folder(name) as folder, open_ledger(folder / "server.db") as database:
         env = {"SERVER": name, "FOLDER": str(folder)}
-        with uvicorn_process("benchmarks.keyed_servers:make_app", "--factory", env=env) as server:
+        app = "benchmarks.keyed_servers:make_app"
+        is_granian = program == "Granian"
+        with (
+            GranianProcess(app, env=env)
+            if is_granian
+            else uvicorn_process(app, "--factory", env=env)
+        ) as server:
             yield server.url, database

@@ -2,6 +2,9 @@
 
 import asyncio
 import json
+import re
+import subprocess
+import tempfile
 import time
 from urllib.parse import urlsplit
 
@@ -9,6 +12,32 @@ import httptools
 import uvloop
 
 from sendonce.stores.keys import new_key
+
+
+# Keys count up, as an outbox's do.
+_WRK_SCRIPT = """
+local number = 0
+function request()
+    number = number + 1
+    local key = string.format("%%08x-0000-7000-8000-%%012x", os.time(), number)
+    local headers = {["Content-Type"] = "application/json", ["Idempotency-Key"] = key}
+    return wrk.format("POST", nil, headers, [==[%s]==])
+end
+"""
+
+
+def wrk_rate(url, payload, seconds, connections):
+    """Requests a second from wrk, and how many were answered. All of those must get a 2xx."""
+    with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
+        script.write(_WRK_SCRIPT % json.dumps(payload))
+        script.flush()
+        options = f"--threads 1 --connections {connections} --duration {seconds}s --timeout 60s"
+        command = ["wrk", *options.split(), "--script", script.name, url]
+        report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "Non-2xx" not in report and "Socket errors" not in report, report
+    return float(re.search(r"Requests/sec:\s*(\S+)", report)[1]), int(
+        re.search(r"(\d+) requests in", report)[1]
+    )
 
 
 def keyed_rate(url, payload, count, connections=50, headers=None):
