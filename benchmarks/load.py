@@ -13,7 +13,6 @@ import uvloop
 
 from sendonce.stores.keys import new_key
 
-
 # Keys count up, as an outbox's do.
 _WRK_SCRIPT = """
 local number = 0

@@ -21,6 +21,7 @@ from werkzeug.test import Client
 
 from sendonce import InvalidInputError, Outbox
 from sendonce.server import asgi, forget_result, no_accounts, wsgi
+from sendonce.server.pipeline import records
 from sendonce.server.sqlalchemy import metadata
 from tests.server.apps import sqlalchemy_url
 from tests.server.wire import new_name, request
@@ -199,6 +200,35 @@ def test_writes_on_the_raw_connection_commit_and_roll_back(engine):
         raw.close()
 
     assert (run(engine, handler), stored(engine)) == (201, [1, 3])
+
+
+@on_postgres
+def test_a_rollback_frees_its_locks_for_another_engine(engine):
+    audit = sa.create_engine(
+        engine.url, poolclass=sa.NullPool, connect_args={"options": "-c lock_timeout=2000"}
+    )
+
+    def handler():
+        with Session(engine) as session:
+            insert(session, 1)
+        with audit.begin() as connection:
+            insert(connection, 1)
+
+    assert (run(engine, handler, status="403 No"), stored(engine)) == (403, [1])
+
+
+@on_postgres
+def test_a_request_that_waited_for_its_key_keeps_it_through_a_rollback(engine, monkeypatch):
+    def handler():
+        with Session(engine) as session:
+            insert(session, 1)
+        with Session(engine) as session:
+            sql = "SELECT locktype FROM pg_locks WHERE pid = pg_backend_pid()"
+            held.append(session.scalars(sa.text(sql)).all().count("advisory"))
+
+    held = []
+    monkeypatch.setattr(records, "reserve", lambda *_: False)  # As when a copy held the lock.
+    assert (run(engine, handler), held, stored(engine)) == (201, [1], [])
 
 
 def test_work_that_outlasts_the_request_commits_by_itself(engine):

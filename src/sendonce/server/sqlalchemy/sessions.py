@@ -7,7 +7,7 @@ which run their statements on the request's connection, by the rules in `shared`
 import asyncio
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Literal, NoReturn
@@ -42,12 +42,12 @@ class SharedConnection:
         pool: "SharingPool",
         connection: PoolProxiedConnection,
         transaction: SharedTransaction,
-        on_checkout: Callable[[], object],
+        on_begin: Callable[[], object],
     ) -> None:
         self.pool = pool
         self.connection = connection
         self.transaction = transaction
-        self.on_checkout = on_checkout
+        self.on_begin = on_begin
         # Sessions may run side by side, in tasks or threads.
         self.lock: AbstractContextManager[object] = (
             _GreenletLock() if pool.is_async else threading.RLock()
@@ -143,7 +143,7 @@ class _StandIn:
 
     def __init__(self, shared: SharedConnection) -> None:
         vars(self).update(_shared=shared, work=Work())
-        self._run(shared.on_checkout)
+        self._run(object)  # So that a write on `driver_connection` counts as this session's.
         shared.checked_out += 1
 
     def cursor(self, *args: Any, **kwargs: Any) -> Any:
@@ -158,7 +158,12 @@ class _StandIn:
         self._end("commit")
 
     def rollback(self) -> None:
+        has_begun = self.work.has_begun
         self._end("rollback")
+        # At once, to free its locks. A failure is kept, and fails the request.
+        with self._shared.lock, suppress(Exception):
+            if has_begun and self._shared.state == "open":
+                self._shared.transaction.settle()
 
     def close(self) -> None:
         self.work.end = "rollback"
@@ -185,6 +190,9 @@ class _StandIn:
             if self._shared.state != "open":
                 raise MisuseError("This cursor outlived its keyed request.")
             self._shared.transaction.switch_to(self.work)
+            if not self.work.has_begun:
+                self.work.has_begun = True
+                self._shared.on_begin()
             return statement(*args, **kwargs)
 
     def _run_unwatched(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -5,7 +5,8 @@ there. When another session's turn comes, the savepoint moves up, and the databa
 the session before it wrote. If it did, those writes can no longer be undone alone. Whatever one
 transaction cannot play faithfully fails the request, even if the app catches the error.
 
-A commit or a rollback is only noted. The database hears of it before the next statement.
+The end of a session's transaction is only noted, since it may come from the garbage collector.
+It is carried out before the next statement, or by `settle`.
 """
 
 from dataclasses import dataclass, field
@@ -26,6 +27,8 @@ class Work:
     """One transaction of one session."""
 
     end: Literal["commit", "rollback"] | None = None
+    has_begun: bool = False
+    is_undone: bool = False
     savepoints: int = 0  # Its own, that are open.
     has_written: bool = False
     tables: set[object] = field(default_factory=set)  # Those that it may have written to.
@@ -59,10 +62,13 @@ class SharedTransaction:
             self._writers.add(previous)
         self._current = work
 
-    def has_open_writes(self) -> bool:
-        """Raises if what was committed is not just what the transaction holds."""
+    def settle(self) -> None:
+        """Raises if the transaction cannot be made to hold just what was not rolled back."""
         self._check()
         self._settle(moves=False)
+
+    def has_open_writes(self) -> bool:
+        self.settle()
         work = self._current
         return bool(self._writers or (work and work.has_written and not work.end))
 
@@ -99,7 +105,9 @@ class SharedTransaction:
         """Learn what the statements since the savepoint did, unless it can make no difference."""
         authors, others = {work, *self.unwatched}, self._writers - {work}
         if len(authors) == 1 and work.end == "rollback":
-            self._backend.undo()
+            if not work.is_undone:
+                self._backend.undo()
+                work.is_undone = True
             if others:
                 self._counters = self._backend.counters()
             return

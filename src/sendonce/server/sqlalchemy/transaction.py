@@ -63,11 +63,11 @@ class RequestTransaction:
     _shared: SharedConnection
 
     def __init__(
-        self, keyed: KeyedEngine, ticket: Ticket, on_checkout: Callable[[], object] = object
+        self, keyed: KeyedEngine, ticket: Ticket, on_begin: Callable[[], object] = object
     ) -> None:
         self._keyed = keyed
         self._ticket = ticket
-        self._on_checkout = on_checkout
+        self._on_begin = on_begin
         self._connection: PoolProxiedConnection | None = None
         self._busy = threading.RLock()  # A step goes on in its thread if its task is cancelled.
 
@@ -156,7 +156,7 @@ class RequestTransaction:
             self.tx, driver, resolve
         )
         transaction = SharedTransaction(self._backend)
-        self._shared = SharedConnection(pool, connection, transaction, self._on_checkout)
+        self._shared = SharedConnection(pool, connection, transaction, self._on_begin)
         if getattr(connection.dbapi_connection, "autocommit", False) is True:
             raise MisuseError("Keyed requests need transactions. Turn AUTOCOMMIT off.")
         if not self._keyed.has_table:
