@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.dm import PASSWORD, refusal
+from tests.support.dm import refusal
 
 SECRET = "the agent's own words"
 TEXT = {"message_content": "From an outsider"}
@@ -13,7 +13,7 @@ GROUP = "/conversations/{group}"
 TABLE = {
     "GET /me": ("/me", None, 200, 200),
     "DELETE /session": ("/session", None, 204, 204),
-    "POST /password": ("/password", {"current_password": "no", "password": PASSWORD}, 403, 403),
+    "POST /password": ("/password", {"current_password": "no", "password": "ten chars."}, 403, 403),
     "GET /accounts": ("/accounts", None, 200, 200),
     "GET /accounts/{account}": ("/accounts/{agent}", None, 200, 200),
     "POST /invitations": ("/invitations", None, 201, 201),
@@ -35,12 +35,21 @@ TABLE = {
     "GET /conversations/{address}/draft": (GROUP + "/draft?for={agent}", None, 404, 200),
     "PUT /conversations/{address}/draft": (GROUP + "/draft", TEXT, 404, 404),
     "DELETE /conversations/{address}/draft": (GROUP + "/draft", None, 404, 404),
+    "GET /conversations/{address}/drafts": (GROUP + "/drafts?for={agent}", None, 404, 200),
+    "POST /conversations/{address}/drafts": (GROUP + "/drafts", TEXT, 404, 404),
+    "DELETE /conversations/{address}/drafts/{version}": (GROUP + "/drafts/1", None, 404, 404),
+    "PATCH /groups/{address}": ("/groups/{group}", {"name": "Ours"}, 404, 404),
+    "POST /groups/{address}/members": ("/groups/{group}/members", {"members": []}, 404, 404),
+    "DELETE /groups/{address}/members/{account}":
+        ("/groups/{group}/members/{agent}", None, 404, 404),
+    "GET /quota": ("/quota", None, 200, 200),
     "GET /files/{sha256}": ("/files/{file}?for={agent}", None, 404, 200),
     "PUT /files/{sha256}": ("/files/{file}", {}, 422, 422),
     "GET /events": ("/events", None, 200, 200),
 }  # fmt: skip
-# These take a password or a code in place of a sign-in.
+# These take a password or a code in place of a sign-in, or tell nothing.
 OPEN = {
+    "GET /ping",
     "POST /session",
     "POST /session/token",
     "POST /invitations/check",
@@ -92,7 +101,8 @@ def test_others_get_what_the_table_says(dm, ada, bob, scout, things, column):
     assert statuses == {route: row[column] for route, row in TABLE.items()}
     del answers["GET /events"]
     told = {route for route, answer in answers.items() if SECRET in answer.text}
-    drafts = {"GET /drafts", "GET /conversations/{address}/draft", "GET /files/{sha256}"}
+    drafts = {"GET /drafts", "GET /files/{sha256}"}
+    drafts |= {"GET /conversations/{address}/draft", "GET /conversations/{address}/drafts"}
     assert told == (drafts if who is ada else set())
     agent = dm.device(scout)
     assert (agent.texts(things["group"]), agent.draft(things["group"])["version"]) == ([SECRET], 1)

@@ -159,7 +159,8 @@ def test_a_reset_link_sets_the_password_once(dm, ada):
     bodies = [{"code": dm.link("reset", ada).code, "password": "a new password"} for _ in range(2)]
     assert browser.post("/password/reset", json=bodies[0]).json()["id"] == ada.id
     assert [old.get("/me").status_code, browser.get("/me").status_code] == [401, 200]
-    assert [browser.post("/password/reset", json=body).status_code for body in bodies] == [404, 404]
+    again = [bodies[0] | {"password": "a third password"}, bodies[1]]
+    assert [browser.post("/password/reset", json=body).status_code for body in again] == [404, 404]
 
 
 def test_a_command_trades_a_password_for_a_token_that_it_can_revoke(dm, ada):
@@ -179,7 +180,7 @@ def test_a_custodian_makes_an_agent_and_manages_its_tokens(dm, ada, unique):
     whose = {"for": agent["id"]}
     made = [ada.post("/tokens", params=whose).json() for _ in range(2)]
     helper = dm.caller(agent["id"], made[0].pop("token"))
-    assert helper.fetch("/me") == agent
+    assert helper.fetch("/me") == agent | {"invited_by": None}
     first = ada.fetch("/tokens", limit=1, **whose)
     listed = first["items"] + ada.fetch("/tokens", cursor=first["next_cursor"], **whose)["items"]
     assert len(listed) == 2 and made[0] in listed

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 from urllib.parse import urlsplit
 
@@ -41,7 +42,7 @@ def test_a_bad_field_is_named_and_nothing_is_stored(ada, bob):
         answer = ada.keyed(f"/conversations/{bob}/messages", body, key="k")
         assert refusal(answer)[0] in (400, 422)
         assert (answer.json()["field"], answer.headers["idempotency-key"]) == (field, "k")
-        assert answer.json()["detail"].startswith(field)
+        assert re.fullmatch(r"[A-Z].*\.", answer.json()["detail"])
     assert bob.fetch("/conversations")["items"] == []
     assert ada.send(bob, "The key is still free", key="k")["seq"] == 1
 
@@ -136,7 +137,7 @@ def test_a_fault_of_ours_is_logged_without_words_or_tokens(ada, bob, monkeypatch
     def fail(tx, conversation, sent, *_):
         raise ValueError(sent.message_content)
 
-    monkeypatch.setattr(drafts, "consume", fail)
+    monkeypatch.setattr(drafts, "remove_sent", fail)
     assert refusal(ada.try_send(bob, "Private words")) == (500, "internal_error")
     assert "ValueError" in caplog.text
     assert "Private words" not in caplog.text and ada.token not in caplog.text

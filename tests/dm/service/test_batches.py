@@ -100,7 +100,7 @@ def test_a_fault_of_ours_is_blamed_on_its_own_request(ada, bob, monkeypatch):
     def fail_on_two(tx, conversation, sent, *_):
         assert sent.message_content != "2"
 
-    monkeypatch.setattr(drafts, "consume", fail_on_two)
+    monkeypatch.setattr(drafts, "remove_sent", fail_on_two)
     entries = [entry(text, bob, {"message_content": text}) for text in "123"]
     assert statuses(ada, entries) == [201, 500, None]
     assert bob.texts(ada) == ["1"]

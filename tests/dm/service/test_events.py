@@ -12,24 +12,32 @@ def since(caller, last_event_id):
         return list(takewhile(lambda event: event[1] != "ready", events))
 
 
+def draft_state(to, revision, draft):
+    nothing_else = {"displaced": [], "missing_files": []}
+    return {"address": to.id, "revision": revision, "draft": draft, **nothing_else}
+
+
 def test_a_new_stream_starts_now_and_hears_every_kind(ada, bob, unique):
     bob.send(ada, "Before")
     with ada.events() as events:
-        assert next(events) == (1, "ready", {"account": ada.id})
+        assert next(events) == (1, "ready", {"account": ada.id, "heartbeat_seconds": 15})
 
         draft = ada.save_draft(bob, "Hi", 0).json()
-        assert next(events) == (2, "draft", {"address": bob.id, "draft": draft})
+        assert next(events) == (2, "draft", draft_state(bob, 1, draft))
 
         message = ada.send(bob, "Hi")
         assert next(events) == (3, "message", message)
-        assert next(events) == (4, "draft", {"address": bob.id, "draft": None})
+        assert next(events) == (4, "draft", draft_state(bob, 2, None))
 
         bob.receipt(ada, "delivered")
         receipt = {"address": bob.id, "unread_count": 1, "delivered_seq": 2, "read_seq": 0}
+        receipt |= {"last_seq": 2, "my_delivered_seq": 0, "my_read_seq": 0}
+        receipt |= {"unread_emergency_seq": None}
         assert next(events) == (5, "receipt", receipt)
 
         ada.receipt(bob, "read")
-        assert next(events) == (6, "receipt", receipt | {"unread_count": 0})
+        receipt |= {"unread_count": 0, "my_delivered_seq": 2, "my_read_seq": 2}
+        assert next(events) == (6, "receipt", receipt)
 
         group = bob.group(unique("crew"), ada)
         assert next(events) == (7, "conversation", ada.fetch(f"/conversations/{group}"))
@@ -75,7 +83,7 @@ def test_a_write_on_one_node_wakes_a_stream_on_the_other(other_node, ada, bob, m
 def test_only_the_latest_change_of_a_draft_is_replayed(ada, bob):
     for version in range(3):
         draft = ada.save_draft(bob, str(version), version).json()
-    assert since(ada, 0) == [(3, "draft", {"address": bob.id, "draft": draft})]
+    assert since(ada, 0) == [(3, "draft", draft_state(bob, 3, draft))]
 
 
 def test_a_receipt_that_moves_nothing_tells_nobody(ada, bob, cy, unique):
@@ -106,10 +114,10 @@ def test_a_stream_whose_client_has_left_is_forgotten(dm, ada):
     assert eventually(lambda: not dm.node.watcher._listeners)
 
 
-def test_a_quiet_stream_is_kept_alive_by_comments(ada, monkeypatch):
+def test_a_quiet_stream_has_heartbeats_that_a_page_can_see(ada, monkeypatch):
     monkeypatch.setattr(route, "HEARTBEAT_SECONDS", 0.01)
-    with ada.stream("GET", "/events") as answer:
-        assert any(line.startswith(":") for line in answer.iter_lines())
+    with ada.events() as events:
+        assert list(islice(events, 1, 3)) == [(0, "heartbeat", {})] * 2
 
 
 def test_an_event_source_can_name_its_account_and_its_start(ada, bob):

@@ -91,14 +91,14 @@ def test_seq_has_no_gaps_when_all_write_at_once_on_two_nodes(other_node, ada, bo
 
 def test_a_send_that_fails_at_its_last_step_leaves_nothing(ada, bob, monkeypatch):
     ada.save_draft(bob, "Words", 0)
-    consume = drafts.consume
+    remove_sent = drafts.remove_sent
 
-    def consume_and_fail(*arguments):
-        consume(*arguments)
+    def remove_sent_and_fail(*arguments):
+        remove_sent(*arguments)
         raise StoreError("The disk is full.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(drafts, "consume", consume_and_fail)
+        patch.setattr(drafts, "remove_sent", remove_sent_and_fail)
         failed = ada.try_send(bob, "Words", key="k")
 
     assert refusal(failed) == (503, "unavailable")

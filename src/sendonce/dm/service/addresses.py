@@ -23,8 +23,12 @@ def of_kind(prefix: str, typed: str, field: str) -> str:
     address = parse_address(typed if ":" in typed else prefix + typed.strip())
     if address and address.startswith(prefix):
         return address
-    why = f"after {prefix} come 1 to 40 of a-z, 0-9, '_', '.' and '-', the first a letter or digit."
-    raise bad_field(field, why)
+    subject = "A group's address" if prefix == GROUP else "A username"
+    raise bad_field(
+        field,
+        f"{subject} has up to 40 letters from a to z and digits. After the first it may also "
+        "have dots, dashes and underscores, but no spaces.",
+    )
 
 
 def last_part(address: str) -> str:

@@ -24,6 +24,7 @@ from sendonce.dm.service.routes import (
     drafts,
     events,
     files,
+    groups,
     openapi,
     operations,
     sessions,
@@ -39,13 +40,13 @@ MAX_JSON_BYTES = 2 * 1024 * 1024
 def create_app(node: Node) -> AsgiBatches:
     """Makes the tables, if they are missing."""
     schema.prepare(node.database)
-    parts = (sessions, accounts, conversations, drafts, files, events)
+    parts = (sessions, accounts, conversations, groups, drafts, files, events)
     signed_in = Router(
         "/",
         route_handlers=[each for part in parts for each in part.ROUTES],
         security=[{"token": []}],
     )
-    api = Router(API_PATH, route_handlers=[*sessions.WITHOUT_SIGN_IN, signed_in])
+    api = Router(API_PATH, route_handlers=[operations.ping, *sessions.WITHOUT_SIGN_IN, signed_in])
     app = Litestar(
         [api, *operations.ROUTES, *website.routes()],
         state=State({"node": node}),

@@ -19,6 +19,7 @@ encode_json = msgspec.json.Encoder(decimal_format="number").encode
 _encode_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
 Count = Annotated[int, Meta(ge=0, le=2**53)]
+Versions = Annotated[list[Count], Meta(max_length=200)]
 Text = Annotated[str, Meta(max_length=MAX_TEXT_LENGTH)]
 Sha256 = Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$", max_length=64)]
 Link = Annotated[str, Meta(pattern=r"^[hH][tT][tT][pP][sS]://[^\s/?#\\]", max_length=2048)]
@@ -67,10 +68,13 @@ class Content(Struct, forbid_unknown_fields=True, kw_only=True):
         named = {**parts, "voice": self.voice, "gif": self.gif}
         return {part.sha256: field for field, part in named.items() if part and part.sha256}
 
-    def refuse_if_empty(self, field: str) -> None:
+    def is_empty(self) -> bool:
         words = self.message_content.strip() or (self.voice_transcript or "").strip()
-        if not (words or self.attachments or self.voice or self.gif or self.metadata):
-            raise bad_field(field, "the message is empty.", "empty_message", 422)
+        return not (words or self.attachments or self.voice or self.gif or self.metadata)
+
+    def refuse_if_empty(self, field: str) -> None:
+        if self.is_empty():
+            raise bad_field(field, "The message is empty.", "empty_message", 422)
 
     def equals(self, other: "Content") -> bool:
         return self._comparable() == other._comparable()
@@ -94,6 +98,6 @@ def _check_metadata(metadata: dict[str, Any]) -> None:
         values = (v for each in level for v in (each.values() if isinstance(each, dict) else each))
         level = [value for value in values if isinstance(value, dict | list)]
     if level:
-        raise bad_field("metadata", f"it may be nested at most {MAX_METADATA_DEPTH} deep.")
+        raise bad_field("metadata", f"Metadata can be nested at most {MAX_METADATA_DEPTH} deep.")
     if len(encode_json(metadata)) > MAX_METADATA_BYTES:
-        raise bad_field("metadata", f"it may be at most {MAX_METADATA_BYTES} bytes of JSON.")
+        raise bad_field("metadata", f"Metadata can be at most {MAX_METADATA_BYTES} bytes of JSON.")

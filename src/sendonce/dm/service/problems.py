@@ -13,8 +13,11 @@ class ProblemError(SendonceError):
         self.more = more
 
 
-def bad_field(field: str, why: str, code: str = "invalid_field", status: int = 400) -> ProblemError:
-    return ProblemError(status, code, f"{field}: {why}", field=field)
+def bad_field(
+    field: str, detail: str, code: str = "invalid_field", status: int = 400
+) -> ProblemError:
+    """`detail` is a whole sentence, which a form can show as it is."""
+    return ProblemError(status, code, detail, field=field)
 
 
 def not_found(what: str) -> ProblemError:

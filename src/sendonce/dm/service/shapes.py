@@ -23,6 +23,10 @@ class Account(Struct):
     custodian: str | None
 
 
+class Me(Account):
+    invited_by: Account | None
+
+
 class Token(Struct):
     id: str
     account: str
@@ -64,26 +68,52 @@ class Draft(Content, kw_only=True):
     updated_at: datetime
 
 
+class DraftState(Struct):
+    address: str
+    revision: int
+    draft: Draft | None
+    displaced: list[Draft]
+    missing_files: list[str]
+
+
 class Receipt(Struct):
     address: str
+    last_seq: int
     unread_count: int
+    unread_emergency_seq: int | None
+    my_delivered_seq: int
+    my_read_seq: int
     delivered_seq: int
     read_seq: int
 
 
-class Summary(Struct):
-    address: str
+class Summary(Receipt):
     kind: Literal["direct", "group"]
     name: str
     participants: list[Account]
+    maker: str | None
     last_message: Message | None
-    unread_count: int
     draft_version: int | None
-    delivered_seq: int
-    read_seq: int
+    draft_revision: int
+    displaced_count: int
 
 
 class File(Struct):
     sha256: str
     size: int
     type: str
+
+
+class Quota(Struct):
+    used: int
+    limit: int
+
+
+class Pong(Struct):
+    service: Literal["dm"]
+    nonce: str
+
+
+class PushSettings(Struct):
+    public_key: str
+    endpoint: str | None

@@ -15,7 +15,10 @@ from sendonce.server import Response, request_from
 
 # Any other route may have run and left no record.
 KEYED_ROUTES = re.compile(
-    rf"POST {API_PATH}/(agents|groups|conversations/[^/]+/(messages|emergency|receipts))/?"
+    rf"POST {API_PATH}/(agents|groups|groups/[^/]+/members)/?"
+    rf"|POST {API_PATH}/conversations/[^/]+/(messages|emergency|receipts|drafts)/?"
+    rf"|PATCH {API_PATH}/groups/[^/]+/?"
+    rf"|DELETE {API_PATH}/(groups/[^/]+/members|conversations/[^/]+/drafts)/[^/]+/?"
     rf"|(PUT|DELETE) {API_PATH}/conversations/[^/]+/draft/?"
     rf"|PUT {API_PATH}/files/[^/]+/?"
 )

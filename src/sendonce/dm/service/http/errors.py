@@ -1,6 +1,5 @@
 """Whatever is raised becomes a problem document."""
 
-import re
 from typing import Any
 
 import msgspec
@@ -10,16 +9,10 @@ from sendonce import StoreError
 from sendonce.dm.service.content import encode_json
 from sendonce.dm.service.http.answer import Answer
 from sendonce.dm.service.http.call import Call
-from sendonce.dm.service.problems import ProblemError, bad_field, not_found
+from sendonce.dm.service.http.validation import invalid
+from sendonce.dm.service.problems import ProblemError, not_found
 from sendonce.logs import log_failure
 from sendonce.server import RefusalError, Response, problem
-
-_NAMES_A_FIELD = re.compile(r"(?:unknown|required) field `(.*)`", re.DOTALL)
-_PATTERN_MEANS = {
-    "url": "an https link",
-    "sha256": "a SHA-256 as 64 hexadecimal digits",
-    "message_key": "the Idempotency-Key that the message will have",
-}
 
 
 def answer_to(call: Any, error: Exception) -> Answer[None]:
@@ -53,8 +46,8 @@ def _our_fault(error: Exception) -> ProblemError:
 
 
 def _from_litestar(call: Call, error: HTTPException) -> ProblemError:
-    if isinstance(error, ValidationException):
-        return _invalid(error.extra[0] if isinstance(error.extra, list) else None, error.detail)
+    if isinstance(error, ValidationException) and isinstance(error.extra, list):
+        return invalid(error.extra[0])
     match error.status_code:
         case 404:
             return not_found("path")
@@ -69,17 +62,3 @@ def _from_litestar(call: Call, error: HTTPException) -> ProblemError:
             return ProblemError(status, "invalid_body", error.detail)
         case _:
             return _our_fault(error)
-
-
-def _invalid(fault: dict[str, Any] | None, otherwise: str) -> ProblemError:
-    if fault is None:
-        return ProblemError(400, "invalid_body", f"{otherwise}.")
-    path = [] if fault.get("key", "data") == "data" else [fault["key"]]
-    if named := _NAMES_A_FIELD.search(fault["message"]):
-        path.append(named[1][:100])
-    if not path:
-        return ProblemError(400, "invalid_body", "The body must be a JSON object.")
-    field, why = ".".join(path), fault["message"][:300]
-    if "matching regex" in why:
-        why = "Expected " + _PATTERN_MEANS.get(field.rpartition(".")[2], "one line of text")
-    return bad_field(field, f"{why}.")

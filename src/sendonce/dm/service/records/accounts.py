@@ -2,12 +2,14 @@
 
 from collections.abc import Collection
 
+from msgspec.structs import asdict
+
 from sendonce.db import Transaction
 from sendonce.dm.contract import parse_address
 from sendonce.dm.service import addresses
 from sendonce.dm.service.problems import bad_field, forbidden, not_found
 from sendonce.dm.service.records.columns import Row, page, slots
-from sendonce.dm.service.shapes import Account, Page
+from sendonce.dm.service.shapes import Account, Me, Page
 
 
 def create(
@@ -38,6 +40,16 @@ def get(tx: Transaction, typed: str) -> Account:
     if account and (found := find_all(tx, [account])):
         return found[account]
     raise not_found(f"account as {account}" if account else "account. An id is like c:ada")
+
+
+def me(tx: Transaction, account: str) -> Me:
+    ((inviter,),) = tx.execute("SELECT invited_by FROM dm_accounts WHERE id = ?", (account,))
+    found = find_all(tx, {account, inviter or account})
+    return Me(**asdict(found[account]), invited_by=found.get(inviter))
+
+
+def set_inviter(tx: Transaction, account: str, inviter: str | None) -> None:
+    tx.execute("UPDATE dm_accounts SET invited_by = ? WHERE id = ?", (inviter, account))
 
 
 def search(tx: Transaction, words: str, cursor: str, limit: int) -> Page[Account]:

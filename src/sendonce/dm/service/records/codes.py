@@ -26,7 +26,10 @@ def issue(tx: Transaction, kind: Kind, account: str | None, base_url: str) -> In
 
 
 def check(tx: Transaction, code: str, *kinds: Kind) -> CodeMeaning:
-    sql = "SELECT kind, account, expires_at FROM dm_codes WHERE hash = ? AND expires_at > ?"
+    sql = (
+        "SELECT kind, account, expires_at FROM dm_codes"
+        " WHERE hash = ? AND expires_at > ? AND used_by IS NULL"
+    )
     for kind, account, expires_at in tx.execute(sql, (digest(code), now_ms())):
         if kind in kinds and not (kind == "first" and accounts.any_exist(tx)):
             return CodeMeaning(kind, account, as_time(expires_at))
@@ -34,12 +37,21 @@ def check(tx: Transaction, code: str, *kinds: Kind) -> CodeMeaning:
     raise ProblemError(404, "invalid_code", detail, field="code")
 
 
-def redeem(tx: Transaction, code: str, *kinds: Kind) -> CodeMeaning:
+def redeem(tx: Transaction, code: str, user: str, *kinds: Kind) -> CodeMeaning:
+    """Use it up, for the account `user`."""
     tokens.lock_access(tx)
     meaning = check(tx, code, *kinds)
-    tx.execute("DELETE FROM dm_codes WHERE hash = ? OR expires_at < ?", (digest(code), now_ms()))
+    tx.execute("UPDATE dm_codes SET used_by = ? WHERE hash = ?", (user, digest(code)))
+    tx.execute("DELETE FROM dm_codes WHERE expires_at < ?", (now_ms(),))
     return meaning
 
 
+def used_by(tx: Transaction, code: str, *kinds: Kind) -> str | None:
+    sql = "SELECT used_by, kind FROM dm_codes WHERE hash = ? AND expires_at > ?"
+    rows = tx.execute(sql, (digest(code), now_ms()))
+    return next((user for user, kind in rows if kind in kinds), None)
+
+
 def withdraw(tx: Transaction, account: str, kind: Kind) -> None:
-    tx.execute("DELETE FROM dm_codes WHERE account = ? AND kind = ?", (account, kind))
+    sql = "DELETE FROM dm_codes WHERE account = ? AND kind = ? AND used_by IS NULL"
+    tx.execute(sql, (account, kind))

@@ -1,18 +1,15 @@
 """Who is in a conversation, and how far each has read."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from sendonce.db import Transaction
-from sendonce.dm.contract import parse_address
 from sendonce.dm.service import addresses
-from sendonce.dm.service.problems import bad_field, not_found
+from sendonce.dm.service.problems import not_found
 from sendonce.dm.service.records import accounts, events
 from sendonce.dm.service.records.columns import slots
 from sendonce.dm.service.shapes import Receipt, State
-
-MAX_GROUP_SIZE = 100
 
 
 class Member(NamedTuple):
@@ -21,6 +18,7 @@ class Member(NamedTuple):
     delivered_seq: int = 0
     read_seq: int = 0
     unread: int = 0
+    emergency_seq: int = 0
 
 
 class Conversation(NamedTuple):
@@ -34,6 +32,10 @@ class Conversation(NamedTuple):
     @property
     def is_group(self) -> bool:
         return self.address.startswith(addresses.GROUP)
+
+    @property
+    def was_left(self) -> bool:
+        return self.is_group and self.me not in self.members
 
     @property
     def participants(self) -> list[str]:
@@ -59,7 +61,10 @@ class Conversation(NamedTuple):
         return "read" if seq <= read else "delivered" if seq <= delivered else "sent"
 
     def receipt(self) -> Receipt:
-        return Receipt(self.address, self.mine.unread, *self.progress_of(self.me))
+        mine = self.mine
+        emergency = mine.emergency_seq if mine.emergency_seq > mine.read_seq else None
+        marks = (mine.delivered_seq, mine.read_seq, *self.progress_of(self.me))
+        return Receipt(self.address, mine.last_seq, mine.unread, emergency, *marks)
 
 
 def load_all(tx: Transaction, me: str, known: Sequence[str]) -> list[Conversation]:
@@ -67,7 +72,7 @@ def load_all(tx: Transaction, me: str, known: Sequence[str]) -> list[Conversatio
     ids = [addresses.conversation_id(me, address) for address in known]
     members: dict[str, dict[str, Member]] = defaultdict(dict)
     for conversation, *member in tx.execute(
-        "SELECT conversation, account, last_seq, delivered_seq, read_seq, unread"
+        "SELECT conversation, account, last_seq, delivered_seq, read_seq, unread, emergency_seq"
         f" FROM dm_members WHERE conversation IN ({slots(ids)})",
         ids,
     ):
@@ -88,48 +93,34 @@ def _load(tx: Transaction, me: str, address: str) -> Conversation:
     return conversation
 
 
-def get_locked(tx: Transaction, me: str, typed: str) -> Conversation:
-    """For a change that the other members will see."""
+def get_locked(tx: Transaction, me: str, typed: str, also: Collection[str] = ()) -> Conversation:
+    """For a change that the other members will see, and the accounts in `also`."""
     address = addresses.of_conversation(typed)
-    is_group = address.startswith(addresses.GROUP)
-    events.lock(tx, _load(tx, me, address).members if is_group else {me, address})
-    return _load(tx, me, address)
+    if not address.startswith(addresses.GROUP):
+        events.lock(tx, {me, address})
+        return _load(tx, me, address)
+    # Every change to a group's rows holds this lock, so they stay as they are loaded here.
+    tx.lock(f"dm group {address}")
+    group = _load(tx, me, address)
+    events.lock(tx, {*group.members, *also})
+    return group
 
 
-def enter(tx: Transaction, conversation: Conversation, account: str, activity: int) -> None:
-    """Put it on that account's list."""
+def add_to_list(tx: Transaction, conversation: Conversation, account: str, activity: int) -> None:
+    """Put it on that account's list. Messages from before do not wait for its receipts."""
+    address, seq = conversation.address_for(account), conversation.mine.last_seq
     tx.execute(
-        "INSERT INTO dm_members (conversation, account, address, activity) VALUES (?, ?, ?, ?)",
-        (conversation.id, account, conversation.address_for(account), activity),
+        "INSERT INTO dm_members"
+        " (conversation, account, address, activity, last_seq, delivered_seq, read_seq)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (conversation.id, account, address, activity, seq, seq, seq),
     )
 
 
-def leave_if_unused(tx: Transaction, conversation: Conversation) -> None:
+def unlist_if_unused(tx: Transaction, me: str, address: str) -> None:
     """A direct conversation that only a draft had put on the list goes with that draft."""
-    if not conversation.is_group:
+    if not address.startswith(addresses.GROUP):
         tx.execute(
             "DELETE FROM dm_members WHERE conversation = ? AND account = ? AND last_seq = 0",
-            (conversation.id, conversation.me),
+            (addresses.conversation_id(me, address), me),
         )
-
-
-def create_group(tx: Transaction, me: str, slug: str, name: str | None, typed: list[str]) -> str:
-    address = addresses.of_kind(addresses.GROUP, slug, "slug")
-    parsed = [parse_address(each) or "" for each in typed]
-    members = accounts.find_all(tx, {me, *parsed})
-    for number, account in enumerate(parsed):
-        if account not in members:
-            why = f"there is no account {account}." if account else "an id is like c:ada."
-            raise bad_field(f"members[{number}]", why, "unknown_account", 422)
-    if len(members) > MAX_GROUP_SIZE:
-        raise bad_field("members", f"a group has at most {MAX_GROUP_SIZE}, you included.")
-    if not tx.execute(
-        "INSERT INTO dm_groups (address, name) VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1",
-        (address, (name or "").strip() or addresses.last_part(address)),
-    ):
-        raise bad_field("slug", f"{address} is taken. Choose another.", "id_taken", 409)
-    events.lock(tx, members)
-    group = Conversation(addresses.conversation_id(me, address), me, address, {})
-    for account in members:
-        enter(tx, group, account, events.add(tx, account, "conversation", address))
-    return address

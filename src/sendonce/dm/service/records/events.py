@@ -10,7 +10,7 @@ from typing import Literal
 from sendonce.db import Transaction
 from sendonce.dm.service.records.columns import slots
 
-Kind = Literal["message", "receipt", "draft", "conversation"]
+Kind = Literal["message", "receipt", "draft", "conversation", "left"]
 
 
 def last_id_sql(account: str) -> str:

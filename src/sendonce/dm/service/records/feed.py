@@ -14,7 +14,7 @@ PAGE_BYTES = 64 * 1024  # A stream holds its page for as long as its client does
 class Event(NamedTuple):
     id: int
     kind: events.Kind
-    data: bytes
+    data: bytes  # Empty if there is nothing to show for it any more.
 
 
 def after(tx: Transaction, me: str, last_seen: int) -> tuple[list[Event], bool]:
@@ -28,7 +28,8 @@ def after(tx: Transaction, me: str, last_seen: int) -> tuple[list[Event], bool]:
     by_address = {conversation.address: conversation for conversation in loaded}
     page, size = [], 0
     for event, kind, address, seq in rows:
-        page.append(Event(event, kind, encode_json(_subject(tx, kind, by_address[address], seq))))
+        subject = _subject(tx, kind, by_address[address], seq)
+        page.append(Event(event, kind, b"" if subject is None else encode_json(subject)))
         size += len(page[-1].data)
         if size >= PAGE_BYTES:
             return page, True
@@ -36,12 +37,16 @@ def after(tx: Transaction, me: str, last_seen: int) -> tuple[list[Event], bool]:
 
 
 def _subject(tx: Transaction, kind: events.Kind, conversation: Conversation, seq: int) -> object:
+    if conversation.was_left:
+        return {"address": conversation.address} if kind == "left" else None
     match kind:
+        case "left":
+            return None  # They have been added again since.
         case "message":
             return messages.at(tx, conversation, seq)
         case "receipt":
             return conversation.receipt()
         case "draft":
-            return {"address": conversation.address, "draft": drafts.find(tx, conversation)}
+            return drafts.state(tx, conversation)
         case "conversation":
             return summaries.of(tx, conversation)

@@ -1,14 +1,22 @@
 """Uploaded files. They live in the database, so every node has them and one backup holds all."""
 
 from sendonce.db import Transaction
-from sendonce.dm.service.problems import bad_field
-from sendonce.dm.service.shapes import File
+from sendonce.dm.service.problems import ProblemError, bad_field
+from sendonce.dm.service.shapes import File, Quota
 
 CHUNK_BYTES = 256 * 1024  # What a download holds in memory at a time.
+DEFAULT_QUOTA_BYTES = 5 * 1024**3
+
+_MISSING = "A file in this message has not been uploaded. Attach it again, or remove it."
+# An agent's files count toward its custodian's quota, or more agents would be more room.
+_PERSON = "(SELECT coalesce(custodian, id) FROM dm_accounts WHERE id = ?)"
 
 
-def store(tx: Transaction, me: str, file: File, data: bytes) -> File:
+def store(tx: Transaction, me: str, file: File, data: bytes) -> None:
     """The caller has checked the hash: having the bytes is what grants the file."""
+    sql = "SELECT 1 FROM dm_file_holders WHERE sha256 = ? AND holder = ?"
+    if not tx.execute(sql, (file.sha256, me)):
+        _charge(tx, me, file.size)
     if tx.execute(
         "INSERT INTO dm_files (sha256, size) VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1",
         (file.sha256, file.size),
@@ -19,7 +27,15 @@ def store(tx: Transaction, me: str, file: File, data: bytes) -> File:
                 (file.sha256, number, data[start : start + CHUNK_BYTES]),
             )
     _hold(tx, file, me)
-    return file
+
+
+def quota(tx: Transaction, me: str) -> Quota:
+    sql = f"SELECT file_bytes, coalesce(file_quota, ?) FROM dm_accounts WHERE id = {_PERSON}"
+    return Quota(*tx.execute(sql, (DEFAULT_QUOTA_BYTES, me))[0])
+
+
+def set_quota(tx: Transaction, account: str, limit: int) -> None:
+    tx.execute(f"UPDATE dm_accounts SET file_quota = ? WHERE id = {_PERSON}", (limit, account))
 
 
 def find(tx: Transaction, me: str, sha256: str) -> File | None:
@@ -38,13 +54,27 @@ def find(tx: Transaction, me: str, sha256: str) -> File | None:
 def share(tx: Transaction, me: str, sha256: str, conversation: str, field: str) -> None:
     file = find(tx, me, sha256)
     if file is None:
-        raise bad_field(field, "upload this file before you send it.", "file_missing", 422)
+        raise bad_field(field, _MISSING, "file_missing", 422)
     _hold(tx, file, conversation)
 
 
 def chunk(tx: Transaction, sha256: str, number: int) -> bytes:
     sql = "SELECT data FROM dm_file_chunks WHERE sha256 = ? AND number = ?"
     return bytes(tx.execute(sql, (sha256, number))[0][0])
+
+
+def _charge(tx: Transaction, me: str, size: int) -> None:
+    # The update holds the row, so that uploads at the same time are checked one after the other.
+    tx.execute(
+        f"UPDATE dm_accounts SET file_bytes = file_bytes + ? WHERE id = {_PERSON}", (size, me)
+    )
+    room = quota(tx, me)
+    if room.used > room.limit:
+        detail = (
+            f"This file does not fit in your {room.limit // 1024**2:,} MiB for files. Messages "
+            "without files still go. Ask whoever runs this service for more room."
+        )
+        raise ProblemError(422, "quota_exceeded", detail)
 
 
 def _hold(tx: Transaction, file: File, holder: str) -> None:

@@ -16,6 +16,7 @@ COLUMNS = "m.seq, m.sender, m.key, m.created_at, m.written_at, m.emergency, m.co
 
 _MOVE_UP = (
     "UPDATE dm_members SET last_seq = ?, unread = unread + CASE WHEN account = ? THEN 0 ELSE 1 END,"
+    " emergency_seq = CASE WHEN account != ? AND ? = 1 THEN ? ELSE emergency_seq END,"
     f" activity = {events.last_id_sql('dm_members.account')} + 1 WHERE conversation = ?"
 )
 _ANNOUNCE = (
@@ -28,7 +29,7 @@ class Sending(NamedTuple):
     key: str
     written_at: datetime | None
     emergency: bool
-    draft_version: int | None
+    draft_versions: list[int]
 
 
 def send(tx: Transaction, me: str, address: str, content: Content, sending: Sending) -> Message:
@@ -41,7 +42,7 @@ def send(tx: Transaction, me: str, address: str, content: Content, sending: Send
 
     for account in conversation.participants:
         if account not in conversation.members:
-            conversations.enter(tx, conversation, account, activity=0)
+            conversations.add_to_list(tx, conversation, account, activity=0)
     seq = conversation.mine.last_seq + 1
     written_at = None if sending.written_at is None else as_ms(sending.written_at)
     facts = (seq, me, sending.key, now_ms(), written_at, int(sending.emergency))
@@ -52,9 +53,9 @@ def send(tx: Transaction, me: str, address: str, content: Content, sending: Send
         (conversation.id, *facts, content.packed()),
     )
     # Two statements serve a group of any size.
-    tx.execute(_MOVE_UP, (seq, me, conversation.id))
-    tx.execute(_ANNOUNCE, (conversation.id,))
-    drafts.consume(tx, conversation, content, sending.key, sending.draft_version)
+    tx.submit(_MOVE_UP, (seq, me, me, int(sending.emergency), seq, conversation.id))
+    tx.submit(_ANNOUNCE, (conversation.id,))
+    drafts.remove_sent(tx, conversation, drafts.Edit(content, sending.key, sending.draft_versions))
     return _message(conversation, facts, content, "sent")
 
 
@@ -62,7 +63,7 @@ def seq_of(conversation: Conversation, message: str | int, field: str) -> int:
     """From a message's id, or from its seq."""
     seq = message if isinstance(message, int) else addresses.seq_in(conversation.id, message)
     if seq is None or seq > conversation.mine.last_seq:
-        raise bad_field(field, "this conversation has no such message.", "unknown_message", 422)
+        raise bad_field(field, "This conversation has no such message.", "unknown_message", 422)
     return seq
 
 

@@ -38,6 +38,6 @@ def give(
     after = before._replace(members=before.members | {me: new})
     for account in after.members:
         has_moved = after.progress_of(account) != before.progress_of(account)
-        if has_moved or (account == me and new.unread != old.unread):
+        if has_moved or (account == me and new.read_seq != old.read_seq):
             events.add(tx, account, "receipt", after.address_for(account))
     return after.receipt()

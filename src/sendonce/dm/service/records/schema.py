@@ -95,6 +95,57 @@ _STEPS = [
         PRIMARY KEY (sha256, holder)
     ) {by_key};
     """,
+    """
+    -- `file_bytes` counts a person's uploads and their agents'. Without a quota, the default holds.
+    ALTER TABLE dm_accounts ADD COLUMN invited_by TEXT;
+    ALTER TABLE dm_accounts ADD COLUMN file_quota BIGINT;
+    ALTER TABLE dm_accounts ADD COLUMN file_bytes BIGINT NOT NULL DEFAULT 0;
+    UPDATE dm_accounts SET file_bytes = uploads.bytes FROM (
+        SELECT coalesce(a.custodian, a.id) AS person, sum(f.size) AS bytes FROM dm_file_holders h
+        JOIN dm_accounts a ON a.id = h.holder JOIN dm_files f ON f.sha256 = h.sha256 GROUP BY 1
+    ) AS uploads WHERE uploads.person = dm_accounts.id;
+
+    -- A used code stays until it expires, so that a request whose answer was lost can be repeated.
+    ALTER TABLE dm_codes ADD COLUMN used_by TEXT;
+
+    -- Format 1 did not record who made a group.
+    ALTER TABLE dm_groups ADD COLUMN maker TEXT;
+
+    -- The latest emergency message from another member. Only an unread one matters.
+    ALTER TABLE dm_members ADD COLUMN emergency_seq BIGINT NOT NULL DEFAULT 0;
+    UPDATE dm_members SET emergency_seq = (
+        SELECT coalesce(max(m.seq), 0) FROM dm_messages m
+        WHERE m.conversation = dm_members.conversation AND m.seq > dm_members.read_seq
+        AND m.emergency = 1 AND m.sender != dm_members.account
+    ) WHERE unread > 0;
+
+    -- `revision` counts the changes to the draft and to the displaced ones. Versions come from it.
+    ALTER TABLE dm_drafts ADD COLUMN revision BIGINT NOT NULL DEFAULT 0;
+    UPDATE dm_drafts SET revision = version;
+    CREATE TABLE dm_displaced_drafts (
+        account TEXT NOT NULL,
+        address TEXT NOT NULL,
+        version BIGINT NOT NULL,
+        updated_at BIGINT NOT NULL,
+        message_key TEXT,
+        content BYTEA NOT NULL,
+        PRIMARY KEY (account, address, version)
+    );
+
+    CREATE TABLE dm_secrets (name TEXT PRIMARY KEY, value BYTEA NOT NULL);
+
+    -- `site` is where the browser reached the service, which a push service gets as our contact.
+    CREATE TABLE dm_push_subscriptions (
+        id {text} PRIMARY KEY,
+        token BYTEA NOT NULL UNIQUE REFERENCES dm_tokens ON DELETE CASCADE,
+        account TEXT NOT NULL,
+        endpoint TEXT NOT NULL UNIQUE,
+        public_key BYTEA NOT NULL,
+        auth_secret BYTEA NOT NULL,
+        site TEXT NOT NULL
+    );
+    CREATE INDEX dm_push_subscriptions_by_account ON dm_push_subscriptions (account);
+    """,
 ]
 
 

@@ -1,4 +1,6 @@
-"""The conversation list. A page costs four queries, however long the threads are."""
+"""The conversation list. A page costs five queries, however long the threads are."""
+
+from msgspec.structs import asdict
 
 from sendonce.db import Transaction
 from sendonce.dm.service.records import accounts, conversations, messages
@@ -19,17 +21,30 @@ def list_for(tx: Transaction, me: str, before: int, limit: int) -> Page[Summary]
     return page(rows, limit, build)
 
 
+def get(tx: Transaction, me: str, address: str) -> Summary:
+    return of(tx, conversations.get(tx, me, address))
+
+
 def of(tx: Transaction, conversation: Conversation) -> Summary:
     return _summaries(tx, conversation.me, [conversation])[0]
 
 
 def _summaries(tx: Transaction, me: str, listed: list[Conversation]) -> list[Summary]:
     people = accounts.find_all(tx, {account for each in listed for account in each.participants})
+    known = [each.address for each in listed]
+    drafts = {
+        row[0]: row[1:]
+        for row in tx.execute(
+            "SELECT address, CASE WHEN content IS NOT NULL THEN version END, revision,"
+            " (SELECT count(*) FROM dm_displaced_drafts x"
+            " WHERE x.account = d.account AND x.address = d.address)"
+            f" FROM dm_drafts d WHERE account = ? AND address IN ({slots(known)})",
+            (me, *known),
+        )
+    }
     rows = tx.execute(
-        f"SELECT mine.conversation, g.name, d.version, {messages.COLUMNS} FROM dm_members mine"
+        f"SELECT mine.conversation, g.name, g.maker, {messages.COLUMNS} FROM dm_members mine"
         " LEFT JOIN dm_groups g ON g.address = mine.address"
-        " LEFT JOIN dm_drafts d"
-        " ON d.account = mine.account AND d.address = mine.address AND d.content IS NOT NULL"
         " LEFT JOIN dm_messages m ON m.conversation = mine.conversation AND m.seq = mine.last_seq"
         f" WHERE mine.account = ? AND mine.conversation IN ({slots(listed)})",
         (me, *(each.id for each in listed)),
@@ -37,18 +52,18 @@ def _summaries(tx: Transaction, me: str, listed: list[Conversation]) -> list[Sum
     details = {row[0]: row[1:] for row in rows}
 
     def summary(conversation: Conversation) -> Summary:
-        group_name, draft_version, *last = details.get(conversation.id, (None, None, None))
-        receipt = conversation.receipt()
+        group_name, maker, *last = details.get(conversation.id, (None, None, None))
+        version, revision, displaced = drafts.get(conversation.address, (None, 0, 0))
         return Summary(
-            address=conversation.address,
+            **asdict(conversation.receipt()),
             kind="group" if conversation.is_group else "direct",
             name=group_name or people[conversation.address].name,
             participants=[people[account] for account in conversation.participants],
+            maker=maker,
             last_message=messages.from_row(conversation, tuple(last)) if last[0] else None,
-            unread_count=receipt.unread_count,
-            draft_version=draft_version,
-            delivered_seq=receipt.delivered_seq,
-            read_seq=receipt.read_seq,
+            draft_version=version,
+            draft_revision=revision,
+            displaced_count=displaced,
         )
 
     return list(map(summary, listed))

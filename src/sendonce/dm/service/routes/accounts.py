@@ -18,7 +18,7 @@ from sendonce.dm.service.routes.parameters import (
     Words,
     also_takes,
 )
-from sendonce.dm.service.shapes import Account, Invitation, NewToken, Page, Token
+from sendonce.dm.service.shapes import Account, Invitation, Me, NewToken, Page, Token
 
 
 class NewAgent(Struct, forbid_unknown_fields=True):
@@ -31,9 +31,9 @@ class TokenName(Struct, forbid_unknown_fields=True):
 
 
 @get("/me")
-async def who_am_i(request: Call) -> Answer[Account]:
+async def who_am_i(request: Call) -> Answer[Me]:
     """The account that is signed in."""
-    return await request.show(accounts.get)
+    return await request.show(accounts.me)
 
 
 @get("/accounts")

@@ -1,13 +1,11 @@
-"""Conversations, groups, messages and receipts."""
-
-from typing import Annotated
+"""Conversations, messages and receipts."""
 
 from litestar import get, post
 from litestar.params import FromPath, JSONBody
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from sendonce.db import Transaction
-from sendonce.dm.service.content import Content, Count, Text
+from sendonce.dm.service.content import Content, Count, Text, Versions
 from sendonce.dm.service.http import caller
 from sendonce.dm.service.http.answer import Answer
 from sendonce.dm.service.http.call import Call
@@ -19,7 +17,6 @@ from sendonce.dm.service.routes.parameters import (
     OPTIONAL_KEY,
     Id,
     Limit,
-    Name,
     Position,
     also_takes,
 )
@@ -29,15 +26,10 @@ from sendonce.server import Request, Response
 ONE = "/conversations/{address:str}"
 
 
-class NewGroup(Struct, forbid_unknown_fields=True):
-    slug: Id
-    members: Annotated[list[Id], Meta(max_length=conversations.MAX_GROUP_SIZE)]
-    name: Name | None = None
-
-
 class NewMessage(Content, kw_only=True):
     emergency: bool = False
     draft_version: Count | None = None
+    discard: Versions = []
 
 
 class Emergency(Struct, forbid_unknown_fields=True):
@@ -60,18 +52,7 @@ async def list_conversations(
 @get(ONE)
 async def get_conversation(request: Call, address: FromPath[str]) -> Answer[Summary]:
     """One conversation's summary."""
-    return await request.show(lambda tx, me: summaries.of(tx, conversations.get(tx, me, address)))
-
-
-@post("/groups", operation_class=also_takes(KEY))
-async def create_group(request: Call, data: JSONBody[NewGroup]) -> Answer[Summary]:
-    """Make a group of yourself and these members."""
-
-    def create(tx: Transaction, me: str) -> Summary:
-        address = conversations.create_group(tx, me, data.slug, data.name, data.members)
-        return summaries.of(tx, conversations.get(tx, me, address))
-
-    return Answer(await request.write_once(create, 201, require_key=True))
+    return await request.show(lambda tx, me: summaries.get(tx, me, address))
 
 
 @get(f"{ONE}/messages", middleware=[COMPRESSED])
@@ -131,9 +112,8 @@ async def give_receipt(
 
 def sending(request: Request, address: str, data: NewMessage) -> caller.Work[Response]:
     def send(tx: Transaction, me: str) -> Message:
-        how = messages.Sending(
-            request.key or "", request.written_at, data.emergency, data.draft_version
-        )
+        versions = [data.draft_version or 0, *data.discard]
+        how = messages.Sending(request.key or "", request.written_at, data.emergency, versions)
         return messages.send(tx, me, address, data, how)
 
     return caller.once(request, send, 201, require_key=True)
@@ -142,7 +122,6 @@ def sending(request: Request, address: str, data: NewMessage) -> caller.Work[Res
 ROUTES = [
     list_conversations,
     get_conversation,
-    create_group,
     list_messages,
     get_message,
     send_message,

@@ -15,7 +15,7 @@ from sendonce.dm.service.http.watcher import Listener, wait_for
 from sendonce.dm.service.problems import ProblemError
 from sendonce.dm.service.records import events, feed
 
-HEARTBEAT_SECONDS = 20.0
+HEARTBEAT_SECONDS = 15.0
 
 
 @get("/events", media_type="text/event-stream")
@@ -24,7 +24,7 @@ async def stream_events(
     last_event_id: Annotated[int | None, HeaderParameter(name="Last-Event-ID")] = None,
     after: Annotated[int | None, QueryParameter()] = None,
 ) -> ServerSentEvent:
-    """Server-sent events: ready, message, receipt, draft, conversation and reset."""
+    """Server-sent events: ready, heartbeat, message, receipt, draft, conversation, left, reset."""
     me, last_id = await request.read(lambda tx, me: (me, events.last_id(tx, me)))
     if not request.node.watcher.has_room_for(me):
         detail = "This account has too many event streams open. Close some."
@@ -52,15 +52,17 @@ async def _stream(
             )
             for event in page:
                 listener.last_seen = event.id
-                yield ServerSentEventMessage(event.data, event.kind, event.id)
+                if event.data:
+                    yield ServerSentEventMessage(event.data, event.kind, event.id)
             if has_more:
                 continue
             if not is_ready:
                 is_ready = True
-                ready = encode_json({"account": me})
+                ready = encode_json({"account": me, "heartbeat_seconds": HEARTBEAT_SECONDS})
                 yield ServerSentEventMessage(ready, "ready", listener.last_seen)
             if not await wait_for(listener.woken, HEARTBEAT_SECONDS):
-                yield ServerSentEventMessage(None, comment="")
+                # An event, since a page's script cannot see a comment.
+                yield ServerSentEventMessage("{}", "heartbeat", listener.last_seen)
 
 
 ROUTES = [stream_events]

@@ -17,9 +17,9 @@ from sendonce.dm.contract import MAX_FILE_BYTES
 from sendonce.dm.service.http.answer import Answer
 from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.problems import ProblemError, bad_field, not_found
-from sendonce.dm.service.records import drafts, files, tokens
+from sendonce.dm.service.records import drafts, events, files, tokens
 from sendonce.dm.service.routes.parameters import FOR, OPTIONAL_KEY, also_takes
-from sendonce.dm.service.shapes import File
+from sendonce.dm.service.shapes import File, Quota
 
 PATH = "/files/{sha256:str}"
 BYTES = "application/octet-stream"
@@ -48,12 +48,16 @@ async def upload_file(request: Call, sha256: Hash) -> Answer[File]:
     data = await request.body()
     actual = (await asyncio.to_thread(hashlib.sha256, data)).hexdigest()
     if actual != sha256.lower():
-        raise bad_field("sha256", f"the bytes that arrived hash to {actual}.", "wrong_hash", 422)
+        detail = f"The file was damaged on its way. The bytes that arrived hash to {actual}."
+        raise bad_field("sha256", detail, "wrong_hash", 422)
     media_type = request.plain.headers.get("content-type", "").partition(";")[0].strip().lower()
     file = File(actual, len(data), media_type if _MEDIA_TYPE.fullmatch(media_type) else BYTES)
 
     def store(tx: Transaction, me: str) -> File:
-        return files.store(tx, me, file, data)
+        events.lock(tx, [me])
+        files.store(tx, me, file, data)
+        drafts.announce_upload(tx, me, file.sha256)
+        return file
 
     return Answer(await request.write_once(store, 201, require_key=False))
 
@@ -65,7 +69,7 @@ async def download_file(request: Call, sha256: Hash, name: FileName = "") -> Str
     def find(tx: Transaction, whose: str) -> File:
         file = files.find(tx, whose, sha256.lower())
         is_mine = whose == tokens.account_of(tx, request.token_hash())
-        if file and (is_mine or drafts.any_holds_file(tx, whose, file.sha256)):
+        if file and (is_mine or drafts.addresses_with_file(tx, whose, file.sha256)):
             return file
         raise not_found("file")
 
@@ -90,6 +94,12 @@ async def download_file(request: Call, sha256: Hash, name: FileName = "") -> Str
     if part:
         headers["content-range"] = f"bytes {part.start}-{part.stop - 1}/{file.size}"
     return Stream(_chunks(request, file, span), status_code=206 if part else 200, headers=headers)
+
+
+@get("/quota")
+async def get_quota(request: Call) -> Answer[Quota]:
+    """How many bytes of files you have uploaded, and how many you may."""
+    return await request.show(files.quota)
 
 
 def _asked_part(header: str, size: int) -> range | None:
@@ -118,4 +128,4 @@ async def _chunks(request: Call, file: File, span: range) -> AsyncIterator[bytes
         yield piece
 
 
-ROUTES = [upload_file, download_file]
+ROUTES = [upload_file, download_file, get_quota]

@@ -1,14 +1,22 @@
-"""For whoever runs the service: its health and its metrics."""
+"""Whether the service can be reached, its health and its metrics."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from litestar import route
+from litestar import get, route
+from litestar.params import QueryParameter
 from litestar.plugins.prometheus import PrometheusController
 from litestar.types import ControllerRouterHandler
 
 from sendonce.dm.service.http.answer import Answer, as_json
 from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.records import accounts
+from sendonce.dm.service.shapes import Pong
+
+
+@get("/ping")
+async def ping(nonce: Annotated[str, QueryParameter(max_length=64)] = "") -> Answer[Pong]:
+    """Show that the service itself answers, and not a gateway, a sign-in page or a cache."""
+    return Answer(as_json(Pong("dm", nonce)))
 
 
 @route("/healthz", http_method=["GET", "HEAD"], include_in_schema=False)

@@ -1,7 +1,7 @@
 """The routes that take a password or a one-time code."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Annotated, TypeVar
 
 from litestar import delete, post
@@ -18,7 +18,7 @@ from sendonce.dm.service.http.caller import COOKIE, Work
 from sendonce.dm.service.problems import ProblemError
 from sendonce.dm.service.records import accounts, codes, tokens
 from sendonce.dm.service.routes.parameters import Id, Name
-from sendonce.dm.service.shapes import Account, CodeMeaning, NewToken
+from sendonce.dm.service.shapes import CodeMeaning, Me, NewToken
 
 T = TypeVar("T")
 Guess = Annotated[str, Meta(max_length=1000)]
@@ -53,7 +53,7 @@ class PasswordChange(Struct, forbid_unknown_fields=True):
 
 
 @post("/session", status_code=200)
-async def sign_in(request: Call, data: JSONBody[SignIn]) -> Answer[Account]:
+async def sign_in(request: Call, data: JSONBody[SignIn]) -> Answer[Me]:
     """Sign in, and get the cookie."""
     account = addresses.of_kind(addresses.PERSON, data.id, "id")
     return await _with_password(
@@ -85,15 +85,18 @@ async def check_code(request: Call, data: JSONBody[Code]) -> Answer[CodeMeaning]
 
 
 @post("/accounts")
-async def join(request: Call, data: JSONBody[Join]) -> Answer[Account]:
+async def join(request: Call, data: JSONBody[Join]) -> Answer[Me]:
     """Make an account with an invitation, and get the cookie."""
     account = addresses.of_kind(addresses.PERSON, data.id, "id")
+    if repeated := await _repeat(request, data, account, 201, "first", "invitation"):
+        return repeated
     await _check(request, data, "first", "invitation")
     hashed = await passwords.hashed(data.password)
 
-    def create(tx: Transaction) -> Answer[Account]:
-        codes.redeem(tx, data.code, "first", "invitation")
+    def create(tx: Transaction) -> Answer[Me]:
+        inviter = codes.redeem(tx, data.code, account, "first", "invitation").account
         accounts.create(tx, account, data.name)
+        accounts.set_inviter(tx, account, inviter)
         accounts.set_password_hash(tx, account, hashed)
         return _begin_session(tx, request, account, 201)
 
@@ -101,13 +104,15 @@ async def join(request: Call, data: JSONBody[Join]) -> Answer[Account]:
 
 
 @post("/password/reset", status_code=200)
-async def reset_password(request: Call, data: JSONBody[Reset]) -> Answer[Account]:
+async def reset_password(request: Call, data: JSONBody[Reset]) -> Answer[Me]:
     """Set a password with a one-time code, and get the cookie."""
-    await _check(request, data, "reset")
+    if repeated := await _repeat(request, data, None, 200, "reset"):
+        return repeated
+    account = (await _check(request, data, "reset")).account or ""
     hashed = await passwords.hashed(data.password)
 
-    def reset(tx: Transaction) -> Answer[Account]:
-        account = codes.redeem(tx, data.code, "reset").account or ""
+    def reset(tx: Transaction) -> Answer[Me]:
+        codes.redeem(tx, data.code, account, "reset")
         _replace_password(tx, account, hashed)
         return _begin_session(tx, request, account, 200)
 
@@ -118,8 +123,10 @@ async def reset_password(request: Call, data: JSONBody[Reset]) -> Answer[Account
 async def change_password(request: Call, data: JSONBody[PasswordChange]) -> Answer[None]:
     """Change your password, and end your other sessions."""
     account = await request.read(lambda _, me: accounts.require_person(me))
-    # Not a 401, which would tell the website that its session has ended.
-    await _verify(request, account, data.current_password, status=403)
+    # If the new one is the password already, this is a repeat after a lost answer.
+    if not await _matching_hash(request, account, data.current_password, data.password):
+        # Not a 401, which would tell the website that its session has ended.
+        raise ProblemError(403, "wrong_password", "The current password is wrong.")
     hashed = await passwords.hashed(data.password)
 
     def replace(tx: Transaction, _: str) -> None:
@@ -146,31 +153,51 @@ async def _check(request: Call, data: Code, *kinds: codes.Kind) -> CodeMeaning:
         return await request.look_up(lambda tx: codes.check(tx, data.code, *kinds))
 
 
-async def _verify(request: Call, account: str, password: str, status: int = 401) -> str | None:
-    """Returns the hash that the password matched."""
-    with _guessing(request):
+async def _repeat(
+    request: Call, data: Reset, account: str | None, status: int, *kinds: codes.Kind
+) -> Answer[Me] | None:
+    """Sign in, if this code has set this password already: the first answer was lost."""
+    user = await request.look_up(lambda tx: codes.used_by(tx, data.code, *kinds))
+    if user is None or account not in (None, user):
+        return None
+    try:
+        return await _with_password(
+            request, user, data.password, lambda tx, me: _begin_session(tx, request, me, status)
+        )
+    except _WrongPasswordError:
+        return None
+
+
+class _WrongPasswordError(ProblemError):
+    def __init__(self) -> None:
+        super().__init__(401, "wrong_password", "The id or the password is wrong.")
+
+
+async def _matching_hash(request: Call, account: str, *guesses: str) -> str | None:
+    """The account's password hash, if one of the `guesses` matches it."""
+    with suppress(_WrongPasswordError), _guessing(request):
         request.node.guesses_by_account.spend(account)
         stored = await request.look_up(lambda tx: accounts.password_hash(tx, account))
-        if not await passwords.matches(stored, password):
-            raise _wrong_password(status)
-        request.node.guesses_by_account.refund(account)
-        return stored
+        for guess in guesses:
+            if await passwords.matches(stored, guess):
+                request.node.guesses_by_account.refund(account)
+                return stored
+        raise _WrongPasswordError  # So that the attempt is not refunded.
+    return None
 
 
 async def _with_password(request: Call, account: str, password: str, work: Work[T]) -> T:
-    matched = await _verify(request, account, password)
+    matched = await _matching_hash(request, account, password)
+    if matched is None:
+        raise _WrongPasswordError
 
     def unless_changed(tx: Transaction) -> T:
         tokens.lock_access(tx)
         if accounts.password_hash(tx, account) != matched:
-            raise _wrong_password(401)
+            raise _WrongPasswordError
         return work(tx, account)
 
     return await request.node.write(unless_changed)
-
-
-def _wrong_password(status: int) -> ProblemError:
-    return ProblemError(status, "wrong_password", "The id or the password is wrong.")
 
 
 def _replace_password(tx: Transaction, account: str, hashed: str, keep: bytes = b"") -> None:
@@ -179,9 +206,9 @@ def _replace_password(tx: Transaction, account: str, hashed: str, keep: bytes = 
     codes.withdraw(tx, account, "reset")
 
 
-def _begin_session(tx: Transaction, request: Call, account: str, status: int) -> Answer[Account]:
+def _begin_session(tx: Transaction, request: Call, account: str, status: int) -> Answer[Me]:
     cookie = _cookie(request, tokens.start_session(tx, account), tokens.SESSION_DAYS)
-    return Answer(as_json(accounts.get(tx, account), status, cookie))
+    return Answer(as_json(accounts.me(tx, account), status, cookie))
 
 
 def _cookie(request: Call, value: str, days: int) -> dict[str, str]:
