@@ -12,7 +12,7 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import Self
 
-from sendonce.transports.http_client import MAX_CONNECT_SECONDS, HttpClient, _failure
+from sendonce.transports.http_client import MAX_CONNECT_SECONDS, HttpClient, failure_of
 from sendonce.transports.threads import shared_loop, start_on_shared_loop
 
 # isort: split
@@ -103,7 +103,7 @@ class Call:
                 while (piece := await response.body_reader.read_chunk()) is not None:
                     yield bytes(piece)
         except DetailedPyreqwestError as error:
-            raise ConnectionError(_failure(error, timeout).error) from None
+            raise ConnectionError(failure_of(error, timeout).error) from None
         except ValueError:
             raise ConnectionError("the URL or a header is not valid in HTTP") from None
 

@@ -133,7 +133,7 @@ class HttpClient:
             async with request as response:
                 return await _answer(response, most)
         except DetailedPyreqwestError as error:
-            failure = _failure(error, timeout)
+            failure = failure_of(error, timeout)
         finally:
             if keeps_alive:
                 self._connections.give_back(host)
@@ -277,7 +277,7 @@ async def _answer(response: Response, most: int) -> Answer:
     return answer
 
 
-def _failure(error: DetailedPyreqwestError, timeout: float) -> Outcome:
+def failure_of(error: DetailedPyreqwestError, timeout: float) -> Outcome:
     # The first cause quotes the URL, whose query may be private.
     causes = [cause["message"] for cause in error.details["causes"] or ()][1:]
     words = ": ".join(each for each in causes if not each.startswith("client error"))
