@@ -122,11 +122,25 @@ def test_an_attempt_in_flight_is_cut_short(store):
         assert transport.was_cut_short.wait(PATIENCE)
 
 
-def test_a_server_that_may_have_forgotten_the_key_proves_nothing(store, clock):
+@pytest.mark.parametrize("is_approved", [False, True])
+def test_a_server_that_may_have_forgotten_the_key_proves_nothing(store, clock, is_approved):
     outbox = Outbox(store, Closing(), clock=clock)
     key = outbox.add("note", 1).key
     outbox.flush()
     clock.advance(2 * DAY)
-    assert statuses(outbox) == ["needs_confirmation"] and outbox.withdraw(key).ok
+    assert statuses(outbox) == ["needs_confirmation"]
+    assert not is_approved or outbox.approve(key).ok
+    assert outbox.withdraw(key).ok
+    outbox.flush()
+    assert (outbox.get(key).status, outbox.get(key).reason) == ("stuck", "unclear")
+
+
+def test_closing_a_new_key_proves_nothing_of_the_old_one(store):
+    conflicting = Outbox(store, lambda attempt: "conflict")
+    old_key = conflicting.add("note", 1).key
+    conflicting.flush()
+    outbox = Outbox(store, Closing())
+    key = outbox.retry(old_key).key
+    assert outbox.withdraw(key).ok
     outbox.flush()
     assert (outbox.get(key).status, outbox.get(key).reason) == ("stuck", "unclear")

@@ -104,7 +104,8 @@ def approve(item: Item, now: float, policy: Policy, spare_key: str) -> tuple[Ite
         return _refuse(item, "not_awaiting_approval")
     fresh, result = _start_again(item, spare_key)
     if question_for(item, now, policy) == "key_expired":
-        fresh, result = replace(fresh, key_expires_at=None), replace(result, may_arrive_twice=True)
+        fresh = replace(fresh, key_expires_at=None, outlived_key=True)
+        result = replace(result, may_arrive_twice=True)
     return replace(fresh, approved_at=now, held=False), result
 
 
@@ -113,6 +114,7 @@ def _start_again(item: Item, spare_key: str) -> tuple[Item, Result]:
     # The old key can only conflict again. A new one can publish a second copy, so it is reported.
     if item.stuck_reason == "conflict":
         fresh = replace(fresh, key_expires_at=None, tries=Tries(), key_given=False, key=spare_key)
+        fresh = replace(fresh, outlived_key=True)
         if item.bundle:
             bundle = replace(item.bundle, key=spare_key)
             fresh = replace(fresh, bundle=bundle, key=item.key, key_given=item.key_given)

@@ -166,6 +166,7 @@ class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
     awaits_callback: bool = False  # It is sent, and `on_sent` has not returned for it yet.
     dropped_at: float | None = None
     drop_reason: DropReason | None = None
+    outlived_key: bool = False  # It may have arrived under a key that was replaced or forgotten.
 
     # From here on, the fields are columns of their own and not part of the stored record.
     id: int = 0  # Given by the store, in the order of adding.

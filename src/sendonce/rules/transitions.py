@@ -122,7 +122,7 @@ def failed(
 ) -> Item:
     """The item after any outcome but `sent`. `chance` is from 0 to 1, for jitter."""
     if item.withdrawing:
-        outcome = _of_withdrawal(outcome, now, key_expires_at=lease.items[item.id])
+        outcome = _of_withdrawal(item, outcome, now, key_expires_at=lease.items[item.id])
     if outcome.name == "withdrawn":
         return dropped(replace(item, error=None), "withdrawn", now)
     if outcome.name == "abandoned":
@@ -149,8 +149,12 @@ def failed(
     return replace(item, delay=delay)
 
 
-def _of_withdrawal(outcome: Outcome, now: float, key_expires_at: float | None) -> Outcome:
+def _of_withdrawal(
+    item: Item, outcome: Outcome, now: float, key_expires_at: float | None
+) -> Outcome:
     """A withdrawal that fails says nothing against the item, which may still have arrived."""
+    if outcome.name == "withdrawn" and item.outlived_key:
+        return Outcome.unclear("It may have arrived before its key was replaced or forgotten.")
     if outcome.name == "withdrawn" and key_expires_at is not None and now >= key_expires_at:
         return Outcome.unclear("It may have arrived so long ago that the server forgot its key.")
     return replace(outcome, name="unclear") if outcome.name in ("refused", "conflict") else outcome
