@@ -38,7 +38,7 @@ $(VENV)/.base: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.test: $(VENV)/.base
-	$(INSTALL) --editable '.[dm,postgres,sqlalchemy,django]' --group test
+	$(INSTALL) --editable '.[dm,postgres,sqlalchemy,django,operations,traces]' --group test
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.test

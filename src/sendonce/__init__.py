@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sendonce.outbox.form import Form
     from sendonce.outbox.item_view import FlushReport, ItemView
     from sendonce.outbox.outbox import Outbox
+    from sendonce.outbox.overview import BlockedLane, Minute, PausedDestination
     from sendonce.protocol.classify import classify_response
     from sendonce.rules.actions import Result
     from sendonce.rules.item import Answer
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from sendonce.stores.base import BatchLimit
     from sendonce.transports.base import Attempt, Send, Transport
     from sendonce.transports.destination import Destination
+    from sendonce.transports.hooks import Hooks, RequestReport
     from sendonce.transports.http import Http
 
 __all__ = [
@@ -38,22 +40,27 @@ __all__ = [
     "AsyncOutbox",
     "Attempt",
     "BatchLimit",
+    "BlockedLane",
     "Destination",
     "DiskFullError",
     "FlushReport",
     "Form",
+    "Hooks",
     "Http",
     "InvalidInputError",
     "ItemView",
     "KeyInUseError",
     "MemoryStore",
+    "Minute",
     "MisuseError",
     "NotFoundError",
     "Outbox",
     "OutboxFullError",
     "Outcome",
+    "PausedDestination",
     "Policy",
     "Ref",
+    "RequestReport",
     "Result",
     "Send",
     "SendonceError",
@@ -71,16 +78,21 @@ _HOMES = {
     "AsyncOutbox": "outbox.async_outbox",
     "Attempt": "transports.base",
     "BatchLimit": "stores.base",
+    "BlockedLane": "outbox.overview",
     "Destination": "transports.destination",
     "FlushReport": "outbox.item_view",
     "Form": "outbox.form",
+    "Hooks": "transports.hooks",
     "Http": "transports.http",
     "ItemView": "outbox.item_view",
     "MemoryStore": "stores",
+    "Minute": "outbox.overview",
     "Outbox": "outbox.outbox",
     "Outcome": "rules.outcome",
+    "PausedDestination": "outbox.overview",
     "Policy": "rules.policy",
     "Ref": "rules.references",
+    "RequestReport": "transports.hooks",
     "Result": "rules.actions",
     "Send": "transports.base",
     "Status": "rules.status",

@@ -3,6 +3,7 @@
 import re
 
 from sendonce import MemoryStore, Outbox, Policy, Ref
+from sendonce.outbox import overview
 from sendonce.rules.status import STATUSES
 from sendonce.stores import listing, maintenance, queries
 from tests.outbox.helpers import DAY, count_calls
@@ -39,8 +40,8 @@ def steps_of_each_call(path, send, clock, size):
     key = outbox.add("note", f"head {size}", owner="ann", lane="lane-0").key
     outbox.add_many("note", range(size), owner="ann", lane="lane-0")
 
-    def first(*filters):
-        return lambda: next(outbox.items(*filters), None)
+    def first(*filters, **order):
+        return lambda: next(outbox.items(*filters, **order), None)
 
     calls = {
         "add": lambda: outbox.add("note", 1, owner="ann", lane="lane-1").waits_behind,
@@ -59,6 +60,16 @@ def steps_of_each_call(path, send, clock, size):
             for lane in (None, "lane-0", "chat", "absent")
             for owner in (None, "ann", "absent")
         },
+        **{
+            f"newest({status}, {lane}, {owner})": first(status, lane, owner, newest_first=True)
+            for status in (None, *STATUSES)
+            for lane in (None, "lane-0", "absent")
+            for owner in (None, "ann")
+        },
+        "paused_destinations": outbox.paused_destinations,
+        "blocked_lanes": lambda: outbox.blocked_lanes(10),
+        "oldest_due": outbox.oldest_due,
+        "history": outbox.history,
         "wake": outbox.wake,
         "edit": lambda: outbox.edit(key, 2),
         "retry": lambda: outbox.retry(key),
@@ -80,10 +91,12 @@ def steps_of_each_call(path, send, clock, size):
 
 def test_no_call_works_harder_with_a_larger_backlog_or_history(tmp_path, send, clock, monkeypatch):
     monkeypatch.setattr(listing, "PAGE", 2)  # So that the small store fills a page of any listing.
+    monkeypatch.setattr(overview, "MOST_BEHIND", 1)
     small, large = (steps_of_each_call(tmp_path / str(n), send, clock, n) for n in (100, 800))
     assert all(small.values())
-    # No index has a lane's sent items alone, so this listing steps over the lane's unsent ones.
+    # No index has a lane's sent items alone, so these listings step over the lane's unsent ones.
     del small["items(sent, chat, None)"]
+    del small["newest(sent, lane-0, None)"], small["newest(sent, lane-0, ann)"]
     assert {
         name: (small[name], large[name]) for name in small if large[name] > 1.5 * small[name]
     } == {}
@@ -125,6 +138,8 @@ def test_a_round_settles_many_attempts_in_one_commit(outbox, monkeypatch):
 NOT_A_TABLE = r"SCAN (CONSTANT|sendonce_all_items|found|queued$|pragma_|\(subquery)"
 FULL_SCANS = {
     "all_pauses": "SCAN sendonce_destinations",
+    # The first few entries of an index that holds nothing else.
+    "blocked_lanes": "SCAN sendonce_lanes USING INDEX sendonce_lanes_blocked",
     # Only in the seconds after a pause, for an owner whose routes were all refused.
     "other_route": "SCAN sendonce_lanes USING COVERING INDEX sendonce_lanes_ready",
     "unsent_ids_without_owner": "SCAN sendonce_backlog",

@@ -15,6 +15,14 @@ _SERIAL = {
 _TEXT = {"sqlite": "TEXT", "postgresql": 'TEXT COLLATE "C"'}
 
 
+def version_of(tx: Transaction, name: str) -> int:
+    """The format version of the schema called `name`; 0 if the database has none."""
+    if not tx.has_table(FORMATS_TABLE):
+        return 0
+    rows = tx.execute(f"SELECT version FROM {FORMATS_TABLE} WHERE name = ?", (name,))
+    return int(rows[0][0]) if rows else 0
+
+
 def migrate(
     database: Database, name: str, steps: Sequence[str | Callable[[Transaction], object]]
 ) -> None:
@@ -28,10 +36,7 @@ def migrate(
     engine = database.engine
 
     def version(tx: Transaction) -> int:
-        if not tx.has_table(FORMATS_TABLE):
-            return 0
-        rows = tx.execute(f"SELECT version FROM {FORMATS_TABLE} WHERE name = ?", (name,))
-        found: int = rows[0][0] if rows else 0
+        found = version_of(tx, name)
         if found > len(steps):
             raise StoreFormatError(
                 f"{database.name} holds {name} format {found}, and this release reads up to "

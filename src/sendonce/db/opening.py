@@ -15,12 +15,14 @@ _POSTGRES_URL = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 _MISTAKEN_URL = re.compile(r"://|^postgres(ql)?(\+\w+)?:|(^| )(host|dbname|password)=")
 
 
-def connect(location: Location | Database, *, ours_only: bool = False) -> Database:
+def connect(
+    location: Location | Database, *, ours_only: bool = False, create: bool = True
+) -> Database:
     """Open a database.
 
     `location` is a postgresql:// URL, or the path of an SQLite file, which is created if there is
-    none. A `Database` is returned as it is. With `ours_only`, an SQLite file that only another
-    program has used is refused.
+    none, unless `create` is false. A `Database` is returned as it is. With `ours_only`, an SQLite
+    file that only another program has used is refused.
     """
     if isinstance(location, Database):
         return location
@@ -43,4 +45,9 @@ def connect(location: Location | Database, *, ours_only: bool = False) -> Databa
         )
     if path in ("", ":memory:"):
         raise InvalidInputError("A database needs a file's path. For tests there is MemoryStore.")
+    file = os.path.expanduser(path)
+    if not create and not (os.path.isfile(file) and os.path.getsize(file)):
+        # What follows a colon is left out, in case this is a mistyped URL with its password.
+        shown = re.sub(r":.*@", ":...@", path, flags=re.DOTALL)
+        raise InvalidInputError(f"There is no database at {shown}. Check the path.")
     return SqliteDatabase(path, ours_only=ours_only)

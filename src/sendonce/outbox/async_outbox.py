@@ -34,6 +34,7 @@ from sendonce.stores import Store
 from sendonce.stores.listing import PAGE
 from sendonce.transports.destination import Destinations
 from sendonce.transports.functions import users_loop
+from sendonce.transports.hooks import Hooks
 from sendonce.transports.threads import shared_loop
 
 P = ParamSpec("P")
@@ -72,6 +73,10 @@ class AsyncOutbox:
     add_file = _off_the_loop(Outbox.add_file)
     get = _off_the_loop(Outbox.get)
     counts = _off_the_loop(Outbox.counts)
+    paused_destinations = _off_the_loop(Outbox.paused_destinations)
+    blocked_lanes = _off_the_loop(Outbox.blocked_lanes)
+    oldest_due = _off_the_loop(Outbox.oldest_due)
+    history = _off_the_loop(Outbox.history)
     cancel = _off_the_loop(Outbox.cancel)
     approve = _off_the_loop(Outbox.approve)
     approve_many = _off_the_loop(Outbox.approve_many)
@@ -106,10 +111,17 @@ class AsyncOutbox:
                 await asyncio.sleep(adding.LOCK_RETRY_SECONDS)
 
     async def items(
-        self, status: Status | None = None, lane: str | None = None, owner: str | None = None
+        self,
+        status: Status | None = None,
+        lane: str | None = None,
+        owner: str | None = None,
+        *,
+        to: str | None = None,
+        newest_first: bool = False,
+        after: int = 0,
     ) -> AsyncIterator[ItemView]:
-        """The items with this `status`, `lane` and `owner`, as `Outbox.items` gives them."""
-        items = self.sync.items(status, lane, owner)
+        """The items that match; `Outbox.items` explains the arguments."""
+        items = self.sync.items(status, lane, owner, to=to, newest_first=newest_first, after=after)
         while page := await asyncio.to_thread(lambda: list(islice(items, PAGE))):
             for item in page:
                 yield item
@@ -132,11 +144,13 @@ class AsyncOutbox:
         all_owners: bool = False,
         grace: Duration = GRACE_SECONDS,
         poll_every: Duration | None = None,
+        history: bool = False,
+        hooks: Hooks | None = None,
     ) -> AsyncIterator[Self]:
         """Keep sending until the block ends; `Outbox.running` explains the arguments."""
         grace, poll_every = checked_timing(grace, poll_every)
         sender = self.sync._sending.sender(owner, all_owners)
-        running = self._start(sender.run(poll_every))
+        running = self._start(sender.run(poll_every, history, hooks))
         try:
             yield self
         finally:

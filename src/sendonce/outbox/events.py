@@ -8,14 +8,17 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from sendonce.db import Transaction
 from sendonce.logs import log_failure
 from sendonce.outbox.item_view import ItemView
-from sendonce.stores.base import Context, Snapshot, Store
+from sendonce.stores.base import Context, Notice, Snapshot, Store
+
+if TYPE_CHECKING:
+    from sendonce.outbox.trouble_log import TroubleLog
 
 T = TypeVar("T")
 Listener = Callable[[ItemView], object]
@@ -36,7 +39,7 @@ class _Update:
 class Events:
     def __init__(self, store: Store, context: Context) -> None:
         self._store = store
-        self.context = context
+        self.context = context._replace(on_notices=self._log)
         self.listeners: list[Listener] = []
         self._reset()
         _all.add(self)
@@ -46,6 +49,17 @@ class Events:
         self._queue: deque[tuple[_Update, list[Snapshot]]] = deque()
         self._delivering = threading.Lock()
         self.delivering_thread: int | None = None
+        self._trouble_log: TroubleLog | None = None
+
+    def _log(self, notices: Sequence[Notice], is_committed: bool) -> None:
+        from sendonce.outbox.trouble_log import TroubleLog  # Most programs never need it.
+
+        self._trouble_log = self._trouble_log or TroubleLog()
+        self._trouble_log.report(notices, is_committed)
+
+    def summarise_log(self, *, now: bool = False) -> None:
+        if self._trouble_log:
+            self._trouble_log.summarise(now=now)
 
     def view(self, snapshot: Snapshot) -> ItemView:
         return ItemView(snapshot, self._store, self.context.policy)

@@ -1,11 +1,17 @@
 """What a person sees."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, Literal
+from functools import partial
+from typing import Any, Literal, get_args
 
 import msgspec
+from msgspec.structs import replace
 
-from sendonce.errors import NotFoundError
+from sendonce.errors import InvalidInputError, NotFoundError
+from sendonce.protocol.target import origin_of
+from sendonce.rules import actions
+from sendonce.rules.actions import Result
 from sendonce.rules.destinations import Pause
 from sendonce.rules.item import Answer, DropReason, StuckReason
 from sendonce.rules.outcome import PauseReason
@@ -13,6 +19,7 @@ from sendonce.rules.policy import Policy
 from sendonce.rules.status import (
     Question,
     Status,
+    ages_from,
     expiry_of,
     is_running,
     question_for,
@@ -20,9 +27,11 @@ from sendonce.rules.status import (
     status_of,
 )
 from sendonce.stores.base import Snapshot, Store
+from sendonce.stores.bodies import read_parts
 from sendonce.stores.content import Content
 
 WaitsFor = Literal["not_before", "bundle", "lane", "retry", "sender"]
+ActionName = Literal["cancel", "edit", "withdraw", "approve", "retry", "discard"]
 
 
 class FlushReport(msgspec.Struct, frozen=True):
@@ -196,6 +205,43 @@ class ItemView(Content):
     def answer(self) -> Answer | None:
         """The server's answer: to a sent item, or the refusal that made it stuck."""
         return self._item.answer
+
+    @property
+    def position(self) -> int:
+        """Its place in the order of adding. `items(after=)` goes on from there."""
+        return self._item.id
+
+    @property
+    def origin(self) -> str | None:
+        """The server that its kind names, such as "https://example.com"."""
+        return origin_of(self._item.kind) or None
+
+    @property
+    def age(self) -> float:
+        """Seconds since it was written, or since its `not_before`. It is 0 until then."""
+        return max(0.0, self._snapshot.now - ages_from(self._item))
+
+    @property
+    def trace_id(self) -> str | None:
+        """The OpenTelemetry trace in which it was added, in hexadecimal."""
+        return self._item.trace["traceparent"].split("-")[1] if self._item.trace else None
+
+    def excerpt(self, size: int) -> bytes:
+        """The first `size` bytes of its body, also of a file or a form. Empty once it has ended."""
+        start = b""
+        with suppress(NotFoundError):
+            for part in read_parts(self._store, self._item):
+                if len(start := start + part) >= size:
+                    break
+        return start[:size]
+
+    def preview(self, action: ActionName) -> Result:
+        """What the `action` of this name would have returned at that moment. Nothing is changed."""
+        if action not in get_args(ActionName):
+            raise InvalidInputError(f"There is no action named {action!r:.40}.")
+        rule = partial(actions.edit, self._item) if action == "edit" else getattr(actions, action)
+        result: Result = rule(self._item, self._snapshot.now, self._policy, "")[1]
+        return replace(result, key=self.key)
 
     @property
     def _pause(self) -> Pause | None:

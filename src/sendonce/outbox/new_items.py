@@ -11,6 +11,7 @@ from typing import Any, Literal, TypedDict
 
 from msgspec.structs import replace
 
+from sendonce import tracing
 from sendonce.errors import InvalidInputError
 from sendonce.outbox.files import Copied
 from sendonce.outbox.item_view import ItemView
@@ -71,7 +72,7 @@ def blank_item(kind: str, options: AddOptions, now: float, policy: Policy) -> It
     """An item with everything but its body, and its key unless that is given."""
     if not isinstance(kind, str):
         raise InvalidInputError(f"kind must be a string; got {type(kind).__name__}.")
-    fields: dict[str, Any] = {"written_at": now}
+    fields: dict[str, Any] = {"written_at": now, "trace": tracing.current_headers()}
     for name, value in options.items():
         if name not in _CHECKS:
             raise TypeError(f"Unexpected keyword argument {name!r}.")

@@ -19,6 +19,7 @@ from sendonce.outbox.files import FileSource
 from sendonce.outbox.form import Form
 from sendonce.outbox.item_view import FlushReport, ItemView
 from sendonce.outbox.new_items import (
+    MAX_KIND_LENGTH,
     AddOptions,
     blank_item,
     checked_name,
@@ -29,7 +30,7 @@ from sendonce.outbox.new_items import (
 from sendonce.rules import actions
 from sendonce.rules.actions import Action, Result
 from sendonce.rules.item import Item
-from sendonce.rules.policy import Duration, Policy, seconds
+from sendonce.rules.policy import Duration, Policy, UnknownPolicy, count, seconds
 from sendonce.rules.references import Ref
 from sendonce.rules.status import STATUSES, Status
 from sendonce.stores import Store, open_store
@@ -37,7 +38,9 @@ from sendonce.stores.base import Addition, Context, Selection
 from sendonce.transports.destination import Destinations, by_name, check_destination
 
 if TYPE_CHECKING:
+    from sendonce.outbox.overview import BlockedLane, Minute, PausedDestination
     from sendonce.outbox.sending import Sending
+    from sendonce.transports.hooks import Hooks
 
 Clock = Callable[[], float]
 
@@ -91,6 +94,17 @@ class Outbox:
         self._events = Events(self.store, self._context)
         self._adder = Adder(self.store, self._events)
         self._check_destination = lru_cache(256)(partial(check_destination, self._destinations))
+
+    @classmethod
+    def attach(cls, store: Location | Database) -> Self:
+        """Open another program's outbox, to look into it and act on its items. It sends nothing.
+
+        `store` is a path, URL or database. It is never created or migrated. That program's policy
+        is unknown here, so an item is too old only once one of its senders has found it so.
+        """
+        outbox = cls(open_store(store, create=False), policy=UnknownPolicy())
+        outbox._owns_store = not isinstance(store, Database)
+        return outbox
 
     def add(self, kind: str, payload: object, **options: Unpack[AddOptions]) -> ItemView:
         """Store one item, and return it. It is on disk when this returns.
@@ -183,20 +197,67 @@ class Outbox:
         return None if snapshot is None else self._events.view(snapshot)
 
     def items(
-        self, status: Status | None = None, lane: str | None = None, owner: str | None = None
+        self,
+        status: Status | None = None,
+        lane: str | None = None,
+        owner: str | None = None,
+        *,
+        to: str | None = None,
+        newest_first: bool = False,
+        after: int = 0,
     ) -> Iterator[ItemView]:
         """The items with this `status`, `lane` and `owner`, in the order of adding.
 
         A filter that is left out lets all through. They are read a page at a time, as you go.
+        `to` is a destination's name or an item's `origin`. It has no index, so it steps over all
+        that the other filters let through. `newest_first` turns the order round, and `after` is the
+        `position` of an item to go on from.
         """
+        if type(after) is not int or not 0 <= after < 2**63:
+            raise InvalidInputError(f"after must be an item's position; got {after!r:.40}.")
+        to = None if to is None else checked_name("to", to, MAX_KIND_LENGTH)
         if status is not None and status not in STATUSES:
             raise InvalidInputError(f"status must be one of {', '.join(STATUSES)}; got {status!r}.")
         lane = None if lane is None else checked_name("lane", lane)
-        return self._pages(Selection(status, lane, checked_owner(owner)))
+        return self._pages(Selection(status, lane, checked_owner(owner), to, newest_first), after)
 
     def counts(self, owner: str | None = None) -> dict[Status, int]:
         """How many items have each status: those of this `owner`, or else all."""
         return self.store.count(self._context, checked_owner(owner))
+
+    def paused_destinations(self) -> list["PausedDestination"]:
+        """The destinations that are paused, those that have been so for longest first.
+
+        One is left out if nothing has tried it for a minute more than the longest retry delay.
+        """
+        from sendonce.outbox.overview import paused_destination
+
+        pauses = sorted(self.store.pauses(self._context), key=lambda it: (it[1].since, it[0]))
+        return [paused_destination(*each) for each in pauses]
+
+    def blocked_lanes(self, limit: int = 100) -> list["BlockedLane"]:
+        """The lanes that an item holds up until a person decides: the first `limit`, by name."""
+        from sendonce.outbox.overview import MOST_BEHIND, BlockedLane
+
+        found = self.store.blocked_lanes(self._context, _whole("limit", limit), MOST_BEHIND)
+        return [BlockedLane(self._events.view(head), behind) for head, behind in found]
+
+    def oldest_due(self) -> ItemView | None:
+        """Of the items that are waiting or being sent, the one with the greatest `age`.
+
+        One for later counts from its `not_before`. One that a person approved does not count.
+        """
+        snapshot = self.store.oldest_due(self._context)
+        return None if snapshot is None else self._events.view(snapshot)
+
+    def history(self, minutes: int = 60) -> list["Minute"]:
+        """The last `minutes`, up to a day, but only those in which a sender kept history.
+
+        `sendonce worker` and the relay do, and so does `running(history=True)`.
+        """
+        from sendonce.outbox.overview import minute
+
+        return list(map(minute, self.store.history(self._context, _whole("minutes", minutes))))
 
     def cancel(self, key: str, *, owner: str | None = None, using: object = None) -> Result:
         """Remove the item with this `key`, if it has never left.
@@ -289,6 +350,8 @@ class Outbox:
         all_owners: bool = False,
         grace: Duration = GRACE_SECONDS,
         poll_every: Duration | None = None,
+        history: bool = False,
+        hooks: "Hooks | None" = None,
     ) -> Iterator[Self]:
         """Keep sending in the background until the `with` block ends.
 
@@ -298,6 +361,8 @@ class Outbox:
                 longer is abandoned, and goes again later under the same key.
             poll_every: How often to look for what other processes have added. The default is
                 30 ms, and it looks at least once a second. See also `refresh`.
+            history: Keep a day of counts in the store, for `history` and the dashboard's chart.
+            hooks: A `Hooks` that is told of each round, and wraps the calls of your functions.
         """
         from sendonce.transports.threads import start_on_shared_loop
 
@@ -305,7 +370,7 @@ class Outbox:
         sender = self._sending.sender(owner, all_owners)
         wait, process = None, os.getpid()
         try:
-            wait = start_on_shared_loop(sender.run(poll_every))
+            wait = start_on_shared_loop(sender.run(poll_every, history, hooks))
             yield self
         finally:
             if os.getpid() == process:  # After a fork, the sender is the parent's alone.
@@ -361,6 +426,7 @@ class Outbox:
 
     def close(self) -> None:
         """Close the store, if this outbox opened it."""
+        self._events.summarise_log(now=True)
         if self._owns_store:
             self.store.close()
 
@@ -384,8 +450,7 @@ class Outbox:
         self._check_destination(blank.to, blank.kind)
         return blank
 
-    def _pages(self, selection: Selection) -> Iterator[ItemView]:
-        after: int | None = 0
+    def _pages(self, selection: Selection, after: int | None) -> Iterator[ItemView]:
         while after is not None:
             snapshots, after = self.store.list_items(self._context, selection, after)
             yield from map(self._events.view, snapshots)
@@ -418,6 +483,10 @@ def checked_timing(grace: Duration, poll_every: Duration | None) -> tuple[float,
         seconds("grace", grace, unlimited=False, zero=True),
         seconds("poll_every", poll_every, unlimited=False),
     )
+
+
+def _whole(name: str, value: object) -> int:
+    return int(count(name, value, 1_000_000))
 
 
 def _several(keys: Iterable[str]) -> list[str]:

@@ -169,7 +169,7 @@ class _Process:
         for outbox, owner in wanted:
             if (outbox, owner) not in self._running:
                 self._running[outbox, owner] = stack = ExitStack()
-                stack.enter_context(outbox.running(owner, poll_every=poll_every))
+                stack.enter_context(outbox.running(owner, poll_every=poll_every, history=True))
         for sender in self._running.keys() - wanted:
             self._running.pop(sender).close()
 

@@ -75,6 +75,11 @@ def route_of(kind: str) -> int:
     return zlib.crc32(_SEGMENT_WITH_DIGIT.sub("", kind.partition("?")[0]).encode())
 
 
+def is_paused(pause: Pause | None) -> bool:
+    """Once a probe has succeeded, the destination is only getting back to full speed."""
+    return pause is not None and not pause.successes
+
+
 def reason_to_pause(outcome: Outcome) -> PauseReason | None:
     return "offline" if outcome.name == "offline" else outcome.pause
 

@@ -168,6 +168,9 @@ class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
     drop_reason: DropReason | None = None
     outlived_key: bool = False  # It may have arrived under a key that was replaced or forgotten.
 
+    # The W3C headers of the span in which it was added. A record without them leaves this out.
+    trace: dict[str, str] | None = None
+
     # From here on, the fields are columns of their own and not part of the stored record.
     id: int = 0  # Given by the store, in the order of adding.
     key: str = ""

@@ -29,6 +29,7 @@ PauseReason = Literal["offline", "rate_limit", "credentials"]
 
 MAX_ERROR_LENGTH = 1000
 _NAMES = get_args(OutcomeName)
+_LABELS: dict[str | None, str] = {"rate_limit": "rate_limited", "credentials": "unauthorized"}
 
 
 class Outcome(msgspec.Struct, frozen=True, gc=False):
@@ -61,6 +62,11 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
         if self.error is not None:
             text = str(self.error)[:MAX_ERROR_LENGTH].encode(errors="replace").decode()
             force_setattr(self, "error", text)
+
+    @property
+    def label(self) -> str:
+        """The name of the method that makes it, which for two of them is not its `name`."""
+        return _LABELS.get(self.pause, self.name)
 
     @classmethod
     def sent(cls, answer: object = None) -> Self:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from sendonce.errors import InvalidInputError
 
@@ -114,6 +114,7 @@ class Policy:
     expire_after: float
     max_size: float
     when_full: WhenFull
+    judges_age: ClassVar[bool] = True  # See `UnknownPolicy`.
 
     def __init__(
         self,
@@ -175,3 +176,12 @@ class Policy:
             "confirm_after": math.inf,
         }
         return cls(**preset | changes)
+
+
+class UnknownPolicy(Policy):
+    """For looking into another program's outbox. An item is too old if its senders found it so."""
+
+    judges_age = False
+
+    def __init__(self) -> None:
+        super().__init__(confirm_after=math.inf)

@@ -39,9 +39,11 @@ def question_for(item: Item, now: float, policy: Policy) -> Question | None:
     ask_by = (item.bundle or item).ask_by
     if ages_from(item) <= now - policy.confirm_after or (ask_by is not None and now >= ask_by):
         return "too_old"
+    was_asked = item.asked_at is not None and not policy.judges_age
     if item.written_at > now + MAX_AHEAD and not (item.bundle or item.not_before):
-        return "age_unknown" if policy.confirm_after != math.inf or ask_by is not None else None
-    return None
+        age_matters = policy.confirm_after != math.inf or ask_by is not None or was_asked
+        return "age_unknown" if age_matters else None
+    return "too_old" if was_asked else None
 
 
 def ages_from(item: Item) -> float:

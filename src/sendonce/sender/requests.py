@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from sendonce import tracing
 from sendonce.errors import NotFoundError, StoreError
 from sendonce.logs import log_failure
 from sendonce.rules import bundles, references
@@ -22,6 +23,7 @@ from sendonce.stores.bodies import PART_BYTES, has_intact_parts, read_parts
 from sendonce.transports.base import CANNOT_WITHDRAW, Attempt
 from sendonce.transports.destination import Destination
 from sendonce.transports.functions import SendFunction, outcome_of_exception
+from sendonce.transports.hooks import RequestReport
 from sendonce.transports.threads import in_thread
 
 
@@ -53,6 +55,7 @@ class Requests:
         self._running: dict[str, _Running] = {}
         self.largest_bundles: dict[str, int] = {}  # By name, where one was refused as too large.
         self.finished: list[Finished] = []  # Not yet recorded in the store.
+        self.reports: list[RequestReport] | None = None  # Kept only if there are hooks.
 
     def __len__(self) -> int:
         return len(self._running)
@@ -62,11 +65,12 @@ class Requests:
 
     def start(self, requests: list[Request]) -> None:
         loop, now = asyncio.get_running_loop(), time.monotonic()
+        is_traced = bool(requests) and tracing.is_in_use()
         for request in requests:
             timeout = timeout_for(request.items[0], self._policy)
             items = request.items[:1] if request.bundle else request.items
             attempts = [Attempt(item, self._store, timeout) for item in items]
-            task = loop.create_task(self._make(request, attempts))
+            task = loop.create_task(self._make(request, attempts, is_traced))
             self._running[request.token] = _Running(request, attempts, now + timeout, task)
 
     def next_deadline(self) -> float:
@@ -88,6 +92,7 @@ class Requests:
         request = running.request
         del self._running[request.token]
         self.finished.append(Finished(request, [outcome] * len(request.items)))
+        self._report(running, self.finished[-1].outcomes)
         for attempt in running.attempts:
             attempt.cancel()
         running.task.cancel()
@@ -99,18 +104,30 @@ class Requests:
         if not self._overdue[destination]:
             del self._overdue[destination]
 
-    async def _make(self, request: Request, attempts: list[Attempt]) -> None:
+    def _report(self, running: _Running, outcomes: Sequence[Outcome]) -> None:
+        first = running.request.items[0]
+        if self.reports is not None and not first.awaits_callback:
+            took = time.monotonic() - running.deadline + running.attempts[0].timeout
+            self.reports.append(RequestReport(first.to or None, outcomes, took))
+
+    async def _make(self, request: Request, attempts: list[Attempt], is_traced: bool) -> None:
         try:
-            outcomes = await self._send(request, attempts)
+            if is_traced and not request.items[0].awaits_callback:
+                from sendonce.sender.spans import traced
+
+                outcomes = await traced(request, lambda: self._send(request, attempts))
+            else:
+                outcomes = await self._send(request, attempts)
         except BaseException as error:  # Also a user's `sys.exit()`, which would end the loop.
             if request.token not in self._running:
                 return
             log_failure("sendonce", "An attempt failed", error)
             outcomes = [outcome_of_exception(error)] * len(request.items)
-        is_awaited = self._running.pop(request.token, None) is not None
+        if awaited := self._running.pop(request.token, None):
+            self._report(awaited, outcomes)
         # One that was given up has been recorded as such. If it succeeded after all, that counts.
-        if is_awaited or any(outcome.name == "sent" for outcome in outcomes):
-            self.finished.append(Finished(request if is_awaited else _late(request), outcomes))
+        if awaited or any(outcome.name == "sent" for outcome in outcomes):
+            self.finished.append(Finished(request if awaited else _late(request), outcomes))
             self._on_finish()
 
     async def _send(self, request: Request, attempts: list[Attempt]) -> list[Outcome]:

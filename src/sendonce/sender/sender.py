@@ -22,6 +22,7 @@ from sendonce.sender.requests import Requests
 from sendonce.stores.base import Context, Finished, Limits, Plan, Round, Store
 from sendonce.stores.keys import new_key
 from sendonce.transports.destination import Destination
+from sendonce.transports.hooks import Hooks, current_hooks
 from sendonce.transports.threads import in_thread
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ T = TypeVar("T")
 PAUSED, RESUMED = "Sending is paused", "Sending has resumed."
 
 MAINTENANCE_SECONDS = 1.0
+HISTORY_SECONDS = 5.0
 # A commit costs much the same for one result as for many. So the first request to finish waits
 # for half of them, but only this long. The other half keep the network busy during the commit.
 GATHER_SECONDS = 0.003
@@ -49,6 +51,7 @@ class Events(Protocol):
     def has_undelivered(self) -> bool: ...
     def notify(self, but_for: object = None) -> None: ...
     def wake_others(self, but_for: object = None) -> None: ...
+    def summarise_log(self, *, now: bool = False) -> None: ...
 
 
 class Sender:
@@ -75,9 +78,11 @@ class Sender:
         self._unsettled: list[Finished] = []  # See `Round`. They are tried again at maintenance.
         self._waiter: asyncio.Future[None] | None = None
         self._has_work = False  # Something was added or changed since the last round began.
+        self._hooks: Hooks | None = None
         # Times of `time.monotonic`.
         self._maintain_at = 0.0
         self._round_at = math.inf
+        self._record_at = math.inf
         self._stop_by = math.inf
 
         self.owner = owner
@@ -110,8 +115,12 @@ class Sender:
         await self._maintain(whole=True)
         return min((s for s in (last.next_check_in, last.again_in) if s is not None), default=None)
 
-    async def run(self, poll_every: float) -> None:
+    async def run(self, poll_every: float, history: bool, hooks: Hooks | None) -> None:
         """Send until `stop`. While the store fails, results are kept in memory."""
+        self._record_at = 0.0 if history else math.inf
+        if hooks is not None:
+            self._hooks, self._requests.reports = hooks, []
+            current_hooks.set(hooks)
         with ExitStack() as stack:
             is_failing = False
             try:
@@ -143,6 +152,9 @@ class Sender:
             self._stop_by = 0.0  # So that this round claims nothing.
             with suppress(StoreError):  # The leases will lapse, and the same keys go again.
                 await self._round()
+        if self._record_at != math.inf:
+            await self._record_history()
+        self._events.summarise_log(now=True)
 
     async def _drain(self) -> Round:
         """Run rounds until one has nothing to settle or claim, which also finds the next check."""
@@ -205,11 +217,20 @@ class Sender:
             self._plan = self._plan._replace(cursor=result.cursor)
         again_in = math.inf if result.again_in is None else result.again_in
         self._round_at = time.monotonic() + again_in
+        if self._hooks is not None:
+            reports, requests.reports = requests.reports or [], []
+            try:
+                self._hooks.on_round(reports)
+            except Exception as error:
+                log_failure("sendonce", "on_round raised", error)
         await self._notify(has_changed=bool(finished))
         return result
 
     async def _maintain(self, *, whole: bool = False, is_flush: bool = False) -> None:
         self._retry_unsettled()
+        self._events.summarise_log()
+        if time.monotonic() >= self._record_at:
+            await self._record_history()
         while True:
             started = time.monotonic()
             requests = [*self._requests.in_flight(), *(it for it, _ in self._requests.finished)]
@@ -229,6 +250,11 @@ class Sender:
             self._maintain_at = started + (min(interval, 5 * took) if done.has_more else interval)
             if not (whole and done.has_more) or self._must_end():
                 return
+
+    async def _record_history(self) -> None:
+        self._record_at = time.monotonic() + HISTORY_SECONDS
+        with suppress(StoreError):  # The chart gets a gap. A fault that lasts shows in the rounds.
+            await in_thread(self._events.commit, self._store.record_history)
 
     def _retry_unsettled(self) -> None:
         self._requests.finished += self._unsettled

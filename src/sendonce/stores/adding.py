@@ -14,7 +14,7 @@ from sendonce.errors import KeyInUseError, OutboxFullError, StoreError
 from sendonce.rules.item import Item, has_same_content
 from sendonce.rules.policy import Policy
 from sendonce.stores import writing
-from sendonce.stores.base import Addition, Context, Snapshot
+from sendonce.stores.base import Addition, Snapshot
 from sendonce.stores.listing import unsent_of
 from sendonce.stores.reading import Reader
 
@@ -85,7 +85,7 @@ def _make_way(reader: Reader, new: list[Item], first_id: int) -> list[Snapshot]:
         from sendonce.stores import dropping  # A program that needs none of this starts sooner.
 
         on_change = dropped.extend if reader.context.on_change else None
-        reader = Reader(reader.sql, Context(reader.policy, reader.context.clock, on_change))
+        reader = Reader(reader.sql, reader.context._replace(on_change=on_change))
         if new[0].replaces:
             dropping.drop_replaced(reader, new[0])
         if is_capped:

@@ -12,7 +12,7 @@ from sendonce.db.base import Failure
 from sendonce.rules.actions import Action, Result
 from sendonce.rules.destinations import Pause, PauseKey
 from sendonce.rules.item import Bundle, Item
-from sendonce.rules.outcome import Outcome
+from sendonce.rules.outcome import Outcome, PauseReason
 from sendonce.rules.policy import Policy
 from sendonce.rules.status import Status
 
@@ -28,6 +28,14 @@ class Snapshot(msgspec.Struct, frozen=True, gc=False):
     is_lingering: bool = False  # Its lane waits for a bundle to fill.
 
 
+class PauseChange(NamedTuple):
+    key: PauseKey
+    reason: PauseReason | None  # None if the destination is back.
+
+
+Notice = Item | PauseChange  # An item as it is after it was dropped, or left to a person.
+
+
 class Context(NamedTuple):
     """What every operation is given."""
 
@@ -36,6 +44,9 @@ class Context(NamedTuple):
     # Called once with the items that a transaction has changed, just before its commit. If the
     # transaction runs again, so does this, and only the last call counts.
     on_change: Callable[[list[Snapshot]], None] | None = None
+    # For the log. It is also told whether they are committed, which is so unless the transaction
+    # is another library's.
+    on_notices: Callable[[Sequence[Notice], bool], None] | None = None
 
 
 class Addition(NamedTuple):
@@ -51,6 +62,17 @@ class Selection(NamedTuple):
     status: Status | None = None
     lane: str | None = None
     owner: str | None = None
+    to: str | None = None  # A destination's name, or an origin.
+    newest_first: bool = False
+
+
+class Sample(NamedTuple):
+    """See `Minute`."""
+
+    start: float
+    backlog: int
+    need_a_person: int
+    sent: int
 
 
 class BatchLimit(NamedTuple):
@@ -138,7 +160,7 @@ class Maintained(NamedTuple):
 class Store(ABC):
     """Each operation is atomic, durable when it returns, and safe in any thread or process.
 
-    `get`, `list_items`, `count` and `read_part` never write, and never wait for a writer.
+    Those that only read never write, and never wait for a writer.
     """
 
     is_remote = False  # An operation is mostly spent waiting for a server.
@@ -175,11 +197,36 @@ class Store(ABC):
     def list_items(
         self, context: Context, selection: Selection, after: int
     ) -> tuple[list[Snapshot], int | None]:
-        """A page of the items whose id is above `after`, and the `after` of the next, if any."""
+        """A page of the items that come after this id, and the `after` of the next, if any.
+
+        In either order, the first page is after 0.
+        """
 
     @abstractmethod
     def count(self, context: Context, owner: str | None) -> dict[Status, int]:
         """How many items have each status: of one owner, of none (""), or of all (None)."""
+
+    @abstractmethod
+    def pauses(self, context: Context) -> list[tuple[PauseKey, Pause]]:
+        """The destinations that are paused, but for those that have long had nothing to try."""
+
+    @abstractmethod
+    def blocked_lanes(
+        self, context: Context, most: int, most_behind: int
+    ) -> list[tuple[Snapshot, int]]:
+        """Up to `most` lanes, by name: the head of each, and how many unsent items follow it."""
+
+    @abstractmethod
+    def oldest_due(self, context: Context) -> Snapshot | None:
+        """The item that is waiting or being sent, and whose age has counted for longest."""
+
+    @abstractmethod
+    def history(self, context: Context, minutes: int) -> list[Sample]:
+        """Those of the last `minutes`, the present one included, that were recorded."""
+
+    @abstractmethod
+    def record_history(self, context: Context) -> None:
+        """Bring the present minute's sample up to date, and forget those older than a day."""
 
     @abstractmethod
     def read_part(self, name: str, number: int) -> bytes | None:

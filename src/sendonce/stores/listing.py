@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from itertools import chain
 from operator import attrgetter
 
+from sendonce.protocol.target import origin_of
 from sendonce.rules.destinations import EVERY_OWNER
 from sendonce.rules.item import ENDED, Item
 from sendonce.rules.lanes import lane_of
@@ -57,12 +58,15 @@ def list_items(
     reader: Reader, selection: Selection, after: int
 ) -> tuple[list[Snapshot], int | None]:
     """See `Store.list_items`."""
-    status, lane, owner = selection
-    ids = heapq.nsmallest(PAGE, set(_candidates(reader, selection, after)))
+    status, lane, owner, to, newest_first = selection
+    after = after or (_LAST_ID if newest_first else 0)
+    ids = sorted(set(_candidates(reader, selection, after)), reverse=newest_first)[:PAGE]
     items = [
         item
-        for item in sorted(reader.read_items(ids), key=attrgetter("id"))
-        if lane in (None, item.lane) and owner in (None, item.owner)
+        for item in sorted(reader.read_items(ids), key=attrgetter("id"), reverse=newest_first)
+        if lane in (None, item.lane)
+        and owner in (None, item.owner)
+        and (to is None or to in (item.to, origin_of(item.kind)))
     ]
     found = [
         snapshot
@@ -94,7 +98,7 @@ def age_limits(reader: Reader) -> tuple[float, float]:
 
 def uncertain_results(reader: Reader) -> Pending:
     too_old, too_new = age_limits(reader)
-    now = reader.now
+    now, too_new = reader.now, too_new if reader.policy.judges_age else -math.inf
     return reader.sql.submit("uncertain_results", now, too_old, now + MAX_AHEAD, too_new)
 
 
@@ -104,8 +108,8 @@ def read_in_pages(reader: Reader, ids: list[int]) -> Iterator[Item]:
 
 
 def _candidates(reader: Reader, selection: Selection, after: int) -> Iterator[int]:
-    """Ids above `after`. Every item that matches, up to the end of a page of these, is one."""
-    status, lane, owner = selection
+    """Ids past `after`. Every item that matches, up to the end of a page of these, is one."""
+    status, lane, owner, _, newest_first = selection
     statuses: tuple[Status, ...] = (*_UNSENT, "sent", "dropped") if status is None else (status,)
     if status is not None and status not in ENDED:
         uncertain = [each for lease in reader.leases().values() for each in lease.items]
@@ -115,21 +119,28 @@ def _candidates(reader: Reader, selection: Selection, after: int) -> Iterator[in
             if len(by_clock) > _MANY:
                 statuses, by_clock = _UNSENT, []
             uncertain += by_clock
-        yield from (each for each in uncertain if each > after)
+        yield from (each for each in uncertain if (each < after if newest_first else each > after))
     if lane is None:
-        yield from _stored_as(reader, statuses, owner, after, PAGE)
+        yield from _stored_as(reader, statuses, owner, after, PAGE, newest_first)
     else:
-        yield from _in_lane(reader, statuses, lane, owner, after)
+        yield from _in_lane(reader, statuses, lane, owner, after, newest_first)
 
 
 def _stored_as(
-    reader: Reader, statuses: tuple[Status, ...], owner: str | None, after: int, page: int
+    reader: Reader,
+    statuses: tuple[Status, ...],
+    owner: str | None,
+    after: int,
+    page: int,
+    newest_first: bool = False,
 ) -> Iterator[int]:
     """A page of ids for each of the statuses."""
     results, backlog = "result_ids_of_owner", "backlog_ids_of_owner"
     whose = [] if owner is None else [owner]
     if owner is None:
         results, backlog = "result_ids", "backlog_ids"
+    if newest_first:
+        results, backlog = f"newest_{results}", f"newest_{backlog}"
     pages = [reader.sql.submit(results, after, page, each, *whose) for each in statuses]
     if "waiting" in statuses:
         pages.append(reader.sql.submit(backlog, after, page, *whose))
@@ -137,15 +148,22 @@ def _stored_as(
 
 
 def _in_lane(
-    reader: Reader, statuses: tuple[Status, ...], lane: str, owner: str | None, after: int
+    reader: Reader,
+    statuses: tuple[Status, ...],
+    lane: str,
+    owner: str | None,
+    after: int,
+    newest_first: bool,
 ) -> Iterator[int]:
-    sql = reader.sql
+    sql, order = reader.sql, "newest_" if newest_first else ""
     query, whose = "unsent_result_ids_of_owners_lane", [owner]
     if owner is None:
         query, whose = "unsent_result_ids_of_lane", []
-    pages = [sql.submit(query, after, PAGE, status, lane, *whose) for status in statuses]
+    pages = [sql.submit(order + query, after, PAGE, status, lane, *whose) for status in statuses]
     first_in_backlog, last_result = sql.run("id_bounds")[0]
     last = _LAST_ID if "waiting" in statuses else last_result or 0
+    if newest_first:
+        after, last = 0, min(last, after - 1)
     if "sent" in statuses:
         start = own_start = after
     elif "waiting" in statuses and first_in_backlog is not None:
@@ -154,7 +172,7 @@ def _in_lane(
         own_start = _LAST_ID if lane_start is None else max(start, lane_start - 1)
     else:
         start = own_start = _LAST_ID
-    pages.append(sql.submit("lane_ids", own_start, PAGE, last, lane, owner or ""))
+    pages.append(sql.submit(f"{order}lane_ids", own_start, PAGE, last, lane, owner or ""))
     if owner is None:
-        pages.append(sql.submit("lane_ids_of_all_owners", start, PAGE, last, lane))
+        pages.append(sql.submit(f"{order}lane_ids_of_all_owners", start, PAGE, last, lane))
     return (each for page in pages for (each,) in page())

@@ -22,6 +22,8 @@ Pending = Callable[[], list[Row]]
 
 # The owner and status of the counter of bytes. No user can give this owner.
 SIZE_COUNTER = "\x7fsize", "bytes"
+# And of the counter of sent items that have been forgotten since.
+FORGOTTEN_COUNTER = "\x7fforgotten", "sent"
 
 _HEADER = re.compile(r"^-- name: (\w+)\((.*)\)( for each)?$", re.MULTILINE)
 _COMMENT = re.compile(r"^--.*", re.MULTILINE)

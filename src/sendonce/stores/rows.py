@@ -27,14 +27,14 @@ decode_pause = msgspec.msgpack.Decoder(Pause).decode
 _decode_item = msgspec.msgpack.Decoder(Item).decode
 
 _FIELDS = Item.__struct_fields__
-_OPTIONAL, _UNUSUAL, _COLUMNS = _FIELDS.index("to"), _FIELDS.index("ask_by"), _FIELDS.index("id")
+_OPTIONAL, _UNUSUAL, _TRACE, _COLUMNS = map(_FIELDS.index, ("to", "ask_by", "trace", "id"))
 _DEFAULTS = astuple(Item("", 0, 0, None))
-_NO_OPTIONS, _NOTHING_UNUSUAL = _DEFAULTS[_OPTIONAL:_UNUSUAL], _DEFAULTS[_UNUSUAL:_COLUMNS]
+_NO_OPTIONS, _NOTHING_UNUSUAL = _DEFAULTS[_OPTIONAL:_UNUSUAL], _DEFAULTS[_UNUSUAL:_TRACE]
 
 
 def is_in_backlog(item: Item) -> bool:
     """Whether it belongs in sendonce_backlog. All others are in sendonce_results."""
-    return not item.touched and astuple(item)[_UNUSUAL:_COLUMNS] == _NOTHING_UNUSUAL
+    return not item.touched and astuple(item)[_UNUSUAL:_TRACE] == _NOTHING_UNUSUAL
 
 
 def stored_status(item: Item) -> Status:
@@ -46,6 +46,7 @@ def backlog_row(item: Item, key: str | bytes) -> Row:
     """Most items use none of the optional fields, and their records leave them out."""
     fields = astuple(item)
     end = _OPTIONAL if fields[_OPTIONAL:_UNUSUAL] == _NO_OPTIONS else _UNUSUAL
+    end = _COLUMNS if item.trace else end
     return item.id, key, item.owner or "", item.lane or "", item.written_at, encode(fields[:end])
 
 
@@ -56,7 +57,7 @@ def result_row(item: Item, key: str | bytes) -> Row:
         item.owner or "",
         item.lane or "",
         item.written_at,
-        encode(astuple(item)[:_COLUMNS]),
+        encode(astuple(item)[: _COLUMNS if item.trace else _TRACE]),
         stored_status(item),
         *watched_times(item),
         item.expires_at and expiry_of(item),

@@ -5,11 +5,19 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from sendonce.rules import bundles, destinations, transitions
-from sendonce.rules.destinations import CALLBACK, PauseKey, pause_keys, reason_to_pause, route_of
+from sendonce.rules.destinations import (
+    CALLBACK,
+    PauseKey,
+    is_paused,
+    pause_keys,
+    reason_to_pause,
+    route_of,
+)
 from sendonce.rules.item import Item
 from sendonce.rules.lanes import Lane, LaneKey, lane_of
 from sendonce.rules.outcome import Outcome
-from sendonce.stores.base import Finished, Plan, Request
+from sendonce.stores import notices
+from sendonce.stores.base import Finished, PauseChange, Plan, Request
 from sendonce.stores.keys import new_key
 from sendonce.stores.pauses import Pauses
 from sendonce.stores.unit_of_work import UnitOfWork
@@ -98,6 +106,7 @@ def settle_destinations(work: UnitOfWork, pauses: Pauses, plan: Plan) -> None:
     if is_calm:
         return
     pauses.lock(keys)
+    were_paused = {key: is_paused(pauses[key]) for key in keys}
     # Failures to connect come first: if any request got through, the destination is not offline.
     for request, item, outcome in sorted(_evidence(plan), key=lambda e: e[2].name != "offline"):
         everyone, owner = pause_keys(request.destination, item.owner or "")
@@ -116,6 +125,12 @@ def settle_destinations(work: UnitOfWork, pauses: Pauses, plan: Plan) -> None:
                     concurrency = plan.limits[item.to].concurrency
                     pause = destinations.recovered(pause, route, work.now, concurrency)
             pauses[key] = pause
+    changed = [
+        (key, pauses[key]) for key, was in were_paused.items() if was != is_paused(pauses[key])
+    ]
+    notices.report(
+        work, [PauseChange(key, it.reason if it and is_paused(it) else None) for key, it in changed]
+    )
 
 
 def _evidence(plan: Plan) -> Iterator[tuple[Request, Item, Outcome]]:

@@ -7,9 +7,19 @@ from typing import TypeVar
 
 from sendonce.db import Database, Transaction
 from sendonce.rules.actions import Action, Result
+from sendonce.rules.destinations import Pause, PauseKey
 from sendonce.rules.status import Status
 from sendonce.stores import listing
-from sendonce.stores.base import Context, Maintained, Plan, Round, Selection, Snapshot, Store
+from sendonce.stores.base import (
+    Context,
+    Maintained,
+    Plan,
+    Round,
+    Sample,
+    Selection,
+    Snapshot,
+    Store,
+)
 from sendonce.stores.migrations import create_or_upgrade
 from sendonce.stores.queries import Queries
 from sendonce.stores.reading import Reader
@@ -44,6 +54,35 @@ class SqlStore(Store):
 
     def count(self, context: Context, owner: str | None) -> dict[Status, int]:
         return self._read(context, partial(listing.count, owner=owner))
+
+    def pauses(self, context: Context) -> list[tuple[PauseKey, Pause]]:
+        from sendonce.stores import overview
+
+        return self._read(context, overview.pauses)
+
+    def blocked_lanes(
+        self, context: Context, most: int, most_behind: int
+    ) -> list[tuple[Snapshot, int]]:
+        from sendonce.stores import overview
+
+        return self._read(context, lambda it: overview.blocked_lanes(it, most, most_behind))
+
+    def oldest_due(self, context: Context) -> Snapshot | None:
+        from sendonce.stores import overview
+
+        return self._read(context, overview.oldest_due)
+
+    def history(self, context: Context, minutes: int) -> list[Sample]:
+        from sendonce.stores import history
+
+        return self._read(context, partial(history.read, minutes=minutes))
+
+    def record_history(self, context: Context) -> None:
+        from sendonce.stores import history
+
+        # Counting needs one snapshot, which a write on PostgreSQL does not have.
+        row = self._read(context, history.measure)
+        self._write(context, partial(history.save, row=row))
 
     def read_part(self, name: str, number: int) -> bytes | None:
         found = self._snapshot(lambda sql: sql.run("part", name, number))

@@ -13,7 +13,7 @@ from sendonce.db.base import Row
 from sendonce.rules import transitions
 from sendonce.rules.item import ENDED, Bundle, Item
 from sendonce.rules.lanes import Lane, LaneKey, is_passed_over, lane_of
-from sendonce.stores import rows, writing
+from sendonce.stores import notices, rows, writing
 from sendonce.stores.base import Context, Snapshot
 from sendonce.stores.queries import Queries
 from sendonce.stores.reading import Reader
@@ -171,6 +171,7 @@ class UnitOfWork(Reader):
         changes = [(before, self.items[each]) for each, before in self._stored_items.items()]
         if changes:
             writing.write_changes(self.sql, changes)
+            notices.report(self, notices.in_trouble(changes))
         changed, emptied = [], []
         for key, lane in self.lanes.items():
             if lane.lease is None and not lane.front:

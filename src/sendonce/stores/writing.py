@@ -8,7 +8,7 @@ from sendonce.rules.item import Item
 from sendonce.rules.lanes import LaneKey, is_passed_over, lane_of
 from sendonce.rules.status import running_delay
 from sendonce.stores import rows
-from sendonce.stores.queries import SIZE_COUNTER, Queries
+from sendonce.stores.queries import FORGOTTEN_COUNTER, SIZE_COUNTER, Queries
 from sendonce.stores.reading import Reader
 
 # An item as it is stored, and what it becomes; None if it is removed.
@@ -57,6 +57,8 @@ def forget(sql: Queries, pruned: Sequence[Item], keep_counts: bool) -> None:
     """Remove what is left of items whose rows were deleted."""
     _change_indexes(sql, [(item, None) for item in pruned])
     _change_counters(sql, pruned, (), count_items=not keep_counts)
+    if not keep_counts and (sent := sum(item.state == "sent" for item in pruned)):
+        sql.submit_each("change_counters", [(*FORGOTTEN_COUNTER, sent)])
 
 
 def _change_indexes(sql: Queries, changes: Sequence[Change]) -> None:

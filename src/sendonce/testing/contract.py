@@ -4,6 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import product
 from typing import Any
 
 import pytest
@@ -58,6 +60,66 @@ class StoreContract:
         outbox.add("note", 300, lane="a")
         assert [item.payload for item in outbox.items()] == list(range(301))
         assert [item.payload for item in outbox.items(lane="a")] == list(range(0, 301, 2))
+
+    def test_a_listing_turns_round_and_goes_on_from_any_item(self, store: Store) -> None:
+        outbox = Outbox(store, {"x": lambda _: "sent", "y": lambda _: "refused"})
+        for owner in (None, "ann"):
+            outbox.add_many("note", range(270), to="x", owner=owner, lane=lambda n: "aaab"[n % 4])
+            outbox.add_many("note", range(9), to="y", owner=owner, lane="a")
+            outbox.flush()
+        for filters in product((None, "sent", "waiting", "stuck"), (None, "a"), (None, "ann")):
+            listed = partial(outbox.items, *filters)
+            all_ = [item.position for item in listed()]
+            assert [item.position for item in listed(newest_first=True)] == all_[::-1]
+            assert list(map(repr, listed(to="y"))) == [repr(i) for i in listed() if i.to == "y"]
+            for place in all_[3:4]:
+                assert [item.position for item in listed(after=place)] == all_[4:]
+                assert [it.position for it in listed(after=place, newest_first=True)] == all_[2::-1]
+
+    def test_an_operator_sees_what_is_paused_blocked_and_late(self, store: Store) -> None:
+        clock = FakeClock()
+        outbox = Outbox(store, lambda attempt: attempt.payload, clock=clock)
+        assert outbox.oldest_due() is None
+        outbox.add("note", "sent", not_before=DAY)
+        outbox.add("note", "refused")
+        head = outbox.add("note", "refused", lane="a")
+        clock.advance(10)
+        behind = outbox.add("note", "sent", lane="a")
+        clock.advance(10)
+        outbox.add("POST https://example.com/notes", "offline", lane="b")
+        outbox.flush()
+        [lane], [pause] = outbox.blocked_lanes(), outbox.paused_destinations()
+        assert (lane.head.key, lane.behind) == (head.key, 1)
+        assert (pause.origin, pause.reason) == ("https://example.com", "offline")
+        oldest = outbox.oldest_due()
+        assert oldest and (oldest.key, oldest.age) == (behind.key, 10)
+        outbox.discard(head.key)
+        assert outbox.blocked_lanes() == []
+
+    def test_history_counts_each_delivery_once_and_has_gaps(self, store: Store) -> None:
+        clock = FakeClock()
+        clock.advance(60 - clock() % 60)
+        outbox = Outbox(store, lambda attempt: attempt.payload, Policy(keep_sent=0), clock=clock)
+        record = partial(store.record_history, Context(outbox.policy, clock))
+        outbox.add_many("note", ["refused", "offline"])
+        for sent, is_recorded in ((3, True), (5, True), (7, False), (0, True)):
+            if is_recorded:
+                record()
+            outbox.add_many("POST https://example.com/notes", ["sent"] * sent)
+            outbox.flush()
+            if is_recorded:
+                record()
+            clock.advance(60)
+        minutes = [(clock() - it.start.timestamp(), it.sent) for it in outbox.history()]
+        assert minutes == [(240, 3), (180, 5), (60, 0)]
+        assert next((it.backlog, it.need_a_person, it.sent) for it in outbox.history(4)) == (
+            1,
+            1,
+            5,
+        )
+        clock.advance(2 * DAY)
+        record()
+        assert len(outbox.history(10_000)) == 1
 
     def test_counts_and_listings_follow_every_change(self, store: Store) -> None:
         clock = FakeClock()

@@ -9,6 +9,7 @@ from typing import Any, get_args
 from sendonce.errors import MisuseError
 from sendonce.rules.outcome import Outcome
 from sendonce.transports.base import Attempt, Send, Shorthand
+from sendonce.transports.hooks import Hooks, current_hooks
 from sendonce.transports.threads import in_thread, on_loop
 
 # Set by an `AsyncOutbox`: the loop of its caller, to which the user's sessions are tied.
@@ -33,8 +34,15 @@ class UserFunction:
 
 
 def _on_users_loop(awaitable: Awaitable[Any]) -> Awaitable[Any]:
+    if hooks := current_hooks.get():
+        awaitable = _within(hooks, awaitable)
     loop = users_loop.get()
     return awaitable if loop is None else on_loop(loop, awaitable)
+
+
+async def _within(hooks: Hooks, awaitable: Awaitable[Any]) -> Any:
+    async with hooks.around_async_call():
+        return await awaitable
 
 
 class SendFunction:

@@ -8,6 +8,7 @@ from urllib.parse import quote, urlsplit
 
 from msgspec.structs import replace
 
+from sendonce import tracing
 from sendonce.errors import InvalidInputError
 from sendonce.protocol import headers as wire
 from sendonce.protocol import withdrawal
@@ -218,6 +219,8 @@ class Http(Transport):
             headers = wire.checked_headers(await given(attempt)) if callable(given) else given
         except Exception as error:
             return Outcome.postponed(f"The headers function raised {type(error).__name__}: {error}")
+        if trace_headers := tracing.request_headers.get():
+            headers = trace_headers | headers
         return method, url, self._headers_for(attempt, headers)
 
     def _locate(self, kind: str) -> tuple[str, str]:

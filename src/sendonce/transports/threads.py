@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 
 from sendonce.db.per_process import per_process
 from sendonce.errors import MisuseError
+from sendonce.transports.hooks import Hooks, current_hooks
 
 T = TypeVar("T")
 
@@ -108,6 +109,8 @@ async def in_thread(
     `keep_result` it is dropped, and the caller gets the result. For the first `block_for` seconds
     the event loop stands still.
     """
+    if hooks := current_hooks.get():
+        fn = partial(_within, hooks, fn)
     job = _Job(asyncio.get_running_loop(), partial(contextvars.copy_context().run, fn, *arguments))
     pool = _pool()
     ended = job.ended = queue.SimpleQueue() if block_for and not pool.hub else None
@@ -128,6 +131,11 @@ async def in_thread(
         raise job.error
     result: T = job.result
     return result
+
+
+def _within(hooks: Hooks, fn: Callable[..., T], *arguments: object) -> T:
+    with hooks.around_blocking_call():
+        return fn(*arguments)
 
 
 class _Job:

@@ -106,6 +106,10 @@ UNION ALL
 SELECT id FROM sendonce_backlog WHERE written_at > :too_new
 LIMIT :step
 
+-- name: oldest_in_backlog(too_old, now)
+SELECT id FROM sendonce_backlog WHERE written_at > :too_old AND written_at <= :now
+ORDER BY written_at LIMIT 1
+
 -- name: count_aged_backlog(too_old, too_new, owner, every_owner)
 SELECT (
     SELECT count(*) FROM sendonce_backlog

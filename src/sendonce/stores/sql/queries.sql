@@ -82,6 +82,47 @@ SELECT id FROM sendonce_lane_items
 WHERE lane = :lane AND owner <> '' AND id > :after AND id <= :last
 ORDER BY lane, id LIMIT :page
 
+-- The same pages, newest first.
+
+-- name: newest_backlog_ids(before, page)
+SELECT id FROM sendonce_backlog WHERE id < :before ORDER BY id DESC LIMIT :page
+
+-- name: newest_backlog_ids_of_owner(before, page, owner)
+SELECT id FROM sendonce_backlog
+WHERE owner = :owner AND owner <> '' AND id < :before
+ORDER BY owner DESC, id DESC NULLS LAST LIMIT :page
+
+-- name: newest_result_ids(before, page, status)
+SELECT id FROM sendonce_results WHERE status = :status AND id < :before
+ORDER BY status DESC, id DESC NULLS LAST LIMIT :page
+
+-- name: newest_result_ids_of_owner(before, page, status, owner)
+SELECT id FROM sendonce_results
+WHERE owner = :owner AND owner <> '' AND status = :status AND id < :before
+ORDER BY owner DESC, status DESC, id DESC NULLS LAST LIMIT :page
+
+-- name: newest_unsent_result_ids_of_lane(before, page, status, lane)
+SELECT id FROM sendonce_results
+WHERE lane = :lane AND lane <> '' AND (ended_at IS NULL OR status <> 'sent')
+AND status = :status AND id < :before
+ORDER BY lane DESC, status DESC, id DESC NULLS LAST LIMIT :page
+
+-- name: newest_unsent_result_ids_of_owners_lane(before, page, status, lane, owner)
+SELECT id FROM sendonce_results
+WHERE owner = :owner AND owner <> '' AND lane = :lane AND lane <> ''
+AND (ended_at IS NULL OR status <> 'sent') AND status = :status AND id < :before
+ORDER BY owner DESC, lane DESC, status DESC, id DESC NULLS LAST LIMIT :page
+
+-- name: newest_lane_ids(after, page, last, lane, owner)
+SELECT id FROM sendonce_lane_items
+WHERE lane = :lane AND owner = :owner AND id > :after AND id <= :last
+ORDER BY lane DESC, owner DESC, id DESC LIMIT :page
+
+-- name: newest_lane_ids_of_all_owners(after, page, last, lane)
+SELECT id FROM sendonce_lane_items
+WHERE lane = :lane AND owner <> '' AND id > :after AND id <= :last
+ORDER BY lane DESC, id DESC LIMIT :page
+
 -- name: id_bounds()
 -- A lane's sent items are mostly before its unsent ones. These keep a listing off the others.
 SELECT (SELECT min(id) FROM sendonce_backlog), (SELECT max(id) FROM sendonce_results)
@@ -154,3 +195,42 @@ SELECT next_start FROM sendonce_rates WHERE name = :name
 -- name: save_next_start(name, next_start)
 INSERT INTO sendonce_rates VALUES (:name, :next_start)
 ON CONFLICT (name) DO UPDATE SET next_start = excluded.next_start
+
+-- For operators.
+
+-- name: recent_pauses(since)
+SELECT destination, owner, pause FROM sendonce_destinations WHERE paused_until > :since
+
+-- name: blocked_lanes(most)
+SELECT owner, name, head FROM sendonce_lanes
+WHERE ready_at IS NULL AND delayed_at IS NULL AND sender IS NULL AND destination <> ''
+ORDER BY name, owner NULLS FIRST LIMIT :most
+
+-- name: count_behind(owner, name, head, most)
+SELECT count(*) FROM (
+    SELECT id FROM sendonce_lane_items AS queued
+    WHERE lane = :name AND owner = :owner AND id > :head
+    AND (SELECT ended_at FROM sendonce_results WHERE id = queued.id) IS NULL
+    ORDER BY lane, owner, id LIMIT :most
+) AS queued
+
+-- name: oldest_waiting_result(too_old, now)
+SELECT id FROM sendonce_results
+WHERE status = 'waiting' AND ages_from > :too_old AND ages_from <= :now
+ORDER BY status, ages_from LIMIT 1
+
+-- name: history(first, last)
+SELECT * FROM sendonce_history WHERE minute BETWEEN :first AND :last ORDER BY minute
+
+-- name: save_history(minute, backlog, need_a_person, sent)
+-- A row that would stay as it is is not written, so an idle sender syncs only once a minute.
+INSERT INTO sendonce_history AS stored VALUES (:minute, :backlog, :need_a_person, :sent, :sent)
+ON CONFLICT (minute) DO UPDATE SET
+    backlog = excluded.backlog, need_a_person = excluded.need_a_person,
+    sent_at_last = excluded.sent_at_last
+WHERE excluded.sent_at_last >= stored.sent_at_last
+AND (excluded.backlog, excluded.need_a_person, excluded.sent_at_last)
+    <> (stored.backlog, stored.need_a_person, stored.sent_at_last)
+
+-- name: prune_history(before)
+DELETE FROM sendonce_history WHERE minute < :before

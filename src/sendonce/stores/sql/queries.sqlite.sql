@@ -1,6 +1,8 @@
 -- The queries for SQLite. A writer holds the whole file, so those that lock rows on PostgreSQL
 -- are empty here. A query "for each" row is simply run that many times.
 
+-- name: wait_for_locks(how_long)
+
 -- name: last_id()
 SELECT max(
     (SELECT coalesce(max(id), 0) FROM sendonce_backlog),
@@ -71,6 +73,12 @@ UNION ALL
 SELECT id FROM sendonce_backlog
 WHERE CAST(written_at AS INTEGER) > :too_new - 1 AND written_at > :too_new
 LIMIT :step
+
+-- name: oldest_in_backlog(too_old, now)
+SELECT id FROM sendonce_backlog
+WHERE CAST(written_at AS INTEGER) > :too_old - 1 AND written_at > :too_old
+AND CAST(written_at AS INTEGER) <= :now
+ORDER BY CAST(written_at AS INTEGER) LIMIT 1
 
 -- name: count_aged_backlog(too_old, too_new, owner, every_owner)
 SELECT (

@@ -94,6 +94,8 @@ CREATE INDEX sendonce_lanes_by_delay_end ON sendonce_lanes (delayed_until)
 CREATE INDEX sendonce_lanes_delayed_by_owner ON sendonce_lanes (owner, delayed_until)
     WHERE delayed_until IS NOT NULL;
 CREATE INDEX sendonce_lanes_leased ON sendonce_lanes (sender) WHERE sender IS NOT NULL;
+CREATE INDEX sendonce_lanes_blocked ON sendonce_lanes (name, owner NULLS FIRST)
+    WHERE ready_at IS NULL AND delayed_at IS NULL AND sender IS NULL AND destination <> '';
 
 -- An add may be part of a caller's long transaction, so it must not lock its lane. It leaves a row
 -- here instead, which tells senders to look at the lane. Only the holder of the lane deletes it.
@@ -131,6 +133,14 @@ CREATE TABLE sendonce_counter_changes (
     owner TEXT COLLATE "C" NOT NULL,
     status TEXT COLLATE "C" NOT NULL,
     items BIGINT NOT NULL
+);
+
+CREATE TABLE sendonce_history (
+    minute BIGINT PRIMARY KEY,
+    backlog BIGINT NOT NULL,
+    need_a_person BIGINT NOT NULL,
+    sent_at_first BIGINT NOT NULL,
+    sent_at_last BIGINT NOT NULL
 );
 
 -- By default, dead rows are cleared only when they are a fifth of a table. Until then, every read

@@ -97,6 +97,8 @@ CREATE INDEX sendonce_lanes_by_delay_end ON sendonce_lanes (delayed_until)
 CREATE INDEX sendonce_lanes_delayed_by_owner ON sendonce_lanes (owner, delayed_until)
     WHERE delayed_until IS NOT NULL;
 CREATE INDEX sendonce_lanes_leased ON sendonce_lanes (sender) WHERE sender IS NOT NULL;
+CREATE INDEX sendonce_lanes_blocked ON sendonce_lanes (name, owner)
+    WHERE ready_at IS NULL AND delayed_at IS NULL AND sender IS NULL AND destination <> '';
 
 -- Each destination that is paused or recovering, for one owner or for all.
 CREATE TABLE sendonce_destinations (
@@ -118,3 +120,12 @@ CREATE TABLE sendonce_counters (
     items INTEGER NOT NULL,
     PRIMARY KEY (owner, status)
 ) WITHOUT ROWID;
+
+-- The last day, for the minutes in which a sender kept history. See stores/history.py.
+CREATE TABLE sendonce_history (
+    minute INTEGER PRIMARY KEY,  -- Since the epoch.
+    backlog INTEGER NOT NULL,
+    need_a_person INTEGER NOT NULL,
+    sent_at_first INTEGER NOT NULL,  -- How many were ever sent, at its first look and at its last.
+    sent_at_last INTEGER NOT NULL
+);
