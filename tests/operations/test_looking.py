@@ -121,7 +121,7 @@ def test_hooks_hear_of_every_request_and_wrap_every_call(store):
     outbox = Outbox(store, send, Policy(attempt_timeout=0.3, retry_delays=[60]))
     for to in send:
         outbox.add("note", 1, to=to)
-    with outbox.running(hooks=Recording()):
+    with outbox.running(hooks=[Recording()]):
         eventually(lambda: len(reports) == 3)
     outcomes = {each.to: each.outcomes[0].name for each in reports}
     assert outcomes == {"plain": "sent", "async": "sent", "slow": "no_answer"}

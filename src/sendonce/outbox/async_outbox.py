@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial, wraps
 from itertools import islice
@@ -145,12 +145,12 @@ class AsyncOutbox:
         grace: Duration = GRACE_SECONDS,
         poll_every: Duration | None = None,
         history: bool = False,
-        hooks: Hooks | None = None,
+        hooks: Iterable[Hooks] = (),
     ) -> AsyncIterator[Self]:
         """Keep sending until the block ends; `Outbox.running` explains the arguments."""
         grace, poll_every = checked_timing(grace, poll_every)
         sender = self.sync._sending.sender(owner, all_owners)
-        running = self._start(sender.run(poll_every, history, hooks))
+        running = self._start(sender.run(poll_every, history, list(hooks)))
         try:
             yield self
         finally:

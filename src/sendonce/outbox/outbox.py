@@ -351,7 +351,7 @@ class Outbox:
         grace: Duration = GRACE_SECONDS,
         poll_every: Duration | None = None,
         history: bool = False,
-        hooks: "Hooks | None" = None,
+        hooks: Iterable["Hooks"] = (),
     ) -> Iterator[Self]:
         """Keep sending in the background until the `with` block ends.
 
@@ -362,7 +362,7 @@ class Outbox:
             poll_every: How often to look for what other processes have added. The default is
                 30 ms, and it looks at least once a second. See also `refresh`.
             history: Keep a day of counts in the store, for `history` and the dashboard's chart.
-            hooks: A `Hooks` that is told of each round, and wraps the calls of your functions.
+            hooks: `Hooks` that are told of each round, and can wrap the calls of your functions.
         """
         from sendonce.transports.threads import start_on_shared_loop
 
@@ -370,7 +370,7 @@ class Outbox:
         sender = self._sending.sender(owner, all_owners)
         wait, process = None, os.getpid()
         try:
-            wait = start_on_shared_loop(sender.run(poll_every, history, hooks))
+            wait = start_on_shared_loop(sender.run(poll_every, history, list(hooks)))
             yield self
         finally:
             if os.getpid() == process:  # After a fork, the sender is the parent's alone.

@@ -10,7 +10,7 @@ import math
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Protocol, TypeVar
@@ -22,7 +22,7 @@ from sendonce.sender.requests import Requests
 from sendonce.stores.base import Context, Finished, Limits, Plan, Round, Store
 from sendonce.stores.keys import new_key
 from sendonce.transports.destination import Destination
-from sendonce.transports.hooks import Hooks, current_hooks
+from sendonce.transports.hooks import Hooks, current_hooks, wrapping
 from sendonce.transports.threads import in_thread
 
 T = TypeVar("T")
@@ -78,7 +78,7 @@ class Sender:
         self._unsettled: list[Finished] = []  # See `Round`. They are tried again at maintenance.
         self._waiter: asyncio.Future[None] | None = None
         self._has_work = False  # Something was added or changed since the last round began.
-        self._hooks: Hooks | None = None
+        self._hooks: Sequence[Hooks] = ()
         # Times of `time.monotonic`.
         self._maintain_at = 0.0
         self._round_at = math.inf
@@ -115,12 +115,11 @@ class Sender:
         await self._maintain(whole=True)
         return min((s for s in (last.next_check_in, last.again_in) if s is not None), default=None)
 
-    async def run(self, poll_every: float, history: bool, hooks: Hooks | None) -> None:
+    async def run(self, poll_every: float, history: bool, hooks: Sequence[Hooks]) -> None:
         """Send until `stop`. While the store fails, results are kept in memory."""
         self._record_at = 0.0 if history else math.inf
-        if hooks is not None:
-            self._hooks, self._requests.reports = hooks, []
-            current_hooks.set(hooks)
+        self._hooks, self._requests.reports = hooks, [] if hooks else None
+        current_hooks.set(wrapping(hooks))
         with ExitStack() as stack:
             is_failing = False
             try:
@@ -217,14 +216,18 @@ class Sender:
             self._plan = self._plan._replace(cursor=result.cursor)
         again_in = math.inf if result.again_in is None else result.again_in
         self._round_at = time.monotonic() + again_in
-        if self._hooks is not None:
-            reports, requests.reports = requests.reports or [], []
-            try:
-                self._hooks.on_round(reports)
-            except Exception as error:
-                log_failure("sendonce", "on_round raised", error)
+        if self._hooks:
+            self._report_round()
         await self._notify(has_changed=bool(finished))
         return result
+
+    def _report_round(self) -> None:
+        reports, self._requests.reports = self._requests.reports or [], []
+        for each in self._hooks:
+            try:
+                each.on_round(reports)
+            except Exception as error:
+                log_failure("sendonce", "on_round raised", error)
 
     async def _maintain(self, *, whole: bool = False, is_flush: bool = False) -> None:
         self._retry_unsettled()

@@ -62,7 +62,7 @@ class StoreContract:
         assert [item.payload for item in outbox.items(lane="a")] == list(range(0, 301, 2))
 
     def test_a_listing_turns_round_and_goes_on_from_any_item(self, store: Store) -> None:
-        outbox = Outbox(store, {"x": lambda _: "sent", "y": lambda _: "refused"})
+        outbox = Outbox(store, {"x": lambda _: _SENT, "y": lambda _: Outcome.refused()})
         for owner in (None, "ann"):
             outbox.add_many("note", range(270), to="x", owner=owner, lane=lambda n: "aaab"[n % 4])
             outbox.add_many("note", range(9), to="y", owner=owner, lane="a")

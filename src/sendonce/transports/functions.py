@@ -2,7 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from typing import Any, get_args
 
@@ -40,8 +41,10 @@ def _on_users_loop(awaitable: Awaitable[Any]) -> Awaitable[Any]:
     return awaitable if loop is None else on_loop(loop, awaitable)
 
 
-async def _within(hooks: Hooks, awaitable: Awaitable[Any]) -> Any:
-    async with hooks.around_async_call():
+async def _within(hooks: Sequence[Hooks], awaitable: Awaitable[Any]) -> Any:
+    async with AsyncExitStack() as stack:
+        for each in hooks:
+            await stack.enter_async_context(each.around_async_call())
         return await awaitable
 
 

@@ -23,7 +23,7 @@ class RequestReport(NamedTuple):
 
 
 class Hooks:
-    """Subclass it, override what you need, and give an instance to `running(hooks=)`."""
+    """Subclass it, override what you need, and give it as `running(hooks=[...])`."""
 
     def on_round(self, requests: Sequence[RequestReport]) -> None:
         """Called after each of the sender's rounds, so at least once a second while it is well.
@@ -45,4 +45,10 @@ class Hooks:
 
 
 # Set in a sender's task, and so in those of its requests.
-current_hooks: ContextVar[Hooks | None] = ContextVar("current_hooks", default=None)
+current_hooks: ContextVar[Sequence[Hooks]] = ContextVar("current_hooks", default=())
+
+
+def wrapping(hooks: Sequence[Hooks]) -> list[Hooks]:
+    """Those that wrap calls. One that only follows the rounds then costs a call nothing."""
+    names = "around_blocking_call", "around_async_call"
+    return [it for it in hooks if any(getattr(type(it), n) is not getattr(Hooks, n) for n in names)]

@@ -13,9 +13,9 @@ import queue
 import sys
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -133,8 +133,10 @@ async def in_thread(
     return result
 
 
-def _within(hooks: Hooks, fn: Callable[..., T], *arguments: object) -> T:
-    with hooks.around_blocking_call():
+def _within(hooks: Sequence[Hooks], fn: Callable[..., T], *arguments: object) -> T:
+    with ExitStack() as stack:
+        for each in hooks:
+            stack.enter_context(each.around_blocking_call())
         return fn(*arguments)
 
 

@@ -1,0 +1,76 @@
+"""A process that sends every owner's items, until it is told to stop."""
+
+import asyncio
+import inspect
+import logging
+import os
+import signal
+import socket
+from contextlib import AsyncExitStack
+from typing import Any
+
+from sendonce import AsyncOutbox, Hooks, Outbox
+from sendonce.operations import loading
+
+log = logging.getLogger("sendonce.worker")
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def run_worker(path: str, grace: float, listener: socket.socket | None) -> None:
+    """Send for the outbox that `path` names. Health and metrics are served on `listener`."""
+    found = loading.load(path)
+    if callable(found):  # Before any event loop runs, on which Django would refuse its queries.
+        with loading.explaining(f"Calling {path}"):
+            found = found()
+    # The program's own settings come first: this does nothing if it has made any.
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    log.setLevel(logging.INFO)
+    asyncio.run(_run(found, path, grace, listener))
+
+
+async def _run(found: object, path: str, grace: float, listener: socket.socket | None) -> None:
+    if inspect.isawaitable(found):
+        with loading.explaining(f"Calling {path}"):
+            found = await found
+    outbox = loading.checked(found, path)
+    told_to_stop = _on_signal()
+    hooks: list[Hooks] = []
+    if os.environ.get("DJANGO_SETTINGS_MODULE"):
+        from sendonce.operations.django import DjangoHooks
+
+        hooks.append(DjangoHooks())
+    async with AsyncExitStack() as stack:
+        if listener:
+            from sendonce.operations.health import Health
+
+            health = Health(outbox if isinstance(outbox, Outbox) else outbox.sync)
+            stack.enter_context(health.serving(listener))
+            if isinstance(outbox, AsyncOutbox):
+                health.watch_this_loop()
+            hooks += [health, health.metrics]
+        options: dict[str, Any] = {"all_owners": True, "history": True, "hooks": hooks}
+        if isinstance(outbox, AsyncOutbox):
+            await stack.enter_async_context(outbox)
+            await stack.enter_async_context(outbox.running(grace=grace, **options))
+        else:
+            stack.enter_context(outbox)
+            stack.enter_context(outbox.running(grace=grace, **options))
+        log.info("Sending for %s.", path)
+        await told_to_stop.wait()
+        log.info("Stopping. Attempts in flight have %g s to end.", grace)
+    log.info("Stopped.")
+
+
+def _on_signal() -> asyncio.Event:
+    """An event that the first signal sets. A second one ends the process at once."""
+    loop, event = asyncio.get_running_loop(), asyncio.Event()
+
+    def handle(*_: object) -> None:
+        for each in _SIGNALS:
+            signal.signal(each, signal.SIG_DFL)
+        loop.call_soon_threadsafe(event.set)
+
+    for each in _SIGNALS:
+        signal.signal(each, handle)
+    return event
