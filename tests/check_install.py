@@ -69,6 +69,17 @@ def test_everything_works_where_it_is_installed(source, tmp_path, page):
     check_the_library_and_the_command(installed)
     installed.install(f"sendonce[dm] @ {source}")
     check_the_messenger(installed, page)
+    installed.install(f"sendonce[operations] @ {source}")
+    check_the_dashboard(installed, page)
+
+
+def check_the_dashboard(installed, page):
+    with installed.start("sendonce", "dashboard", "--db", "outbox.db") as dashboard:
+        try:
+            page.goto(json.loads(dashboard.stdout.readline())["url"])
+            expect(page.get_by_role("heading", level=1)).to_have_text("All is well")
+        finally:
+            dashboard.terminate()
 
 
 def check_the_base_has_no_server(installed):
@@ -77,6 +88,7 @@ def check_the_base_has_no_server(installed):
     assert "sendonce" in packages
     assert not packages & {"litestar", "uvicorn", "psycopg", "sqlalchemy", "django", "starlette"}
     assert "dm]" in installed.run("dm", "serve", status=1)
+    assert "operations]" in installed.run("sendonce", "dashboard", status=1)
 
 
 def check_the_library_and_the_command(installed):

@@ -1,6 +1,6 @@
 """`cancel`, `approve`, `retry` and `discard`. `dm relay` has them too."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,7 +11,6 @@ from sendonce.cli import items, options, output
 from sendonce.cli.errors import CommandError, bad_input
 from sendonce.cli.group import open_relay
 from sendonce.relay.relay import Relay
-from sendonce.relay.wakeup import wake_relay
 
 _REFUSALS = {
     "not_found": "It is no longer in the queue.",
@@ -52,7 +51,7 @@ def cancel(key: str) -> None:
     """Remove a request, if it is certain never to have left this machine."""
     relay = open_relay(restart=False)  # Not yet, or it could send this very request.
     outbox, item = items.find(relay, key)
-    result = outbox.cancel(item.key)
+    result = outbox.cancel(item.key, owner=item.owner)
     go_on(relay)
     hint = "`withdraw` stops it and asks the server. `discard` removes it all the same."
     checked(result, hint if result.reason == "in_flight" else None)
@@ -67,10 +66,12 @@ def discard(key: str, yes: bool) -> None:
     """Remove an unsent request for good. If it may have arrived, this asks first."""
     relay = open_relay(restart=False)
     outbox, item = items.find(relay, key)
-    result = outbox.cancel(item.key)  # In one step, so that it cannot leave unnoticed.
+    result = outbox.cancel(
+        item.key, owner=item.owner
+    )  # In one step, so that it cannot leave unnoticed.
     if result.reason == "in_flight":
         confirm("It may have arrived, and discarding it will not undo that.", yes)
-        result = outbox.discard(item.key)
+        result = outbox.discard(item.key, owner=item.owner)
     checked(result, "Try again when this attempt ends." if result.reason == "in_flight" else None)
     fate = "It may have arrived." if result.may_have_arrived else "It never left this machine."
     output.emit(result, f"Discarded. {fate}")
@@ -80,7 +81,7 @@ def discard(key: str, yes: bool) -> None:
 def go_on(relay: Relay) -> None:
     """After an item is removed, those behind it may be free to go."""
     relay.restart_if_needed()
-    wake_relay(relay.home)
+    relay.wake()
 
 
 def _key_or_all(command: Callable[..., None]) -> Callable[..., None]:
@@ -112,7 +113,7 @@ def _risk_of(item: ItemView) -> str | None:
 
 def _start_again(
     status: Status,
-    act: Callable[[Outbox, Iterable[str]], list[Result]],
+    act: Callable[..., list[Result]],
     key: str | None,
     every: bool,
     yes: bool,
@@ -120,18 +121,23 @@ def _start_again(
     if (key is not None) == every:
         raise bad_input("Give either a key or --all.")
     relay = open_relay()
+    found: Iterable[tuple[Outbox, ItemView]]
     if key is not None:
-        outbox, item = items.find(relay, key)
-        chosen = {outbox: [(item.key, _risk_of(item))]}
+        found = [items.find(relay, key)]
     else:
-        chosen = {
-            outbox: [(item.key, _risk_of(item)) for item in outbox.items(status)]
-            for outbox in relay.outboxes()
-        }
+        filters = items.filters()
+        found = ((it, item) for it in relay.outboxes() for item in it.items(status, **filters))
+    chosen: dict[tuple[Outbox, str | None], list[tuple[str, str | None]]] = defaultdict(list)
+    for outbox, item in found:
+        chosen[outbox, item.owner].append((item.key, _risk_of(item)))
     counts = Counter(risk for each in chosen.values() for _, risk in each if risk)
     if risks := [f"{output.count(number, 'request')} {risk}" for risk, number in counts.items()]:
         confirm(f"{', and '.join(risks)}, which can make a second copy on the server.", yes)
-    results = [r for outbox, each in chosen.items() for r in act(outbox, (k for k, _ in each))]
+    results = [
+        result
+        for (outbox, owner), each in chosen.items()
+        for result in act(outbox, (key for key, _ in each), owner=owner)
+    ]
     doubles = sum(result.may_arrive_twice for result in results)
     if every:
         queued = f"Queued {output.count(sum(map(bool, results)), 'request')} again."

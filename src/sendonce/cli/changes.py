@@ -42,7 +42,7 @@ def edit(
     outbox, item = items.find(relay, key)
     with bodies.in_the_commands_words():
         payload = bodies.read_payload(data, form, form_string, item.headers)
-        result = outbox.edit(item.key, payload)
+        result = outbox.edit(item.key, payload, owner=item.owner)
     if not result:
         relay.restart_if_needed()
     hint = "Only a request that has never left, or was refused, can be changed."
@@ -52,7 +52,7 @@ def edit(
         relay.start_or_warn()
         output.emit(result, "Changed, and queued.")
     else:
-        await_answer(relay, outbox.wait(item.key, 0), wait)
+        await_answer(relay, outbox.wait(item.key, 0, owner=item.owner), wait)
 
 
 @click.command(short_help="Stop a request for certain, unless it has arrived.")
@@ -74,7 +74,7 @@ def withdraw(key: str, timeout: float) -> None:
     """
     relay = open_relay(restart=False)  # Not yet, or it could send this very request.
     outbox, item = items.find(relay, key)
-    result = outbox.withdraw(item.key)
+    result = outbox.withdraw(item.key, owner=item.owner)
     if not (result and result.may_have_arrived):
         actions.go_on(relay)
     if result and not result.may_have_arrived:
@@ -83,12 +83,12 @@ def withdraw(key: str, timeout: float) -> None:
         return
     if result.reason not in ("sent", "dropped"):
         actions.checked(result, "`discard` removes it all the same.")
-    item = outbox.wait(item.key, 0)
+    item = outbox.wait(item.key, 0, owner=item.owner)
     if result:
         with suppress(KeyboardInterrupt):
             relay.start_or_warn()
             with output.progress("Asking the server", None):
-                item = wait_for(relay, outbox, item.key, timeout)
+                item = wait_for(relay, outbox, item.key, timeout, item.owner)
     _report_withdrawal(relay, item)
 
 

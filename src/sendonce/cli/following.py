@@ -7,12 +7,12 @@ from itertools import islice
 
 import click
 
-from sendonce import ItemView, Outbox
+from sendonce import Answer, ItemView, Outbox, Status
 from sendonce.cli import items, looking, options, output
 from sendonce.cli.errors import CommandError, still_queued
 from sendonce.cli.group import open_relay
 from sendonce.relay.relay import Relay
-from sendonce.relay.status import UNSENT, first_error, first_unsent, status_of, store_error
+from sendonce.relay.status import UNSENT, first_error, first_unsent, store_error
 from sendonce.relay.waiting import can_progress, wait_for
 
 _FLUSH_POLL_SECONDS = 0.1
@@ -42,12 +42,13 @@ def await_answer(relay: Relay, item: ItemView, timeout: float) -> None:
         with suppress(KeyboardInterrupt):
             relay.start_or_warn()
             with output.progress("Sending", None):
-                item = wait_for(relay, relay.outbox, item.key, timeout)
-    if item.status != "sent" or item.answer is None:
+                item = wait_for(relay, relay.outbox, item.key, timeout, item.owner)
+    if item.status != "sent":
         output.emit(items.details(item))
         raise items.not_sent(relay, item)
-    body = item.answer.body.decode(errors="replace")
-    output.emit(items.details(item), f"Sent: HTTP {item.answer.status}.", body)
+    answer = item.answer or Answer()  # A program's `send` function need not give one.
+    sent = f"Sent: HTTP {answer.status}." if answer.status else "Sent."
+    output.emit(items.details(item), sent, answer.body.decode(errors="replace"))
 
 
 @click.command(short_help="Try everything now, and wait until it is sent.")
@@ -130,11 +131,23 @@ def _ticks(relay: Relay) -> Iterator[None]:
         relay.restart_if_needed()
 
 
+def _counts(outbox: Outbox) -> dict[Status, int]:
+    """A store keeps no counts by destination, so those are of the unsent items, one by one."""
+    filters = items.filters()
+    if "to" not in filters:
+        return outbox.counts(filters.get("owner"))
+    return {status: sum(1 for _ in outbox.items(status, **filters)) for status in UNSENT}
+
+
 def _watch_as_json(relay: Relay) -> None:
     last = None
     for _ in _ticks(relay):
-        status = status_of(relay)
-        now = {"running": status.running, "counts": status.counts, "last_error": status.last_error}
+        unsent = sorted(first_unsent(relay.outbox, **items.filters()), key=lambda it: it.age)
+        now = {
+            "running": relay.leader() is not None if relay.is_ours else None,
+            "counts": _counts(relay.outbox),
+            "last_error": store_error(relay) or first_error(unsent),
+        }
         if now != last:
             output.emit(last := now)
 
@@ -148,8 +161,8 @@ def _watch_as_table(relay: Relay) -> None:
     with Live(auto_refresh=False) as live:
         for _ in _ticks(relay):
             height = max(1, live.console.height - 3)
-            rows = map(looking.cells, first_unsent(relay.outbox, height))
+            rows = map(looking.cells, first_unsent(relay.outbox, height, **items.filters()))
             lines = islice(table_lines(looking.HEADINGS, rows, "Nothing is left unsent."), height)
-            state = "running" if relay.leader() else "not running"
-            title = f"Relay {state}. {items.counts_in_words(relay.outbox.counts())}. Ctrl-C ends."
+            state = f"Relay {'running' if relay.leader() else 'not running'}. " * relay.is_ours
+            title = f"{state}{items.counts_in_words(_counts(relay.outbox))}. Ctrl-C ends."
             live.update(Text.from_ansi("\n".join([title, "", *lines])), refresh=True)

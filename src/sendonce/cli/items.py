@@ -3,6 +3,8 @@
 import time
 from typing import Any
 
+import click
+
 from sendonce import Answer, ItemView, NotFoundError, Outbox
 from sendonce.cli.errors import CommandError, still_queued
 from sendonce.cli.output import count, local_time, span
@@ -28,23 +30,37 @@ _REASONS = {
 }
 
 
+FILTERS = "sendonce.filters"
+
+
+def filters() -> dict[str, Any]:
+    """What --owner and --to chose, as arguments of `Outbox.items`."""
+    chosen: dict[str, Any] = click.get_current_context().meta.get(FILTERS, {})
+    return chosen
+
+
 def find(relay: Relay, key: str) -> tuple[Outbox, ItemView]:
     """A key of the user's own is as it was typed. One that was made for them is in lower case."""
+    owner = filters().get("owner")
     try:
-        outbox = relay.outbox_of(key)
+        outbox = relay.outbox_of(key, owner)
     except NotFoundError:
-        outbox = relay.outbox_of(key := key.lower())
-    return outbox, outbox.wait(key, 0)
+        outbox = relay.outbox_of(key := key.lower(), owner)
+    return outbox, outbox.wait(key, 0, owner=owner)
 
 
 def summary(item: ItemView) -> dict[str, Any]:
     method, _, url = item.kind.partition(" ")
+    is_request = url.startswith(("/", "http://", "https://"))  # A program's kind may be anything.
     return {
         "key": item.key,
         "status": item.status,
         "reason": item.reason,
-        "method": method,
-        "url": url,
+        "kind": item.kind,
+        "method": method if is_request else None,
+        "url": url if is_request else None,
+        "to": item.to,
+        "owner": item.owner,
         "lane": item.lane,
         "written_at": item.written_at,
         "sent_at": item.sent_at,
@@ -136,7 +152,10 @@ def not_sent(relay: Relay, item: ItemView) -> CommandError:
     if item.status in ("waiting", "sending"):
         why = store_error(relay) or why
         if item.withdrawing:
-            return still_queued(f"It may have arrived. {why}", "The relay keeps asking the server.")
+            return still_queued(
+                f"It may have arrived. {why}",
+                f"The {'relay' if relay.is_ours else 'worker'} keeps asking the server.",
+            )
         return still_queued(f"It is not sent yet, and stays queued. {why or ''}")
     if item.status == "dropped":
         return CommandError(str(item.reason), f"Dropped. {why}", arrival_of(item))
@@ -144,12 +163,13 @@ def not_sent(relay: Relay, item: ItemView) -> CommandError:
         hint = "Check on the server whether it arrived, then `discard` it. `retry` asks again."
         return CommandError(str(item.reason), str(why), hint)
     action = "retry" if item.status == "stuck" else "approve"
-    hint = f"It is kept. Discard it, or:\n  sendonce {action} {item.key}"
+    same = "" if relay.is_ours else ", with the same --db and --owner"
+    hint = f"It is kept. Discard it, or{same}:\n  sendonce {action} {item.key}"
     if item.reason == "refused":
         hint += f"\n  sendonce edit {item.key} --data JSON"
     if item.stuck_reason == "unclear":
         hint = f"Check on the server whether it was carried out.\n{hint}"
-        if item.answer and 300 <= (status := item.answer.status or 0) < 400:
+        if relay.is_ours and item.answer and 300 <= (status := item.answer.status or 0) < 400:
             hint += (
                 "\nIf this redirect is that server's way to say yes, then for later requests:\n"
                 f"  sendonce remote add URL --success {status}"

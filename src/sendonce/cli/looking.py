@@ -14,6 +14,8 @@ HEADINGS = ("KEY", "STATUS", "AGE", "REQUEST")
 def cells(item: ItemView) -> tuple[Any, ...]:
     method, _, url = item.kind.partition(" ")
     request = f"{'' if method == 'POST' else method} {url.partition('://')[2]}"
+    if item.to or not item.origin:  # Not the relay's.
+        request = f"{item.to}: {item.kind}" if item.to else item.kind
     status = "confirm" if item.status == "needs_confirmation" else item.status
     return item.key, status, items.age_of(item), request, items.why_unsent(item)
 
@@ -34,7 +36,7 @@ def list_items(status: Status | None, lane: str | None) -> None:
     Example:
       sendonce list --status stuck
     """
-    found = open_relay().outbox.items(status, lane)
+    found = open_relay().outbox.items(status, lane, **items.filters())
     output.emit_list(found, HEADINGS, cells, "Nothing here.", items.summary)
 
 
@@ -52,6 +54,8 @@ def show(key: str) -> None:
     fields = {
         "Key": item.key,
         "Request": item.kind,
+        "To": item.to,
+        "Owner": item.owner,
         "Lane": item.lane,
         "Status": item.status.replace("_", " "),
         "Why": items.why_unsent(item),
@@ -65,6 +69,7 @@ def show(key: str) -> None:
         "Dropped": item.dropped_at,
         "Headers": " ".join(item.headers) or None,
         "Body": body,
-        "Answer": answer and f"HTTP {answer.status} {answer.body.decode(errors='replace')}",
+        "Answer": answer
+        and (f"HTTP {answer.status} " * bool(answer.status) + answer.body.decode(errors="replace")),
     }
     output.emit_fields(details, fields)

@@ -49,8 +49,8 @@ def checked(found: object, path: str) -> Outbox | AsyncOutbox:
     if isinstance(found, Outbox | AsyncOutbox):
         return found
     raise InvalidInputError(
-        f"{path} gives a {type(found).__name__}. It must be an Outbox, an AsyncOutbox, or a "
-        "function without arguments that returns one."
+        f"{path} gives an object of type {type(found).__name__}. It must be an Outbox, an "
+        "AsyncOutbox, or a function without arguments that returns one."
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from sendonce import AsyncOutbox, Hooks, Outbox
 from sendonce.operations import loading
+from sendonce.operations.listening import url_of
 
 log = logging.getLogger("sendonce.worker")
 
@@ -57,6 +58,8 @@ async def _run(found: object, path: str, grace: float, listener: socket.socket |
             stack.enter_context(outbox)
             stack.enter_context(outbox.running(grace=grace, **options))
         log.info("Sending for %s.", path)
+        if listener:
+            log.info("Serving /healthz and /metrics at %s", url_of(listener))
         await told_to_stop.wait()
         log.info("Stopping. Attempts in flight have %g s to end.", grace)
     log.info("Stopped.")

@@ -56,6 +56,7 @@ class Relay:
 
     name: ClassVar[str] = "sendonce"
     module: ClassVar[str] = "sendonce.relay"  # `python -m MODULE HOME` runs the relay process.
+    is_ours: ClassVar[bool] = True  # False if another program sends from the queue.
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         self.home = Home(self.name, home)
@@ -74,10 +75,10 @@ class Relay:
         """All queues of this home."""
         return [self.outbox]
 
-    def outbox_of(self, key: str) -> Outbox:
-        """The queue that has the item `key`. Raises `NotFoundError` if none has."""
+    def outbox_of(self, key: str, owner: str | None = None) -> Outbox:
+        """The queue that has the item `key` of `owner`. Raises `NotFoundError` if none has."""
         for outbox in self.outboxes():
-            if outbox.get(key):
+            if outbox.get(key, owner=owner):
                 return outbox
         raise NotFoundError(f"The queue holds no request {key:.140}.")
 
@@ -101,6 +102,10 @@ class Relay:
     def is_installed(self) -> bool:
         """Whether `relay install` has registered the relay with a service manager."""
         return self.home.has(INSTALLED_FILE)
+
+    def wake(self) -> None:
+        """Have the relay look at its queue now, if it is running."""
+        wake_relay(self.home)
 
     def start(self) -> bool:
         """Wake the relay, or start one if none of this version or a newer one is running.

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
+from typing import Any
 
 import msgspec
 
@@ -65,6 +66,8 @@ def store_error(relay: Relay) -> str | None:
 
     Show this in place of an item's own error, which is out of date while the store fails.
     """
+    if not relay.is_ours:
+        return None
     try:
         is_empty = os.path.getsize(relay.home.file(STORE_ERROR_FILE)) == 0
     except FileNotFoundError:
@@ -76,10 +79,14 @@ def store_error(relay: Relay) -> str | None:
     return f"Sending is paused: {cause}" if cause and relay.leader() else None
 
 
-def first_unsent(outbox: Outbox, limit: int = _OLDEST_ITEMS) -> list[ItemView]:
-    """The oldest `limit` items of each unsent status in `outbox`, in the order of `UNSENT`."""
+def first_unsent(outbox: Outbox, limit: int = _OLDEST_ITEMS, **filters: Any) -> list[ItemView]:
+    """The oldest `limit` items of each unsent status in `outbox`, in the order of `UNSENT`.
+
+    `filters` are those of `Outbox.items`.
+    """
     counts = outbox.counts()
-    return [item for each in UNSENT if counts[each] for item in islice(outbox.items(each), limit)]
+    listings = (outbox.items(each, **filters) for each in UNSENT if counts[each])
+    return [item for listing in listings for item in islice(listing, limit)]
 
 
 def may_have_arrived(item: ItemView) -> bool:

@@ -30,7 +30,8 @@ def blocked_lanes(reader: Reader, most: int, most_behind: int) -> list[tuple[Sna
 def oldest_due(reader: Reader) -> Snapshot | None:
     """See `Store.oldest_due`."""
     too_old, _ = listing.age_limits(reader)
-    in_backlog = reader.sql.submit("oldest_in_backlog", too_old, reader.now)
-    in_results = reader.sql.submit("oldest_waiting_result", too_old, reader.now)
-    items = reader.read_items(each for (each,) in in_backlog() + in_results())
+    sql, now = reader.sql, reader.now
+    found = [sql.submit("oldest_waiting_result", too_old, now, sign) for sign in (-1.0, 0.0, 1.0)]
+    found.append(sql.submit("oldest_in_backlog", too_old, now))
+    items = reader.read_items(each for ids in found for (each,) in ids())
     return reader.snapshots([min(items, key=ages_from)])[0] if items else None

@@ -70,5 +70,7 @@ def _round_up(most: int) -> int:
     """A round number for the top of an axis, whose half is whole too."""
     if most <= 10:
         return max(2, most + most % 2)
-    unit: int = 10 ** (len(str(most)) - 1)
-    return next(unit * each for each in (1, 2, 3, 4, 6, 8, 10) if unit * each >= most)
+    unit: int = 10 ** (len(str(most)) - 2)
+    return next(
+        unit * each for each in (10, 12, 16, 20, 30, 40, 50, 60, 80, 100) if unit * each >= most
+    )

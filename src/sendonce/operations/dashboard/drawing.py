@@ -48,7 +48,6 @@ _templates = Environment(
     loader=PackageLoader(__name__.rpartition(".")[0]),
     autoescape=True,
     undefined=StrictUndefined,
-    trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
 )

@@ -214,10 +214,12 @@ SELECT count(*) FROM (
     ORDER BY lane, owner, id LIMIT :most
 ) AS queued
 
--- name: oldest_waiting_result(too_old, now)
+-- name: oldest_waiting_result(too_old, now, sign)
+-- Its index has a part for each `sign`: -1, 0 and 1.
 SELECT id FROM sendonce_results
-WHERE status = 'waiting' AND ages_from > :too_old AND ages_from <= :now
-ORDER BY status, ages_from LIMIT 1
+WHERE status = 'waiting' AND sign(ages_from - written_at) = :sign
+AND ages_from > :too_old AND ages_from <= :now
+ORDER BY ages_from LIMIT 1
 
 -- name: history(first, last)
 SELECT * FROM sendonce_history WHERE minute BETWEEN :first AND :last ORDER BY minute
