@@ -184,10 +184,13 @@ class Service:
 
 
 @contextmanager
-def running(location, wrap=lambda app: app):
-    """In a thread, on an SQLite path or a PostgreSQL URL. `wrap` adds ASGI middleware."""
+def running(location, wrap=lambda app: app, private_push=False):
+    """In a thread, on an SQLite path or a PostgreSQL URL. `wrap` adds ASGI middleware.
+
+    `private_push` lets it push to loopback, where `tests.support.push` listens.
+    """
     with Service(location) as service:
-        service.node = Node(connect(service.location))
+        service.node = Node(connect(service.location), private_push)
         with serving(wrap(create_app(service.node))) as service.url:
             yield service
 

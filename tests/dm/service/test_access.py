@@ -7,6 +7,7 @@ from tests.support.dm import refusal
 SECRET = "the agent's own words"
 TEXT = {"message_content": "From an outsider"}
 GROUP = "/conversations/{group}"
+SUBSCRIPTION = {"endpoint": "", "keys": {"p256dh": "B" * 87, "auth": "A" * 22}}
 
 # Path, body; then the status for another member of the service, and for the agent's custodian.
 # Neither is in the agent's group. A stranger and a revoked token get 401 from all of them.
@@ -42,6 +43,9 @@ TABLE = {
     "POST /groups/{address}/members": ("/groups/{group}/members", {"members": []}, 404, 404),
     "DELETE /groups/{address}/members/{account}":
         ("/groups/{group}/members/{agent}", None, 404, 404),
+    "GET /push": ("/push", None, 200, 200),
+    "PUT /push": ("/push", SUBSCRIPTION, 400, 400),
+    "DELETE /push": ("/push", None, 204, 204),
     "GET /quota": ("/quota", None, 200, 200),
     "GET /files/{sha256}": ("/files/{file}?for={agent}", None, 404, 200),
     "PUT /files/{sha256}": ("/files/{file}", {}, 422, 422),

@@ -98,7 +98,7 @@ def test_a_runaway_program_stops_no_emergency_and_can_be_revoked(dm, ada, bob, m
 
 def test_a_fault_of_ours_is_blamed_on_its_own_request(ada, bob, monkeypatch):
     def fail_on_two(tx, conversation, sent, *_):
-        assert sent.message_content != "2"
+        assert sent.content.message_content != "2"
 
     monkeypatch.setattr(drafts, "remove_sent", fail_on_two)
     entries = [entry(text, bob, {"message_content": text}) for text in "123"]

@@ -17,7 +17,6 @@ from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.http.errors import answer_to
 from sendonce.dm.service.http.metrics import measured
 from sendonce.dm.service.http.node import Node
-from sendonce.dm.service.records import schema
 from sendonce.dm.service.routes import (
     accounts,
     conversations,
@@ -27,6 +26,7 @@ from sendonce.dm.service.routes import (
     groups,
     openapi,
     operations,
+    push,
     sessions,
     website,
 )
@@ -38,9 +38,7 @@ MAX_JSON_BYTES = 2 * 1024 * 1024
 
 
 def create_app(node: Node) -> AsgiBatches:
-    """Makes the tables, if they are missing."""
-    schema.prepare(node.database)
-    parts = (sessions, accounts, conversations, groups, drafts, files, events)
+    parts = (sessions, accounts, conversations, groups, drafts, files, events, push)
     signed_in = Router(
         "/",
         route_handlers=[each for part in parts for each in part.ROUTES],
@@ -76,7 +74,8 @@ def _lifespan(node: Node) -> Callable[[Litestar], Any]:
             close = partial(asyncio.get_running_loop().call_soon_threadsafe, node.watcher.close)
             for number in (signal.SIGINT, signal.SIGTERM):
                 _also_on_signal(number, close)
-        yield
+        with node.notifier.running():
+            yield
         node.database.close()
 
     return lifespan

@@ -91,7 +91,7 @@ class FastPath:
         if request.method != "POST" or path is None:
             return None
         try:
-            work = sending(request, path[1], _decode(request.body))
+            work = sending(self._node, request, path[1], _decode(request.body))
             return caller.signed_in(request, work, self._node.writes)
         except (ValueError, ArithmeticError, RecursionError, ProblemError):
             return None

@@ -95,7 +95,7 @@ def app_from_environment() -> Any:
 
 
 def _app_on(location: str) -> AsgiBatches:
-    return create_app(Node(connect(location)))
+    return create_app(Node(connect(location), os.environ.get("DM_PUSH_ALLOW_PRIVATE") == "1"))
 
 
 def allow_many_connections() -> None:

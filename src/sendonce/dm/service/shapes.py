@@ -117,3 +117,16 @@ class Pong(Struct):
 class PushSettings(Struct):
     public_key: str
     endpoint: str | None
+
+
+class Push(Struct):
+    account: str
+    address: str
+    name: str
+    seq: int
+    sender: str
+    sender_name: str
+    text: str
+    emergency: bool
+    created_at: datetime
+    written_at: datetime | None

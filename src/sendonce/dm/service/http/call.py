@@ -31,6 +31,11 @@ class Call(litestar.Request[Any, Any, Any]):
     def plain(self) -> Request:
         return request_from(self.scope)
 
+    @property
+    def site(self) -> str:
+        """Where the caller reached the service."""
+        return f"{self.scope['scheme']}://{self.headers.get('host', '')}"
+
     def token_hash(self) -> bytes:
         return caller.token_hash(self.plain)
 

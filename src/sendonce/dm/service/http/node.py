@@ -6,14 +6,19 @@ from typing import TypeVar
 from sendonce.db import Database, Transaction
 from sendonce.dm.service.http.rate_limiter import RateLimiter
 from sendonce.dm.service.http.watcher import Watcher
+from sendonce.dm.service.push.notifier import Notifier
+from sendonce.dm.service.records import schema
 
 T = TypeVar("T")
 
 
 class Node:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, private_push: bool = False) -> None:
+        """Makes the tables, if they are missing. `private_push` is `Notifier`'s `allow_private`."""
+        schema.prepare(database)
         self.database = database
         self.watcher = Watcher(database)
+        self.notifier = Notifier(database, private_push)
         # A returning device's backlog passes at once; a runaway program is slowed.
         self.writes = RateLimiter(20_000, 60, "writes from this account")
         self.emergencies = RateLimiter(1000, 60, "emergency messages from this account")

@@ -24,6 +24,8 @@ _SUBJECTS = {
 _PATTERN_MEANS = {
     "url": "an https link",
     "sha256": "a SHA-256 as 64 hexadecimal digits",
+    "p256dh": "65 bytes in base64url",
+    "auth": "16 bytes in base64url",
     "message_key": "the Idempotency-Key that the message will have",
 }
 _TYPE_MEANS = {

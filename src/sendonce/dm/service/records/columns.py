@@ -1,6 +1,7 @@
 """Values on their way to and from SQL."""
 
 import hashlib
+import secrets
 import time
 from collections.abc import Callable, Sequence, Sized
 from datetime import UTC, datetime, timedelta
@@ -28,6 +29,11 @@ def as_ms(moment: datetime) -> int:
 
 def as_time(ms: int) -> datetime:
     return _EPOCH + ms * _MS
+
+
+def new_id() -> str:
+    """Sorts by age."""
+    return f"{now_ms():012x}{secrets.token_hex(4)}"
 
 
 def digest(secret: str) -> bytes:

@@ -30,7 +30,7 @@ def create(tx: Transaction, me: str, slug: str | None, name: str | None, typed: 
         events.lock(tx, members)
         _admit(tx, group, members)
     # The same group, made again by its maker, is a repeat after a lost answer.
-    elif _name_and_maker(tx, address) != (name, me) or set(group.members) != members:
+    elif name_and_maker(tx, address) != (name, me) or set(group.members) != members:
         raise bad_field("slug", f"{address} is taken. Choose another.", "id_taken", 409)
     return address
 
@@ -59,7 +59,7 @@ def remove_member(tx: Transaction, me: str, address: str, typed: str) -> None:
     if account == me and me not in conversations.load_all(tx, me, [address])[0].members:
         return  # A repeat after a lost answer.
     group = conversations.get_locked(tx, me, address)
-    if account != me and _name_and_maker(tx, address)[1] != me:
+    if account != me and name_and_maker(tx, address)[1] != me:
         raise forbidden("Only whoever made this group can remove someone else.")
     if account in group.members:
         sql = "DELETE FROM dm_members WHERE conversation = ? AND account = ?"
@@ -86,7 +86,7 @@ def _new_slug(name: str | None) -> str:
     return f"{words or 'group'}-{secrets.token_hex(4)}"
 
 
-def _name_and_maker(tx: Transaction, address: str) -> tuple[str, str | None]:
+def name_and_maker(tx: Transaction, address: str) -> tuple[str, str | None]:
     ((name, maker),) = tx.execute("SELECT name, maker FROM dm_groups WHERE address = ?", (address,))
     return name, maker
 

@@ -4,7 +4,7 @@ import secrets
 
 from sendonce.db import Transaction
 from sendonce.dm.service.problems import ProblemError, not_found
-from sendonce.dm.service.records.columns import DAY_MS, Row, as_time, digest, now_ms, page
+from sendonce.dm.service.records.columns import DAY_MS, Row, as_time, digest, new_id, now_ms, page
 from sendonce.dm.service.shapes import NewToken, Page, Token
 
 SESSION_DAYS = 180
@@ -14,7 +14,7 @@ def create(
     tx: Transaction, account: str, name: str | None = None, expires_at: int | None = None
 ) -> NewToken:
     secret, now = "dm_" + secrets.token_urlsafe(32), now_ms()
-    token_id, name = f"{now:012x}{secrets.token_hex(4)}", (name or "").strip()  # Sorts by age.
+    token_id, name = new_id(), (name or "").strip()
     tx.execute(
         "INSERT INTO dm_tokens (hash, id, account, name, created_at, expires_at)"
         " VALUES (?, ?, ?, ?, ?, ?)",

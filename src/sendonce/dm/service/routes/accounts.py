@@ -53,10 +53,9 @@ async def get_account(request: Call, account: FromPath[str]) -> Answer[Account]:
 @post("/invitations")
 async def invite(request: Call) -> Answer[Invitation]:
     """Make a link with which one person can join."""
-    base_url = f"{request.scope['scheme']}://{request.headers.get('host', '')}"
 
     def issue(tx: Transaction, _: str) -> Invitation:
-        return codes.issue(tx, "invitation", _granting_person(tx, request), base_url)
+        return codes.issue(tx, "invitation", _granting_person(tx, request), request.site)
 
     return Answer(as_json(await request.write(issue), 201))
 

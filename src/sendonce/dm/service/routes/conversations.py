@@ -9,6 +9,7 @@ from sendonce.dm.service.content import Content, Count, Text, Versions
 from sendonce.dm.service.http import caller
 from sendonce.dm.service.http.answer import Answer
 from sendonce.dm.service.http.call import Call
+from sendonce.dm.service.http.node import Node
 from sendonce.dm.service.records import conversations, messages, receipts, summaries
 from sendonce.dm.service.records.columns import PAST_THE_END
 from sendonce.dm.service.routes.parameters import (
@@ -84,7 +85,7 @@ async def send_message(
     request: Call, address: FromPath[str], data: JSONBody[NewMessage]
 ) -> Answer[Message]:
     """Send a message, and remove the draft that it came from."""
-    return Answer(await request.write(sending(request.plain, address, data)))
+    return Answer(await request.write(sending(request.node, request.plain, address, data)))
 
 
 @post(f"{ONE}/emergency", operation_class=also_takes(KEY))
@@ -94,7 +95,7 @@ async def send_emergency(
     """Send a text that is marked as an emergency. No emergency service is contacted."""
     message = NewMessage(message_content=data.text, emergency=True)
     message.refuse_if_empty("text")
-    send = sending(request.plain, address, message)
+    send = sending(request.node, request.plain, address, message)
     return Answer(await request.write_within(request.node.emergencies, send))
 
 
@@ -110,11 +111,13 @@ async def give_receipt(
     return Answer(await request.write_once(give, 200, require_key=False))
 
 
-def sending(request: Request, address: str, data: NewMessage) -> caller.Work[Response]:
+def sending(node: Node, request: Request, address: str, data: NewMessage) -> caller.Work[Response]:
     def send(tx: Transaction, me: str) -> Message:
         versions = [data.draft_version or 0, *data.discard]
         how = messages.Sending(request.key or "", request.written_at, data.emergency, versions)
-        return messages.send(tx, me, address, data, how)
+        message = messages.send(tx, me, address, data, how)
+        node.notifier.queue(tx, message)
+        return message
 
     return caller.once(request, send, 201, require_key=True)
 

@@ -1,0 +1,1 @@
+"""Web Push: a message's own transaction queues its pushes, and an outbox delivers them."""
