@@ -200,7 +200,8 @@ class Player:
         return [*self.names, "no-such-key"][name]
 
     def _result(self, done):
-        return [done.ok, self._name(done.key), done.new_key, done.may_have_arrived, done.reason]
+        risks = [done.may_have_arrived, done.may_arrive_twice]
+        return [done.ok, self._name(done.key), done.new_key, *risks, done.reason]
 
 
 class Author:
@@ -289,7 +290,7 @@ class Author:
 
     def _outcome(self):
         names = ["sent", "sent", "retry", "busy", "conflict", "refused", "no_answer", "no_answer"]
-        name = self.pick([*names, "offline", "postponed", "abandoned", None, None, None])
+        name = self.pick([*names, "offline", "postponed", "abandoned", "unclear", None, None, None])
         if name is None:
             return self._answer()
         timed_out = name == "no_answer" and self.pick([True, False])

@@ -7,10 +7,11 @@ const load = (name) => import(pathToFileURL(`${process.argv[2]}/${name}.js`));
 const { classifyResponse, Outbox, Policy } = await load("index");
 const { EmergencyOutbox, smsLink } = await load("emergency");
 const { KeyValueStore } = await load("key-value-store");
-const { Ledger } = await load("ledger");
-const { nextCheckIn, runRound } = await load("round");
-const { CLOCK_SLACK, mayBeRunning, questionFor, rejoined, timeoutFor, within } =
-  await load("rules");
+const { UnitOfWork } = await load("unit-of-work");
+const { nextCheckIn, runRound } = await load("sender/round");
+const { rejoined } = await load("rules/lanes");
+const { CLOCK_SLACK, questionFor, within } = await load("rules/status");
+const { mayBeRunning, timeoutFor } = await load("rules/transitions");
 
 const OWNERS = [null, "ada"];
 
@@ -22,7 +23,7 @@ const fields = (record, names) =>
 
 class Player {
   now = 0;
-  flights = [];
+  requests = [];
   // Random keys differ between the languages, so each is named for the order it was first seen in.
   names = new Map();
 
@@ -44,8 +45,8 @@ class Player {
     this.policy = this.open(null).outbox.policy;
   }
 
-  ledger(view, owner) {
-    return new Ledger(view, { owner: owner ?? "", now: this.now, policy: this.policy });
+  work(view, owner) {
+    return new UnitOfWork(view, { owner: owner ?? "", now: this.now, policy: this.policy });
   }
 
   name(key) {
@@ -57,8 +58,8 @@ class Player {
     return [...this.names.keys()][name] ?? "no-such-key";
   }
 
-  result({ ok, key, newKey, mayHaveArrived, reason }) {
-    return [ok, this.name(key), newKey, mayHaveArrived, reason];
+  result({ ok, key, newKey, mayHaveArrived, mayArriveTwice, reason }) {
+    return [ok, this.name(key), newKey, mayHaveArrived, mayArriveTwice, reason];
   }
 
   jump({ seconds }) {
@@ -110,57 +111,57 @@ class Player {
   async round({ owner, sender, land, in_flight, chance, claim }) {
     const plan = {
       sender,
-      landings: land.map(([number, outcome]) => [this.flights[number], this.outcome(outcome)]),
-      inFlight: new Set(in_flight.map((number) => this.flights[number].claim.token)),
+      results: land.map(([number, outcome]) => [this.requests[number], this.outcome(outcome)]),
+      inFlight: new Set(in_flight.map((number) => this.requests[number].lease.token)),
       hasLocks: false,
       gone: new Map(),
       keyLifetime: this.keyLifetime,
       mayClaim: claim,
-      tend: true,
+      maintain: true,
       dueBy: Infinity,
       chance: () => chance,
     };
     const claimed = [];
     const next = await this.store.update(async (view) => {
-      const ledger = this.ledger(view, owner);
-      await runRound(ledger, { ...plan, mayClaim: false });
-      plan.landings = [];
-      for (const each of OWNERS) await this.maintain(this.ledger(view, each), plan);
+      const work = this.work(view, owner);
+      await runRound(work, { ...plan, mayClaim: false });
+      plan.results = [];
+      for (const each of OWNERS) await this.maintain(this.work(view, each), plan);
       for (let hasMore = true; hasMore; ) {
-        const round = await runRound(ledger, plan);
-        for (const item of round.claimed) plan.inFlight.add(item.claim.token);
+        const round = await runRound(work, plan);
+        for (const item of round.claimed) plan.inFlight.add(item.lease.token);
         claimed.push(...round.claimed);
         hasMore = round.hasMore;
       }
-      return nextCheckIn(ledger, sender);
+      return nextCheckIn(work, sender);
     });
-    this.flights.push(...claimed.sort((a, b) => a.id - b.id));
+    this.requests.push(...claimed.sort((a, b) => a.id - b.id));
     const attempt = (item) => [this.name(item.key), timeoutFor(item, this), mayBeRunning(item)];
     return [next, claimed.map(attempt)];
   }
 
   // Python's maintenance serves every owner, and notes at once each item that needs confirmation.
   // A browser serves one owner, and notes such an item when it comes to the front of its lane.
-  async maintain(ledger, plan) {
-    await runRound(ledger, { ...plan, mayClaim: false });
-    for (const { key } of await ledger.list(false)) {
-      const item = await ledger.find(key);
-      if (item.held || item.claim || item.delay) continue;
-      if (questionFor(item, ledger)) {
-        await ledger.save({ ...item, askedAt: item.askedAt ?? this.now });
+  async maintain(work, plan) {
+    await runRound(work, { ...plan, mayClaim: false });
+    for (const { key } of await work.list(false)) {
+      const item = await work.find(key);
+      if (item.held || item.lease || item.delay) continue;
+      if (questionFor(item, work)) {
+        await work.save({ ...item, askedAt: item.askedAt ?? this.now });
       } else if (item.askedAt > this.now && item.askedAt <= this.now + CLOCK_SLACK) {
-        await ledger.save({ ...rejoined(item), askedAt: null });
+        await work.save({ ...rejoined(item), askedAt: null });
       }
     }
   }
 
   items() {
     return this.store.read(async (view) => {
-      const ledger = this.ledger(view);
+      const work = this.work(view);
       const found = [];
-      for (const item of (await ledger.scan(["key"])).sort((a, b) => a.id - b.id)) {
-        const shown = await this.ledger(view, item.owner).show(item);
-        const { claim, delay } = item;
+      for (const item of (await work.scan(["key"])).sort((a, b) => a.id - b.id)) {
+        const shown = await this.work(view, item.owner).show(item);
+        const { lease, delay } = item;
         const isDelayed = delay && within(delay.startedAt, this.now, delay.endsAt);
         found.push({
           key: this.name(item.key),
@@ -168,7 +169,7 @@ class Player {
           ...fields(item, "touched sent_at error stuck_reason held ask_by"),
           ...fields(item, "approved_at key_given"),
           key_expires_at: item.state === "sent" ? null : item.keyExpiresAt,
-          lease: fields(claim, "sender started_at renewed_at lapses_at"),
+          lease: fields(lease, "sender started_at renewed_at lapses_at"),
           tries: fields(
             item.tries,
             "counted failures timeouts unanswered_seconds answers_since_doubt",

@@ -103,15 +103,53 @@ def test_a_send_that_hangs_holds_no_other_lane_and_its_late_success_counts(tab):
     assert status == "sent"
 
 
-def test_a_send_that_throws_or_gives_nonsense_is_no_answer(tab):
-    items = tab("""
-        const sends = [() => { throw new Error("boom"); }, () => {}, () => ({ name: "fine" })];
-        const outbox = openOutbox({ http: ({ payload }) => sends[payload](), retryDelays: [60] });
-        for (const n of sends.keys()) await outbox.add("x", n);
-        await outbox.flush();
-        return (await outbox.items()).map((item) => [item.status, item.lastError]);
+def runs_of(tab, *sends):
+    """For each function: how often it ran before its item was sent or stuck, and that item."""
+    return tab(f"""
+        const sends = [{", ".join(sends)}];
+        const runs = sends.map(() => 0);
+        const http = ({{ payload }}) => ++runs[payload] && sends[payload]();
+        const limits = {{ maxAttempts: 2, countUnanswered: false, giveUpAfter: 0.1 }};
+        const outbox = openOutbox({{ http, ...limits }});
+        outbox.start();
+        const items = await Promise.all(sends.map((_, n) => outbox.add("x", n)));
+        const ended = await Promise.all(items.map(({{ key }}) => outbox.wait(key)));
+        return ended.map((item, n) => [runs[n], item]);
     """)
-    assert items == [["waiting", "Error: boom"], *[["waiting", "Error: send gave no outcome."]] * 2]
+
+
+def test_a_send_that_returns_no_outcome_runs_once_and_is_named(tab):
+    mistakes = {
+        "() => {}": "undefined",
+        "async () => true": "true",
+        "() => ({ name: 'fine' })": "fine",
+        "() => 'abandoned'": "abandoned",
+        "() => new Response()": "[object Response]",
+    }
+    for (runs, item), shown in zip(runs_of(tab, *mistakes), mistakes.values(), strict=True):
+        assert (runs, item["reason"]) == (1, "unclear")
+        assert item["lastError"].startswith(f"send ran, and returned {shown}.")
+
+
+def test_a_send_that_throws_uses_an_attempt_unless_the_network_failed(tab):
+    ended = runs_of(
+        tab,
+        "() => { throw new Error('Card declined'); }",
+        "() => undefined.network",
+        "() => { const loop = new Error(); loop.cause = loop; throw loop; }",
+        "() => fetch('/api/notes', { signal: AbortSignal.abort() })",
+        "() => fetch('/queues.js', { integrity: 'sha256-AAAA' })",
+        "() => { throw new Error('In the SDK', { cause: new TypeError('Load failed') }); }",
+    )
+    assert [item["reason"] for _, item in ended] == ["attempts_exhausted"] * 3 + ["unreachable"] * 3
+    assert (ended[0][0], ended[0][1]["lastError"]) == (2, "Error: Card declined")
+
+
+def test_an_answer_that_cannot_be_kept_is_named_and_the_item_is_sent(tab):
+    answers = ["new Response()", "{ id: 1n }"]
+    for runs, item in runs_of(tab, *(f"() => ({{ name: 'sent', answer: {a} }})" for a in answers)):
+        assert (runs, item["status"], item["answer"]) == (1, "sent", None)
+        assert item["lastError"].startswith("Its answer was not kept")
 
 
 def test_a_listener_that_throws_or_flushes_causes_no_extra_attempt(tab):

@@ -44,16 +44,16 @@ def test_both_agree_at_every_step(node):
         if isinstance(value, str)
     }
     assert seen >= {"waiting", "sending", "sent", "stuck", "needs_confirmation"}
-    assert seen >= {"refused", "conflict", "attempts_exhausted", "unreachable"}
+    assert seen >= {"refused", "conflict", "unclear", "attempts_exhausted", "unreachable"}
     assert seen >= {"held", "too_old", "age_unknown", "key_expired"}
 
 
 @pytest.mark.parametrize(
     ("module", "right", "wrong"),
     [
-        ("rules.js", 'outcome.name !== "busy"', "true"),
-        ("ledger.js", "second?.id < first?.id", "false"),
-        ("http.js", "408, 425, 429", "408, 429"),
+        ("rules/transitions.js", 'outcome.name !== "busy"', "true"),
+        ("unit-of-work.js", "second?.id < first?.id", "false"),
+        ("protocol/classify.js", "408, 425, 429", "408, 429"),
         ("emergency.js", "item.kind === kind", "true"),
     ],
 )

@@ -146,7 +146,7 @@ def test_a_key_value_update_is_whole_wherever_the_app_dies(tab):
 
 def test_a_newer_database_is_left_alone(tab):
     error = tab("""
-        await new Promise((done) => { indexedDB.open("sendonce:notes", 2).onsuccess = done; });
+        await new Promise((done) => { indexedDB.open("sendonce:notes", 99).onsuccess = done; });
         return failure(openOutbox().add("/notes", 1));
     """)
     assert error.startswith("StoreError")

@@ -1,20 +1,5 @@
-// The errors, and checks on what a caller passes.
-
-export class InvalidInputError extends Error {
-  name = "InvalidInputError";
-}
-export class KeyInUseError extends InvalidInputError {
-  name = "KeyInUseError";
-}
-export class NotFoundError extends Error {
-  name = "NotFoundError";
-}
-export class StoreError extends Error {
-  name = "StoreError";
-}
-export class DiskFullError extends StoreError {
-  name = "DiskFullError";
-}
+// Checks on what a caller passes.
+import { InvalidInputError } from "./errors.js";
 
 /** @param {unknown} isFine @param {string} message @returns {asserts isFine} */
 export function demand(isFine, message) {

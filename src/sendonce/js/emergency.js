@@ -1,8 +1,9 @@
 // Apart from index.js, so that a page without emergency messages never loads it.
 /** @import { EmergencyOptions, ItemView, Platform, Store } from "./types.js" */
-import { count, DAY, demand, NotFoundError, seconds } from "./checks.js";
-import { Outbox } from "./index.js";
-import { Policy } from "./rules.js";
+import { count, DAY, demand, seconds } from "./checks.js";
+import { NotFoundError } from "./errors.js";
+import { Outbox } from "./outbox.js";
+import { Policy } from "./rules/policy.js";
 
 /** This contacts no emergency service: tell people to call their local number first. */
 export class EmergencyOutbox {

@@ -1,185 +1,25 @@
-/** @import { Action, AddOptions, Listener, OutboxOptions, Status, Store } from "./types.js" */
-import { checkedName, demand, NotFoundError, noOthers, seconds } from "./checks.js";
-import { Queue } from "./ledger.js";
-import { blankItem, withFile, withPayload } from "./new-items.js";
-import * as rules from "./rules.js";
-import { Sender, sleep } from "./sender.js";
-
+// What a page imports. emergency.js and key-value-store.js are apart, so that only a page which
+// needs them loads them.
+//
+//   outbox.js        checks a caller's arguments, with new-items.js
+//   queue.js         runs each change as one update of the store, and notifies listeners
+//   unit-of-work.js  applies the rules within one update
+//   rules/           how an item may change
+//   stores/          IndexedDB, and how items are indexed
+//   sender/          claims items, runs their attempts and records what came of them
+//   transports/      turn an attempt into a request, or a call of the user's function
+//   protocol/        what an HTTP answer means
 export {
   DiskFullError,
   InvalidInputError,
   KeyInUseError,
   NotFoundError,
   StoreError,
-} from "./checks.js";
-export { classifyResponse, Http } from "./http.js";
+} from "./errors.js";
 export { newKey } from "./new-items.js";
-export { Policy } from "./rules.js";
-export { drainOnSync, requestBackgroundSync } from "./sender.js";
-export { IndexedDbStore } from "./store.js";
-
-const NONE = { waiting: 0, sending: 0, sent: 0, stuck: 0, needs_confirmation: 0 };
-
-export class Outbox {
-  #queue;
-  #transport;
-  /** @type {(() => Promise<void>) | undefined} */
-  #stop;
-
-  /** @param {Store} store @param {OutboxOptions} options */
-  constructor(store, options = {}) {
-    const {
-      send,
-      policy = new rules.Policy(),
-      owner,
-      clock = () => Date.now() / 1000,
-      ...rest
-    } = options;
-    noOthers(rest);
-    demand(store?.update, "store must be a store, such as new IndexedDbStore(name).");
-    demand(policy instanceof rules.Policy, "policy must be a Policy.");
-    this.#transport = typeof send === "function" ? { send } : send;
-    demand(!send || this.#transport?.send, "send must be a function, or new Http(url).");
-    this.owner = owner == null ? null : checkedName("owner", owner);
-    this.policy = policy;
-    this.clock = clock;
-    this.#queue = new Queue(store, this.owner ?? "", policy, clock);
-  }
-
-  /** @param {string} kind @param {unknown} payload @param {AddOptions} options */
-  async add(kind, payload, options = {}) {
-    const item = withPayload(this.#blank(kind, options), payload);
-    return this.#queue.update((ledger) => ledger.add(item, options.decide));
-  }
-
-  /** @param {string} kind @param {Blob} file @param {AddOptions & {contentType?: string}} options */
-  async addFile(kind, file, { contentType, ...options } = {}) {
-    const item = await withFile(this.#blank(kind, options), file, contentType);
-    return this.#queue.update((ledger) => ledger.add(item, options.decide));
-  }
-
-  /** @param {string} key */
-  get(key) {
-    return this.#queue.read(async (ledger) => {
-      const item = await ledger.find(key);
-      return item ? ledger.show(item) : null;
-    });
-  }
-
-  /** @param {{status?: Status | "unsent", lane?: string}} filter */
-  async items({ status, lane, ...rest } = {}) {
-    noOthers(rest);
-    const isAny = !status || status === "unsent";
-    demand(isAny || status in NONE, `status must be unsent, ${Object.keys(NONE).join(", ")}.`);
-    const items = await this.#queue.read(async (ledger) =>
-      ledger.showAll(await ledger.list(!status || status === "sent", lane)),
-    );
-    return items.filter((item) => isAny || item.status === status);
-  }
-
-  counts = () => this.#count(true);
-  cancel = async (/** @type {string} */ key) => (await this.#act(rules.cancel, [key]))[0];
-  discard = async (/** @type {string} */ key) => (await this.#act(rules.discard, [key]))[0];
-  retry = async (/** @type {string} */ key) => (await this.retryMany([key]))[0];
-  approve = async (/** @type {string} */ key) => (await this.approveMany([key]))[0];
-  retryMany = (/** @type {string[]} */ keys) => this.#act(rules.retry, keys);
-  approveMany = (/** @type {string[]} */ keys) => this.#act(rules.approve, keys);
-
-  async flush() {
-    const sender = this.#sender();
-    const nextCheckIn = await sender.drain(this.clock());
-    return { ...(await this.#count(false)), sent: sender.sent, nextCheckIn };
-  }
-
-  start() {
-    if (this.#stop) return;
-    const sender = this.#sender();
-    const wake = () => this.wake().catch(sender.poke);
-    const listen = (/** @type {"addEventListener" | "removeEventListener"} */ how) => {
-      globalThis[how]?.("online", wake);
-      globalThis[how]?.("visibilitychange", sender.poke);
-    };
-    listen("addEventListener");
-    this.#queue.pokes.add(sender.poke);
-    const running = sender.run();
-    this.#stop = () => {
-      listen("removeEventListener");
-      this.#queue.pokes.delete(sender.poke);
-      sender.isStopped = true;
-      sender.poke();
-      return running;
-    };
-  }
-
-  async stop() {
-    const stopped = this.#stop?.();
-    this.#stop = undefined;
-    await stopped;
-  }
-
-  async close() {
-    await this.stop();
-    this.#queue.channel?.close();
-    this.#queue.channel = null;
-    await this.#queue.store.close?.();
-  }
-
-  async wake() {
-    this.#queue.offlineAt = -Infinity;
-    await this.#queue.update(async (ledger) => {
-      for (const item of await ledger.scan(["delayed", ledger.owner])) {
-        await ledger.put(rules.cutShort(item, ledger));
-      }
-    });
-    this.#queue.tell([]);
-  }
-
-  /** @param {string} key */
-  async wait(key, timeout = Infinity) {
-    const deadline = performance.now() + seconds("timeout", timeout, { zero: true }) * 1000;
-    for (; ; await sleep(0.03)) {
-      const item = await this.get(key);
-      if (!item) throw new NotFoundError(`The outbox holds no item ${key}.`);
-      if (performance.now() >= deadline || !["waiting", "sending"].includes(item.status))
-        return item;
-    }
-  }
-
-  /** @param {Listener} listener */
-  subscribe(listener) {
-    this.#queue.listeners.add(listener);
-    return () => this.#queue.listeners.delete(listener);
-  }
-
-  /** @param {string} kind @param {AddOptions} options */
-  #blank(kind, options) {
-    const item = blankItem(kind, options, this.#queue.moment());
-    this.#transport?.check?.(kind);
-    return item;
-  }
-
-  /** @param {boolean} withSent */
-  #count(withSent) {
-    return this.#queue.read(async (ledger) => {
-      const counts = { ...NONE };
-      for (const item of await ledger.list(withSent)) {
-        counts[rules.statusOf(item, ledger)]++;
-      }
-      return counts;
-    });
-  }
-
-  /** @param {Action} action @param {string[]} keys */
-  #act(action, keys) {
-    return this.#queue.update(async (ledger) => {
-      const results = [];
-      for (const key of keys) results.push(await ledger.act(action, key));
-      return results;
-    });
-  }
-
-  #sender() {
-    demand(this.#transport, "This outbox only queues. To send, give it send: new Http(url).");
-    return new Sender(this.#queue, this.#transport);
-  }
-}
+export { Outbox } from "./outbox.js";
+export { classifyResponse } from "./protocol/classify.js";
+export { Policy } from "./rules/policy.js";
+export { drainOnSync, requestBackgroundSync } from "./sender/background.js";
+export { IndexedDbStore } from "./stores/indexed-db.js";
+export { Http } from "./transports/http.js";

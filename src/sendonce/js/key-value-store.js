@@ -1,7 +1,9 @@
 // Apart from index.js, so that a page which has IndexedDB never loads it.
 /** @import { Item, KeyValueStorage, Position, View } from "./types.js" */
 import { demand } from "./checks.js";
-import { positionsOf, storeError } from "./store.js";
+import { storeError } from "./errors.js";
+import { FORMAT, upgraded } from "./rules/item.js";
+import { positionsOf } from "./stores/positions.js";
 
 /** IndexedDB's order. @param {Position} a @param {Position} b */
 function isBefore(a, b) {
@@ -87,13 +89,14 @@ export class KeyValueStore {
   async #load() {
     const read = async (/** @type {string | number} */ name) =>
       JSON.parse((await this.#storage.getItem(this.#prefix + name)) ?? "null");
-    const [format, ...journal] = (await read("journal")) ?? [1, 0, 0, {}];
-    if (format !== 1) throw new Error(`the queue has the unknown format ${format}.`);
+    const [format, ...journal] = (await read("journal")) ?? [FORMAT, 0, 0, {}];
+    if (![1, FORMAT].includes(format))
+      throw new Error(`the queue has the unknown format ${format}.`);
     [this.#lastId, this.#slotCount, this.#unwritten] = journal;
     [this.#items, this.#index, this.#freeSlots] = [new Map(), [], []];
     for (let slot = 0; slot < this.#slotCount; slot++) {
       const item = slot in this.#unwritten ? this.#unwritten[slot] : await read(slot);
-      this.#place(item?.id, item, slot);
+      this.#place(item?.id, upgraded(item), slot);
     }
     this.#isLoaded = true;
   }
@@ -101,7 +104,7 @@ export class KeyValueStore {
   /** @param {Record<string, Item | null>} writes */
   async #commit(writes) {
     const unwritten = { ...this.#unwritten, ...writes };
-    const journal = JSON.stringify([1, this.#lastId, this.#slotCount, unwritten]);
+    const journal = JSON.stringify([FORMAT, this.#lastId, this.#slotCount, unwritten]);
     await this.#storage.setItem(`${this.#prefix}journal`, journal);
     this.#unwritten = unwritten;
     for (const [slot, item] of Object.entries(unwritten)) {

@@ -1,14 +1,7 @@
 /** @import { AddOptions, Item, Moment } from "./types.js" */
-import {
-  checkedHeaders,
-  checkedName,
-  demand,
-  InvalidInputError,
-  isPlain,
-  noOthers,
-  seconds,
-} from "./checks.js";
-import { NO_TRIES } from "./rules.js";
+import { checkedHeaders, checkedName, demand, isPlain, noOthers, seconds } from "./checks.js";
+import { InvalidInputError } from "./errors.js";
+import { NO_TRIES } from "./rules/item.js";
 
 const MIB = 1024 * 1024;
 const TOO_LARGE = "The payload is larger than 8 MiB as JSON.";
@@ -52,10 +45,10 @@ export function blankItem(kind, options, { owner, now, policy }) {
     owner: owner || null,
     lane: lane == null ? null : checkedName("lane", lane),
     strictOrder: policy.strictOrder,
-    turnAt: now,
+    headSince: now,
     state: "waiting",
     touched: key != null,
-    claim: null,
+    lease: null,
     keyExpiresAt: null,
     sentAt: null,
     answer: null,

@@ -2,7 +2,7 @@
 
 export type State = "waiting" | "sending" | "sent" | "stuck";
 export type Status = State | "needs_confirmation";
-export type StuckReason = "refused" | "conflict" | "attempts_exhausted" | "unreachable";
+export type StuckReason = "refused" | "conflict" | "unclear" | "attempts_exhausted" | "unreachable";
 export type Question = "key_expired" | "held" | "too_old" | "age_unknown";
 
 /** Durations are seconds. `Infinity` is no limit. */
@@ -33,6 +33,8 @@ export type OutcomeName =
   | "busy"
   | "conflict"
   | "refused"
+  /** The answer does not tell whether the work was done, so a person must decide. */
+  | "unclear"
   | "no_answer"
   | "offline"
   /** This item cannot be tried now, say for want of a token, and nothing left. */
@@ -54,7 +56,7 @@ export interface Outcome {
 }
 
 /** One sender's right to make one attempt. */
-export interface Claim {
+export interface Lease {
   token: string;
   sender: string;
   startedAt: number;
@@ -98,10 +100,10 @@ export interface Item {
   lane: string | null;
   strictOrder: boolean;
   /** Since when nothing in its lane is ahead of it. */
-  turnAt: number | null;
+  headSince: number | null;
   state: State;
   touched: boolean;
-  claim: Claim | null;
+  lease: Lease | null;
   keyExpiresAt: number | null;
   sentAt: number | null;
   answer: Answer | null;
@@ -186,7 +188,7 @@ export interface ClassifyOptions {
 
 export interface OutboxOptions {
   send?: Transport | SendFunction;
-  policy?: import("./rules.js").Policy;
+  policy?: import("./rules/policy.js").Policy;
   owner?: string | null;
   /** Stands in for the device's clock, in tests. Gives seconds. */
   clock?: () => number;
@@ -217,6 +219,8 @@ export interface Result {
   key: string;
   newKey: boolean;
   mayHaveArrived: boolean;
+  /** It goes again though it may have been carried out, and its key may not prevent a copy. */
+  mayArriveTwice: boolean;
   reason: "not_found" | "in_flight" | "sent" | "not_awaiting_approval" | "not_stuck" | null;
 }
 
@@ -256,12 +260,12 @@ export interface Store {
 }
 
 /** An item as it was claimed, and what came of the attempt. */
-export type Landing = [Item, Outcome];
+export type Finished = [Item, Outcome];
 
 /** What a sender knows as it starts a round. */
 export interface Plan {
   sender: string;
-  landings: Landing[];
+  results: Finished[];
   /** The tokens of its attempts in flight. */
   inFlight: Set<string>;
   /** Senders hold Web Locks, so one that is not known to be gone is taken to be alive. */
@@ -270,7 +274,7 @@ export interface Plan {
   keyLifetime: number;
   mayClaim: boolean;
   /** Also do what the passing of time asks for. */
-  tend: boolean;
+  maintain: boolean;
   /** A pause that ends later than this is not over. */
   dueBy: number;
   chance(): number;

@@ -1,34 +1,8 @@
-/** @import { Item, Position, Store, View } from "./types.js" */
-import { DiskFullError, demand, StoreError } from "./checks.js";
-import * as rules from "./rules.js";
-
-/** Where an item is indexed. With these, no change reads the backlog. @param {Item} item */
-export function positionsOf(item) {
-  const { state, delay, askedAt } = item;
-  const owner = item.owner ?? "";
-  const isFree = state === "waiting" && !delay && !rules.awaitsPerson(item);
-  const deadline = Math.min(item.askBy ?? Infinity, item.keyExpiresAt ?? Infinity);
-  const asksForAge = askedAt !== null && askedAt < deadline && !item.held;
-  const all = [
-    ["key", owner, item.key],
-    ["state", state, owner],
-    ["lane", owner, item.lane, rules.placeOf(item)],
-    ["ready", owner, isFree ? item.turnAt : null],
-    ["delayed", owner, item.turnAt === null ? null : delay?.endsAt],
-    ["stamped", owner, delay?.startedAt ?? askedAt],
-    ["asked", owner, asksForAge && item.approvedAt === null ? item.writtenAt : null],
-    ["sent", item.sentAt],
-  ];
-  return /** @type {Position[]} */ (all.filter((each) => each.every((part) => part != null)));
-}
-
-/** @param {any} cause */
-export function storeError(cause) {
-  if (cause?.name === "QuotaExceededError") {
-    return new DiskFullError("This device's storage is full.", { cause });
-  }
-  return new StoreError(`This device's storage cannot be used: ${cause?.message}`, { cause });
-}
+/** @import { Store, View } from "../types.js" */
+import { demand } from "../checks.js";
+import { StoreError, storeError } from "../errors.js";
+import { FORMAT, upgraded } from "../rules/item.js";
+import { positionsOf } from "./positions.js";
 
 /** @param {() => IDBRequest} make @returns {Promise<any>} */
 const request = (make) =>
@@ -47,7 +21,9 @@ function viewOf(transaction) {
   const files = transaction.objectStore("files");
   /** @param {any} item */
   const withFile = async (item) =>
-    item?.body === true ? { ...item, body: await request(() => files.get(item.id)) } : item;
+    upgraded(
+      item?.body === true ? { ...item, body: await request(() => files.get(item.id)) } : item,
+    );
   return {
     get: (id) => request(() => items.get(id)).then(withFile),
     async scan(low, high, limit) {
@@ -84,6 +60,17 @@ export class IndexedDbStore {
 
   /** @type {Store["read"]} */
   read = (fn) => this.#run("readonly", fn);
+
+  /**
+   * Asks the browser to keep this site's storage, as opening the store also does. If this gives
+   * false, the browser may delete the queue when the disk is short or the site is long unused.
+   * @returns {Promise<boolean>}
+   */
+  async persist() {
+    const { storage } = /** @type {any} */ (navigator);
+    // A worker can only look. Over plain http there is nothing to ask.
+    return (storage?.persist ?? storage?.persisted)?.call(storage).catch(() => false) ?? false;
+  }
 
   async close() {
     const opening = this.#database;
@@ -126,8 +113,9 @@ export class IndexedDbStore {
   async #open() {
     /** @type {IDBDatabase} */
     const database = await request(() => {
-      const opening = indexedDB.open(this.name, 1);
-      opening.onupgradeneeded = () => {
+      const opening = indexedDB.open(this.name, FORMAT);
+      opening.onupgradeneeded = ({ oldVersion }) => {
+        if (oldVersion) return;
         opening.result.createObjectStore("files");
         opening.result
           .createObjectStore("items", { keyPath: "id", autoIncrement: true })
@@ -136,7 +124,7 @@ export class IndexedDbStore {
       return opening;
     });
     database.onversionchange = () => database.close();
-    /** @type {any} */ (navigator).storage?.persist?.().catch(() => {});
+    this.persist();
     return database;
   }
 }

@@ -1,0 +1,22 @@
+/** @import { Item, Position } from "../types.js" */
+import { awaitsPerson, placeOf } from "../rules/lanes.js";
+
+/** Where an item is indexed. With these, no change reads the backlog. @param {Item} item */
+export function positionsOf(item) {
+  const { state, delay, askedAt } = item;
+  const owner = item.owner ?? "";
+  const isFree = state === "waiting" && !delay && !awaitsPerson(item);
+  const deadline = Math.min(item.askBy ?? Infinity, item.keyExpiresAt ?? Infinity);
+  const asksForAge = askedAt !== null && askedAt < deadline && !item.held;
+  const all = [
+    ["key", owner, item.key],
+    ["state", state, owner],
+    ["lane", owner, item.lane, placeOf(item)],
+    ["ready", owner, isFree ? item.headSince : null],
+    ["delayed", owner, item.headSince === null ? null : delay?.endsAt],
+    ["stamped", owner, delay?.startedAt ?? askedAt],
+    ["asked", owner, asksForAge && item.approvedAt === null ? item.writtenAt : null],
+    ["sent", item.sentAt],
+  ];
+  return /** @type {Position[]} */ (all.filter((each) => each.every((part) => part != null)));
+}
