@@ -4,6 +4,7 @@ import { count, DAY, demand, seconds } from "./checks.js";
 import { NotFoundError } from "./errors.js";
 import { Outbox } from "./outbox.js";
 import { Policy } from "./rules/policy.js";
+import { percentEncoded } from "./rules/references.js";
 
 /** This contacts no emergency service: tell people to call their local number first. */
 export class EmergencyOutbox {
@@ -38,7 +39,7 @@ export class EmergencyOutbox {
     let repeated;
     const decide = (/** @type {ItemView[]} */ unsent) => {
       const now = this.outbox.clock();
-      const pending = unsent.filter((item) => !item.stuckReason);
+      const pending = unsent.filter((item) => !item.stuckReason && !item.withdrawing);
       repeated = pending.find(
         (item) =>
           Math.abs(now - +item.writtenAt / 1000) <= dedupeWithin &&
@@ -65,26 +66,30 @@ export class EmergencyOutbox {
   }
 
   /**
+   * Withdraws a message and gives a link that sends it by SMS. If `mayArriveTwice`, its item tells
+   * later how that ended: `dropped` if it never arrived, `sent` if it had.
    * @param {string} key @param {string | string[]} to @param {Platform} [platform]
    * @param {{keepCopy?: (item: ItemView) => unknown}} options
    */
   async handOff(key, to, platform, { keepCopy } = {}) {
     const item = await this.outbox.get(key);
     if (!item) throw new NotFoundError(`The outbox holds no item ${key}.`);
-    demand(item.payload, "The message has already been delivered.");
+    demand(item.payload, `The message has already been ${item.sentAt ? "delivered" : "dropped"}.`);
     const link = smsLink(to, item.payload.text, platform);
     await keepCopy?.(item);
-    return { link, mayArriveTwice: !(await this.outbox.cancel(key)).ok };
+    const { ok, mayHaveArrived } = await this.outbox.withdraw(key);
+    return { link, mayArriveTwice: !ok || mayHaveArrived };
   }
 }
 
 /**
- * Whether this unsent message makes a new one wait. One that failed, or was ignored for days, must
- * not silence it.
+ * Whether this unsent message makes a new one wait. One that failed, is being withdrawn or was
+ * ignored for days must not silence it.
  * @param {ItemView} item @param {number} now In seconds.
  */
-export function holdsBack({ status, reason, askBy, stuckReason }, now) {
-  if (status !== "needs_confirmation") return !stuckReason && status !== "sent";
+export function holdsBack({ status, reason, askBy, stuckReason, withdrawing }, now) {
+  if (status !== "needs_confirmation")
+    return !withdrawing && ["waiting", "sending"].includes(status);
   return !stuckReason && reason === "held" && !(askBy && now >= +askBy / 1000);
 }
 
@@ -112,10 +117,7 @@ export function smsLink(to, body, platform = "other") {
   });
   demand(given.length, "An SMS needs a phone number.");
   const numbers = [...new Set(given)].join();
-  const text = encodeURIComponent(body).replace(
-    /[!'()*]/g,
-    (mark) => `%${mark.charCodeAt(0).toString(16).toUpperCase()}`,
-  );
+  const text = percentEncoded(body);
   return platform === "ios" && numbers.includes(",")
     ? `sms://open?addresses=${numbers.replaceAll("+", "%2B")}&body=${text}`
     : `sms:${numbers}?body=${text}`;

@@ -1,7 +1,7 @@
 // What a page imports. emergency.js and key-value-store.js are apart, so that only a page which
 // needs them loads them.
 //
-//   outbox.js        checks a caller's arguments, with new-items.js
+//   outbox.js        checks a caller's arguments, with new-items.js and payloads.js
 //   queue.js         runs each change as one update of the store, and notifies listeners
 //   unit-of-work.js  applies the rules within one update
 //   rules/           how an item may change
@@ -20,6 +20,7 @@ export { newKey } from "./new-items.js";
 export { Outbox } from "./outbox.js";
 export { classifyResponse } from "./protocol/classify.js";
 export { Policy } from "./rules/policy.js";
+export { Ref } from "./rules/references.js";
 export { drainOnSync, requestBackgroundSync } from "./sender/background.js";
 export { IndexedDbStore } from "./stores/indexed-db.js";
 export { Http } from "./transports/http.js";

@@ -72,7 +72,7 @@ export class KeyValueStore {
           return found.map((entry) => get(entry.at(-1)));
         },
         put: async (item) => {
-          demand(typeof (item.body ?? "") === "string", "Files need an IndexedDbStore.");
+          demand(typeof (item.body ?? "") === "string", "Files and forms need an IndexedDbStore.");
           const id = item.id || ++this.#lastId;
           return write(id, JSON.parse(JSON.stringify({ ...item, id })));
         },

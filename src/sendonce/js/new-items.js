@@ -1,10 +1,10 @@
-/** @import { AddOptions, Item, Moment } from "./types.js" */
-import { checkedHeaders, checkedName, demand, isPlain, noOthers, seconds } from "./checks.js";
-import { InvalidInputError } from "./errors.js";
-import { NO_TRIES } from "./rules/item.js";
+/** @import { AddOptions, Item, Moment, Reference } from "./types.js" */
+import { checkedHeaders, checkedName, DAY, demand, isPlain, noOthers, seconds } from "./checks.js";
+import { sortedJson } from "./payloads.js";
+import { NO_TRIES, UNUSED } from "./rules/item.js";
+import { asSegment, PLACEHOLDER, Ref } from "./rules/references.js";
 
-const MIB = 1024 * 1024;
-const TOO_LARGE = "The payload is larger than 8 MiB as JSON.";
+const MAX_META_LENGTH = 64 * 1024;
 const CREDENTIALS = /^((proxy-)?authorization|cookie|(x-)?api-key)$/;
 const OURS = /^(idempotency-key|written-at|sendonce-(owner|expect))$/;
 
@@ -18,7 +18,8 @@ export function newKey() {
 
 /** @param {string} kind @param {AddOptions} options @param {Moment} moment @returns {Item} */
 export function blankItem(kind, options, { owner, now, policy }) {
-  const { lane, key, unusedKey, headers, writtenAt, askAfter, decide: _, ...rest } = options;
+  const { lane, key, unusedKey, headers, writtenAt, askAfter, decide: _, ...more } = options;
+  const { notBefore, expireAfter = policy.expireAfter, replaces, meta, params, ...rest } = more;
   noOthers(rest);
   const chosen = key ?? unusedKey ?? newKey();
   const isKey = typeof chosen === "string" && /^[\w.:-]{8,128}$/.test(chosen);
@@ -28,19 +29,20 @@ export function blankItem(kind, options, { owner, now, policy }) {
     demand(!CREDENTIALS.test(name), `Give the ${name} header to Http, so that it is not stored.`);
     demand(!OURS.test(name), `sendonce sets the ${name} header itself.`);
   }
-  const isDate = writtenAt instanceof Date && +writtenAt >= 0;
-  demand(writtenAt == null || isDate, "writtenAt must be a Date.");
+  demand(writtenAt == null || isDate(writtenAt), "writtenAt must be a Date.");
   const written = writtenAt ? +writtenAt / 1000 : now;
-  const askBy = written + seconds("askAfter", askAfter ?? Infinity, { zero: true });
+  const from = notBefore == null ? null : checkedNotBefore(notBefore, now);
+  const agesFrom = Math.max(written, from ?? written);
   return {
+    ...UNUSED,
+    ...withParams(checkedName("kind", kind, 8000), params),
     id: 0,
     key: chosen,
-    kind: checkedName("kind", kind, 8000),
     writtenAt: written,
     digest: "",
     size: 0,
     body: null,
-    contentType: "application/json",
+    contentType: "",
     headers: own,
     owner: owner || null,
     lane: lane == null ? null : checkedName("lane", lane),
@@ -57,71 +59,62 @@ export function blankItem(kind, options, { owner, now, policy }) {
     error: null,
     stuckReason: null,
     held: false,
-    askBy: askBy === Infinity ? null : askBy,
+    askBy: finite(agesFrom + seconds("askAfter", askAfter ?? Infinity, { zero: true })),
     askedAt: null,
     approvedAt: null,
     keyGiven: key != null,
+    notBefore: from,
+    expiresAt: finite(agesFrom + seconds("expireAfter", expireAfter)),
+    replaces: replaces == null ? null : checkedName("replaces", replaces),
+    meta: meta == null ? null : checkedMeta(meta),
   };
 }
 
-/** @param {Item} item @param {unknown} payload @returns {Item} */
-export function withPayload(item, payload) {
-  const bytes = new TextEncoder().encode(sortedJson(payload, "payload", 0));
-  demand(bytes.length <= 8 * MIB, TOO_LARGE);
-  return withBody(item, JSON.stringify(payload), bytes);
+/** @param {unknown} date */
+const isDate = (date) => date instanceof Date && +date >= 0;
+
+/** @param {number} time */
+const finite = (time) => (time === Infinity ? null : time);
+
+/** A larger number is more likely meant as a time. @param {any} given @param {number} now */
+function checkedNotBefore(given, now) {
+  if (isDate(given)) return given / 1000;
+  const isDuration = typeof given === "number" && given >= 0 && given <= 3653 * DAY;
+  demand(
+    isDuration,
+    `notBefore must be a Date, or seconds from now up to ten years; got ${given}.`,
+  );
+  return now + given;
 }
 
-/** @param {Item} item @param {Blob} file @param {string} [type] */
-export async function withFile(item, file, type) {
-  demand(file instanceof Blob && file.size <= 100 * MIB, "A file is a Blob of up to 100 MiB.");
-  const contentType = checkedHeaders({
-    type: type || file.type || "application/octet-stream",
-  }).type;
-  // A File only points at the disk, where it may change or go.
-  const bytes = new Uint8Array(await file.arrayBuffer());
-  return withBody({ ...item, contentType }, new Blob([bytes], { type: contentType }), bytes);
-}
-
-/**
- * `crypto.subtle` is missing over plain http, too.
- * @param {Item} item @param {string | Blob} body @param {Uint8Array} bytes
- */
-function withBody(item, body, bytes) {
-  let [low, high] = [1, 1];
-  for (let at = 0; at < bytes.length; at++) {
-    low = Math.imul(low ^ bytes[at], 0x01000193);
-    high = Math.imul(high ^ (high >>> 15) ^ low, 0x2c1b3c6d);
-  }
-  const digest = JSON.stringify([item.kind, item.contentType, item.headers, low, high]);
-  return { ...item, body, size: bytes.length, digest };
+/** @param {unknown} meta */
+function checkedMeta(meta) {
+  demand(sortedJson(meta, "meta").length <= MAX_META_LENGTH, "meta is larger than 64 KiB as JSON.");
+  return JSON.stringify(meta);
 }
 
 /**
- * Refuses what JSON.stringify would change.
- * @param {any} value @param {string} path @param {number} depth @returns {string}
+ * The kind with the values that are known now, and a reference for each of the others.
+ * @param {string} kind @param {AddOptions["params"]} params
  */
-function sortedJson(value, path, depth) {
-  const refuse = (/** @type {string} */ fault) => {
-    throw new InvalidInputError(`${path.slice(0, 200)} ${fault}.`);
-  };
-  const isList = Array.isArray(value);
-  if (!isList && !isPlain(value)) {
-    if (typeof value === "string") {
-      if (/\p{Cs}/u.test(value)) refuse("holds a lone surrogate, which is not text");
-    } else if (value !== null && typeof value !== "boolean" && !Number.isFinite(value)) {
-      const what = typeof value === "number" ? value : value?.constructor?.name;
-      refuse(`is ${what}, which JSON cannot hold`);
+function withParams(kind, params = {}) {
+  demand(isPlain(params), "params must be a plain object.");
+  /** @type {Reference[]} */
+  const refs = [];
+  const filled = kind.replace(PLACEHOLDER, (whole, place) => {
+    const value = params[place];
+    if (value instanceof Ref) {
+      refs.push({ key: value.key, path: [...value.path], place });
+      return whole;
     }
-    return JSON.stringify(value);
-  }
-  if (depth === 64) refuse("is nested deeper than 64, or contains itself");
-  let json = "";
-  for (const key of isList ? value.keys() : Object.keys(value).sort()) {
-    if (!isList && value[key] === undefined) continue;
-    const step = sortedJson(key, path, depth);
-    json += `${json && ","}${isList ? "" : `${step}:`}`;
-    json += sortedJson(value[key], `${path}[${step}]`, depth + 1);
-    demand(json.length <= 8 * MIB, TOO_LARGE);
-  }
-  return isList ? `[${json}]` : `{${json}}`;
+    const isWhole = Number.isSafeInteger(value) || typeof value === "bigint";
+    const json = isWhole ? `${value}` : typeof value === "string" ? JSON.stringify(value) : "";
+    const segment = asSegment(json);
+    demand(
+      segment,
+      `${whole} needs a value in params: a Ref, a whole number, or a string that is not empty, "." or "..".`,
+    );
+    return segment;
+  });
+  return { kind: filled, refs };
 }

@@ -1,16 +1,18 @@
 /** @import { Action, AddOptions, Listener, OutboxOptions, Status, Store } from "./types.js" */
 import { checkedName, demand, noOthers, seconds } from "./checks.js";
 import { NotFoundError } from "./errors.js";
-import { blankItem, withFile, withPayload } from "./new-items.js";
+import { blankItem } from "./new-items.js";
+import { fileContent, formContent, isForm, jsonContent } from "./payloads.js";
 import { checkPlatform, sleep } from "./platform.js";
 import { Queue } from "./queue.js";
-import { approve, cancel, discard, retry } from "./rules/actions.js";
+import { approve, cancel, discard, edit, retry, withdraw } from "./rules/actions.js";
+import { withContent } from "./rules/item.js";
 import { Policy } from "./rules/policy.js";
 import { statusOf } from "./rules/status.js";
 import { cutShort } from "./rules/transitions.js";
 import { Sender } from "./sender/sender.js";
 
-const NONE = { waiting: 0, sending: 0, sent: 0, stuck: 0, needs_confirmation: 0 };
+const NONE = { waiting: 0, sending: 0, sent: 0, stuck: 0, needs_confirmation: 0, dropped: 0 };
 
 export class Outbox {
   #queue;
@@ -39,16 +41,44 @@ export class Outbox {
     this.#queue = new Queue(store, this.owner ?? "", policy, clock);
   }
 
-  /** @param {string} kind @param {unknown} payload @param {AddOptions} options */
+  /**
+   * Stores an item, and gives it once that is durable.
+   * @param {string} kind What to do with it. For `Http`, a method and a path: "POST /notes".
+   * @param {unknown} payload Plain JSON, which may hold `Ref`s; or a `FormData` or
+   * `URLSearchParams`. With GET or DELETE, null is no body.
+   * @param {AddOptions} options
+   */
   async add(kind, payload, options = {}) {
-    const item = withPayload(this.#blank(kind, options), payload);
+    const blank = this.#blank(kind, payload, options);
+    // JSON is not awaited, so that it joins its lane in the order of the calls.
+    const content = isForm(payload) ? await formContent(payload) : jsonContent(payload);
+    return this.#queue.update((work) => work.add(withContent(blank, content), options.decide));
+  }
+
+  /**
+   * As `add`, with a copy of a file as the body.
+   * @param {string} kind @param {Blob} file @param {AddOptions & {contentType?: string}} options
+   */
+  async addFile(kind, file, { contentType, ...options } = {}) {
+    const item = withContent(
+      this.#blank(kind, file, options),
+      await fileContent(file, contentType),
+    );
     return this.#queue.update((work) => work.add(item, options.decide));
   }
 
-  /** @param {string} kind @param {Blob} file @param {AddOptions & {contentType?: string}} options */
-  async addFile(kind, file, { contentType, ...options } = {}) {
-    const item = await withFile(this.#blank(kind, options), file, contentType);
-    return this.#queue.update((work) => work.add(item, options.decide));
+  /**
+   * Changes an untouched or refused item where it stands in its lane. A refused one goes again.
+   * @param {string} key @param {unknown} payload As for `add`.
+   */
+  async edit(key, payload) {
+    const change = edit(isForm(payload) ? await formContent(payload) : jsonContent(payload));
+    /** @type {Action} */
+    const checked = (item, ...rest) => {
+      this.#transport?.check?.(item.kind, payload !== null);
+      return change(item, ...rest);
+    };
+    return (await this.#act(checked, [key]))[0];
   }
 
   /** @param {string} key */
@@ -65,23 +95,31 @@ export class Outbox {
     const isAny = !status || status === "unsent";
     demand(isAny || status in NONE, `status must be unsent, ${Object.keys(NONE).join(", ")}.`);
     const items = await this.#queue.read(async (work) =>
-      work.showAll(await work.list(!status || status === "sent", lane)),
+      work.showAll(await work.list(!status || status === "sent" || status === "dropped", lane)),
     );
     return items.filter((item) => isAny || item.status === status);
   }
 
   counts = () => this.#count(true);
+  /** Removes an item that cannot have left the device. */
   cancel = async (/** @type {string} */ key) => (await this.#act(cancel, [key]))[0];
-  discard = async (/** @type {string} */ key) => (await this.#act(discard, [key]))[0];
+  /** Cancels an untouched item. A touched one is not sent again, and ends as the server says. */
+  withdraw = async (/** @type {string} */ key) => (await this.#act(withdraw, [key]))[0];
+  /** Removes an item that is not in flight, though it may have arrived. */
+  discard = async (/** @type {string} */ key) => (await this.discardMany([key]))[0];
+  /** Lets a stuck item go again. */
   retry = async (/** @type {string} */ key) => (await this.retryMany([key]))[0];
+  /** Lets an item go that needs confirmation. */
   approve = async (/** @type {string} */ key) => (await this.approveMany([key]))[0];
+  discardMany = (/** @type {string[]} */ keys) => this.#act(discard, keys);
   retryMany = (/** @type {string[]} */ keys) => this.#act(retry, keys);
   approveMany = (/** @type {string[]} */ keys) => this.#act(approve, keys);
 
   async flush() {
     const sender = this.#sender();
     const nextCheckIn = await sender.drain(this.clock());
-    return { ...(await this.#count(false)), sent: sender.sent, nextCheckIn };
+    const { dropped: _, ...unsent } = await this.#count(false);
+    return { ...unsent, sent: sender.sent, nextCheckIn };
   }
 
   start() {
@@ -144,18 +182,18 @@ export class Outbox {
     return () => this.#queue.listeners.delete(listener);
   }
 
-  /** @param {string} kind @param {AddOptions} options */
-  #blank(kind, options) {
+  /** @param {string} kind @param {unknown} payload @param {AddOptions} options */
+  #blank(kind, payload, options) {
     const item = blankItem(kind, options, this.#queue.moment());
-    this.#transport?.check?.(kind);
+    this.#transport?.check?.(item.kind, payload !== null);
     return item;
   }
 
-  /** @param {boolean} withSent */
-  #count(withSent) {
+  /** @param {boolean} withEnded */
+  #count(withEnded) {
     return this.#queue.read(async (work) => {
       const counts = { ...NONE };
-      for (const item of await work.list(withSent)) {
+      for (const item of await work.list(withEnded)) {
         counts[statusOf(item, work)]++;
       }
       return counts;

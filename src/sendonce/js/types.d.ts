@@ -1,8 +1,10 @@
 // The shapes that the modules share. Only editors and tsc read this file; no browser fetches it.
 
-export type State = "waiting" | "sending" | "sent" | "stuck";
+export type State = "waiting" | "sending" | "sent" | "stuck" | "dropped";
 export type Status = State | "needs_confirmation";
-export type StuckReason = "refused" | "conflict" | "unclear" | "attempts_exhausted" | "unreachable";
+export type StuckReason =
+  "refused" | "conflict" | "unclear" | "attempts_exhausted" | "unreachable" | "unresolved";
+export type DropReason = "replaced" | "expired" | "withdrawn";
 export type Question = "key_expired" | "held" | "too_old" | "age_unknown";
 
 /** Durations are seconds. `Infinity` is no limit. */
@@ -17,6 +19,7 @@ export interface PolicyValues {
   claimTimeout: number;
   concurrency: number;
   keepSent: number;
+  expireAfter: number;
 }
 
 /** What the server said. Header names are in lower case. */
@@ -35,6 +38,8 @@ export type OutcomeName =
   | "refused"
   /** The answer does not tell whether the work was done, so a person must decide. */
   | "unclear"
+  /** The server has closed its key, and never carried it out. */
+  | "withdrawn"
   | "no_answer"
   | "offline"
   /** This item cannot be tried now, say for want of a token, and nothing left. */
@@ -49,7 +54,7 @@ export interface Outcome {
   answer?: Answer | null;
   retryAfter?: number | null;
   /** The server told us to slow down, which uses no attempt unless `countUnanswered` is set. */
-  pause?: "rate_limit" | null;
+  pause?: "rate_limit" | "credentials" | "offline" | null;
   timedOut?: boolean;
   /** A gateway's error: the server behind it may still be at work. */
   mayBeRunning?: boolean;
@@ -82,6 +87,27 @@ export interface Tries {
   answersSinceDoubt: number | null;
 }
 
+/** Into a JSON object or array. */
+export type Step = string | number;
+
+/** A `Ref` as it is stored. */
+export interface Reference {
+  /** A name in the kind, or the way into the payload. */
+  place: string | Step[];
+  key: string;
+  path: Step[];
+  /** A key can change, so the store notes which item it meant. */
+  itemId?: number;
+  /** As JSON, once it is known. */
+  value?: string;
+}
+
+/** A payload, ready to be stored. */
+export interface Content extends Pick<Item, "body" | "size" | "contentType" | "refs"> {
+  /** Its media type and two numbers, which are equal for equal content. */
+  hash: (string | number)[];
+}
+
 /** The stored form of an item, as in rules/item.py. Times are seconds since the epoch. */
 export interface Item {
   /** Given by the store, in the order of adding. */
@@ -92,7 +118,7 @@ export interface Item {
   /** Of the content, so that it can be compared after the body is dropped. */
   digest: string;
   size: number;
-  /** JSON text or a file; null once sent. */
+  /** JSON text or a file; null once sent or dropped. */
   body: string | Blob | null;
   contentType: string;
   headers: Record<string, string>;
@@ -117,18 +143,39 @@ export interface Item {
   askedAt: number | null;
   approvedAt: number | null;
   keyGiven: boolean;
+  /** JSON of the app's own. */
+  meta: string | null;
+  notBefore: number | null;
+  expiresAt: number | null;
+  replaces: string | null;
+  refs: Reference[];
+  /** Its attempts ask the server to close its key, and carry no content. */
+  withdrawing: boolean;
+  droppedAt: number | null;
+  dropReason: DropReason | null;
 }
 
 /** An item as a person sees it, at one moment. Only a listener sees the status `removed`. */
 export interface ItemView
   extends Pick<
     Item,
-    "id" | "key" | "kind" | "owner" | "lane" | "headers" | "contentType" | "size" | "answer"
+    | "id"
+    | "key"
+    | "kind"
+    | "owner"
+    | "lane"
+    | "headers"
+    | "contentType"
+    | "size"
+    | "answer"
+    | "replaces"
+    | "withdrawing"
   > {
   payload: any;
+  meta: any;
   file: Blob | null;
   status: Status | "removed";
-  reason: StuckReason | Question | null;
+  reason: StuckReason | Question | DropReason | null;
   /** Also set on a stuck item that has since come to need confirmation. */
   stuckReason: StuckReason | null;
   /** An attempt may have left the device. */
@@ -141,15 +188,23 @@ export interface ItemView
   writtenAt: Date;
   nextTryAt: Date | null;
   askBy: Date | null;
+  notBefore: Date | null;
+  expiresAt: Date | null;
+  droppedAt: Date | null;
   sentAt: Date | null;
 }
 
 export interface Attempt extends ItemView {
+  /** Exactly what is sent, or "" for no body. */
   body: string | Blob;
+  /** In seconds. */
+  timeout: number;
   /** Aborted when the attempt's time is up. */
   signal: AbortSignal;
   /** The server may still be at work on an earlier attempt. */
   mayBeRunning: boolean;
+  /** An earlier attempt may have been carried out. */
+  mayHaveRun: boolean;
 }
 
 export type SendFunction = (
@@ -160,7 +215,9 @@ export type SendFunction = (
 export interface Transport {
   send: SendFunction;
   /** Throws for a kind that could never be sent. */
-  check?(kind: string): unknown;
+  check?(kind: string, hasBody: boolean): unknown;
+  /** Asks the server to close the key of an item that is being withdrawn. */
+  withdraw?(attempt: Attempt): Promise<Outcome>;
   /** For how many seconds the server remembers a key. */
   keyLifetime?: number;
 }
@@ -171,7 +228,8 @@ export interface HttpOptions {
     | ((attempt: Attempt) => Record<string, string> | Promise<Record<string, string>>);
   sendonceServer?: boolean;
   keyLifetime?: number;
-  classify?: (answer: Answer) => Outcome | null | undefined;
+  classify?: (answer: Answer) => Outcome | null | undefined | Promise<Outcome | null | undefined>;
+  keyHeader?: string;
   quoteKey?: boolean;
   writtenAt?: boolean;
   credentials?: RequestCredentials;
@@ -182,9 +240,34 @@ export interface ClassifyOptions {
   now?: number;
   /** The key, where the server is known to echo it. */
   mustEcho?: string | null;
+  /** A captive portal can answer in the server's place. Give false for https. */
   plainHttp?: boolean;
+  /** As the attempt's `mayBeRunning` tells. */
   mayBeRunning?: boolean;
+  /** The request is a DELETE, and the attempt's `mayHaveRun` is true. */
+  mayBeDeleted?: boolean;
 }
+
+/** An outcome, and the statuses that it is for. One digit stands for its class: 4 is any 4xx. */
+export type Meaning = [
+  OutcomeName,
+  number[],
+  {
+    /** An answer must have all of them. "*" is any value. */
+    headers?: Record<string, string>;
+    /** An answer must have one of them. */
+    codes?: string[];
+    /** Part of the error's words. */
+    phrase?: string;
+    facts?: ("echo" | "must_echo" | "page" | "may_be_running" | "may_be_deleted")[];
+    pause?: Outcome["pause"];
+    /** Seconds, if the answer names no time. */
+    wait?: number;
+    mayBeRunning?: boolean;
+    /** Follows the server's words in the error. */
+    note?: string;
+  }?,
+];
 
 export interface OutboxOptions {
   send?: Transport | SendFunction;
@@ -204,12 +287,29 @@ export interface EmergencyOptions extends Omit<OutboxOptions, "policy"> {
 }
 
 export interface AddOptions {
+  /** Items of one lane arrive in the order added. */
   lane?: string | null;
+  /** A key that a request has already used. */
   key?: string;
+  /** A key from `newKey()` that no request has used. */
   unusedKey?: string;
+  /** The item's own, such as If-Match. They are stored, so never credentials. */
   headers?: Record<string, string>;
+  /** When the person wrote it, if that was not just now. */
   writtenAt?: Date;
+  /** The age in seconds at which it needs confirmation, whatever the policy. */
   askAfter?: number;
+  /** A time, or seconds from now. Until then it waits, and holds its lane. */
+  notBefore?: Date | number;
+  /** The age in seconds at which it is dropped, if it is still unsent. */
+  expireAfter?: number;
+  /** Drops the untouched items of its lane that were added with this name. */
+  replaces?: string;
+  /** A value for each `{name}` in the kind. */
+  params?: Record<string, string | number | bigint | import("./rules/references.js").Ref>;
+  /** JSON of the app's own. It is never sent, and stays when the item is sent or dropped. */
+  meta?: unknown;
+  /** Runs in the update. Gives one of the items (nothing is added), "hold" or null. */
   decide?: (unsent: ItemView[]) => ItemView | "hold" | null | undefined;
 }
 
@@ -221,7 +321,15 @@ export interface Result {
   mayHaveArrived: boolean;
   /** It goes again though it may have been carried out, and its key may not prevent a copy. */
   mayArriveTwice: boolean;
-  reason: "not_found" | "in_flight" | "sent" | "not_awaiting_approval" | "not_stuck" | null;
+  reason:
+    | "not_found"
+    | "in_flight"
+    | "sent"
+    | "dropped"
+    | "shares_its_key"
+    | "not_awaiting_approval"
+    | "not_stuck"
+    | null;
 }
 
 /** Gives the item afterwards (null: removed), and what to report. */

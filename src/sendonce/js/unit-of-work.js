@@ -2,9 +2,11 @@
 import { demand } from "./checks.js";
 import { KeyInUseError } from "./errors.js";
 import { newKey } from "./new-items.js";
-import { resultFor } from "./rules/actions.js";
-import { ASIDE, BEHIND, DONE, placeOf } from "./rules/lanes.js";
-import { questionFor, statusOf, within } from "./rules/status.js";
+import { restarted, resultFor } from "./rules/actions.js";
+import { ASIDE, awaitsPerson, BEHIND, DONE, placeOf } from "./rules/lanes.js";
+import { kindOf, payloadOf, resolved } from "./rules/references.js";
+import { expiryOf, questionFor, runningDelay, statusOf } from "./rules/status.js";
+import { dropped } from "./rules/transitions.js";
 
 /** @param {number | null} time */
 const dateOf = (time) => (time === null ? null : new Date(Math.round(time * 1000)));
@@ -35,11 +37,11 @@ export class UnitOfWork {
     return (await this.scan(["key", this.owner, key]))[0];
   }
 
-  /** @param {boolean} withSent @param {string} [lane] */
-  async list(withSent, lane) {
-    const states = ["waiting", "sending", "stuck", ...(withSent ? ["sent"] : [])];
+  /** @param {boolean} withEnded @param {string} [lane] */
+  async list(withEnded, lane) {
+    const states = ["waiting", "sending", "stuck", ...(withEnded ? ["sent", "dropped"] : [])];
     const found = lane
-      ? [this.scan(["lane", this.owner, lane], undefined, withSent ? {} : { after: DONE })]
+      ? [this.scan(["lane", this.owner, lane], undefined, withEnded ? {} : { after: DONE })]
       : states.map((state) => this.scan(["state", state, this.owner]));
     return (await Promise.all(found)).flat().sort((a, b) => a.id - b.id);
   }
@@ -58,7 +60,14 @@ export class UnitOfWork {
         return verdict;
       }
     }
-    if (item.lane && (placeOf(item) === ASIDE || (await this.#head(item)))) {
+    item = await this.#linked(item);
+    const { lane, replaces } = item;
+    for (const old of replaces
+      ? await this.scan(["replaces", this.owner, lane ?? "", replaces])
+      : []) {
+      await this.save(dropped(old, this, "replaced"));
+    }
+    if (lane && (placeOf(item) === ASIDE || (await this.#head(item)))) {
       item = { ...item, headSince: null };
     }
     return this.show(await this.put(item));
@@ -71,19 +80,57 @@ export class UnitOfWork {
     const [after, result] = action(item, this, newKey());
     if (!result.ok) return result;
     this.changes.set(key, { ...item, isRemoved: true });
-    await (after ? this.put(after) : this.view.delete(item.id));
+    await (after ? this.put(await this.#linked(after)) : this.view.delete(item.id));
     await this.#moveHead(item);
+    if (after && !after.withdrawing) await this.#restartDependents(after);
     return result;
+  }
+
+  /** Without `strictOrder`, items get stuck when one whose answer they need is passed over. @param {Item} item */
+  async #restartDependents({ id, strictOrder }) {
+    for (const found of strictOrder ? [] : await this.scan(["needs", id])) {
+      const item = await this.view.get(found.id);
+      if (item?.stuckReason !== "unresolved") continue;
+      await this.save(restarted(item));
+      await this.#restartDependents(item);
+    }
+  }
+
+  /**
+   * The item with the id that each of its references means, since a key can change. If all their
+   * values are known already, it takes them now, and those items need not be kept.
+   * @param {Item} item
+   */
+  async #linked(item) {
+    /** @type {(Item | undefined)[]} */
+    const earlier = [];
+    for (const { key, itemId } of item.refs) {
+      const found = itemId ? undefined : await this.find(key);
+      earlier.push(found);
+      if (itemId) continue;
+      const isEarlier = found && found.id < (item.id || Infinity);
+      demand(isEarlier, `A Ref names ${key}, and the outbox holds no such earlier item.`);
+      const isInLane = item.lane && found.lane === item.lane;
+      demand(isInLane, `A Ref names ${key}. Give both the same lane, so that it goes first.`);
+    }
+    item = { ...item, refs: item.refs.map((ref, at) => ({ itemId: earlier[at]?.id, ...ref })) };
+    try {
+      return resolved(item, earlier);
+    } catch {
+      return item; // It is tried again when the item is about to go.
+    }
   }
 
   /** @param {Item} item */
   async put(item) {
+    // `notBefore` is indexed as a delay.
+    if (!item.delay && !awaitsPerson(item)) item = { ...item, delay: runningDelay(item, this) };
     item = { ...item, id: await this.view.put(item) };
     if ((item.owner ?? "") === this.owner) this.changes.set(item.key, item);
     return item;
   }
 
-  /** @param {Item} item */
+  /** For a change that may give its lane another head. @param {Item} item */
   async save(item) {
     await this.#moveHead(await this.put(item));
   }
@@ -121,26 +168,35 @@ export class UnitOfWork {
 
   /** @param {Item & {isRemoved?: true}} item @returns {Promise<ItemView>} */
   async show(item) {
-    const { id, key, kind, owner, lane, contentType, size, answer, touched, held } = item;
-    const { body, delay, stuckReason } = item;
+    const { id, key, owner, lane, contentType, size, answer, touched, held } = item;
+    const { body, stuckReason, replaces, withdrawing } = item;
     const status = item.isRemoved ? "removed" : statusOf(item, this);
     const place = placeOf(item);
     const isBack = place === ASIDE && status === "waiting";
     const isBehind = isBack || (item.state !== "sending" && place === BEHIND);
-    const isDelayed = delay && within(delay.startedAt, this.now, delay.endsAt);
+    const delay = status === "waiting" && runningDelay(item, this);
     return {
-      ...{ id, key, kind, owner, lane, contentType, size, answer, touched, held, stuckReason },
+      ...{ id, key, owner, lane, contentType, size, answer, touched, held, stuckReason },
+      ...{ replaces, withdrawing },
+      kind: kindOf(item),
+      meta: JSON.parse(item.meta ?? "null"),
       headers: { ...item.headers },
-      payload: typeof body === "string" ? JSON.parse(body) : null,
+      payload: payloadOf(item),
       file: typeof body === "string" ? null : body,
       status,
-      reason: status === "needs_confirmation" ? questionFor(item, this) : stuckReason,
+      reason:
+        status === "needs_confirmation"
+          ? questionFor(item, this)
+          : (stuckReason ?? item.dropReason),
       attempts: item.tries.counted,
       lastError: item.error,
       waitsBehind: (isBehind && (await this.#head(item))?.key) || null,
       writtenAt: /** @type {Date} */ (dateOf(item.writtenAt)),
-      nextTryAt: dateOf(isDelayed && status === "waiting" ? delay.endsAt : null),
+      nextTryAt: dateOf(delay ? delay.endsAt : null),
       askBy: dateOf(item.askBy),
+      notBefore: dateOf(item.notBefore),
+      expiresAt: dateOf(expiryOf(item)),
+      droppedAt: dateOf(item.droppedAt),
       sentAt: dateOf(item.sentAt),
     };
   }

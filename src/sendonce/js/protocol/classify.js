@@ -1,67 +1,103 @@
-/** @import { Answer, ClassifyOptions, Outcome } from "../types.js" */
+// From an HTTP answer to an outcome, by the table in meanings.js.
+/** @import { Answer, ClassifyOptions, Meaning, Outcome } from "../types.js" */
+import { CODE_PATHS, MEANINGS, RESET_HEADERS, WORD_PATHS } from "./meanings.js";
 
-const PORTAL = "It may come from a captive portal, such as a Wi-Fi sign-in page, or from a proxy.";
-export const REDIRECT = "a login page or a wrong URL";
+// A larger number is a time, not a length of time.
+const EPOCH_SECONDS = 1e9;
 
-/** @param {Answer} answer @param {ClassifyOptions} options @returns {Outcome} */
-export function classifyResponse(answer, { now = 0, mustEcho, plainHttp, mayBeRunning } = {}) {
+/**
+ * What an HTTP answer means for the item.
+ * @param {Answer} answer The request must not have followed redirects.
+ * @param {ClassifyOptions} options @returns {Outcome}
+ */
+export function classifyResponse(answer, options = {}) {
+  const { now, mustEcho, plainHttp = true, mayBeRunning, mayBeDeleted } = options;
   const { status, headers } = answer;
-  const said = `HTTP ${status}`;
-  const isPage = /^\s*text\/html\s*(;|$)/i.test(headers["content-type"]);
-  const echo = headers["idempotency-key"]?.trim();
-  const isOurs = mustEcho ? [mustEcho, `"${mustEcho}"`].includes(echo) : echo;
-  if (status >= 200 && status < 300) {
-    if (mustEcho && !isOurs) {
-      return {
-        name: "no_answer",
-        error: `${said} without our Idempotency-Key: is sendonce on that route? ${PORTAL}`,
-      };
-    }
-    if (!mustEcho && plainHttp && isPage) {
-      return { name: "refused", error: `${said} with a web page, over plain http. ${PORTAL}` };
-    }
-    return { name: "sent", answer };
-  }
-  let { codes, words } = explanation(answer.body, isPage);
-  const has = (/** @type {string[]} */ ...any) => any.some((code) => codes.includes(code));
-  if (status === 410 && has("gone") && isOurs) return { name: "sent", answer };
-  if (status >= 300 && status < 400) {
-    words = `redirected to ${headers.location ?? "nowhere"}: ${REDIRECT}`;
-  }
-  /** @type {Outcome["name"]} */
-  let name = "refused";
-  if (status < 400 || status >= 500 || [408, 425, 429].includes(status)) name = "retry";
-  else if (status === 401) name = "busy";
-  else if (status === 409 && has("in_progress", "idempotency_key_in_use")) name = "busy";
-  else if (has("key_conflict", "idempotency_error")) name = "conflict";
-  else if (status === 409 && !codes.length && mayBeRunning) name = "busy";
-  const serverNow = now + (secondsUntil(headers.date, now) ?? 0);
-  const retryAfter = secondsUntil(headers["retry-after"], serverNow);
-  const error = words ? `${said}: ${words}` : said;
-  const isLimited = status === 429 || (status === 503 && retryAfter !== null);
-  const pause = isLimited ? "rate_limit" : null;
-  return { name, error, answer, retryAfter, pause, mayBeRunning: status === 502 || status === 504 };
-}
-
-/** Date.parse alone takes almost anything for a date. @param {string} header @param {number} now */
-function secondsUntil(header, now) {
-  if (/^\d+$/.test(header)) return Math.min(Number(header), Number.MAX_VALUE);
-  const date = Date.parse(/ \d{4}$/.test(header) ? `${header} GMT` : header);
-  return /[a-z]{3}.* \d\d:\d\d/i.test(header) && date ? date / 1000 - now : null;
-}
-
-/** @param {string} body @param {boolean} isPage */
-function explanation(body, isPage) {
-  const text = isPage ? "" : body.slice(0, 2000).trim().replace(/\s+/g, " ");
-  let problem;
-  try {
-    problem = JSON.parse(body);
-  } catch {}
-  const isNested = problem?.error?.constructor === Object;
-  const { code, type, detail, message, error, title } = (isNested ? problem.error : problem) ?? {};
-  const texts = (/** @type {unknown[]} */ ...all) => all.filter((each) => typeof each === "string");
+  const said = headers["idempotency-key"]?.trim();
+  const echo = mustEcho ? [mustEcho, `"${mustEcho}"`].includes(said) : said;
+  const known = {
+    echo,
+    page: !echo && plainHttp && isPage(answer),
+    must_echo: mustEcho,
+    may_be_running: mayBeRunning,
+    may_be_deleted: mayBeDeleted,
+  };
+  const statusClass = Math.floor(status / 100);
+  const [found, words] = statusClass === 2 ? [[], ""] : explanation(answer);
+  /** @param {Meaning} meaning */
+  const fits = ([, statuses, { facts = [], codes, phrase = "", headers: wanted = {} } = {}]) =>
+    (statuses.includes(status) || statuses.includes(statusClass)) &&
+    facts.every((fact) => known[fact]) &&
+    Object.entries(wanted).every(
+      ([name, value]) =>
+        name in headers && ["*", headers[name].trim().toLowerCase()].includes(value),
+    ) &&
+    (!codes || found.some((code) => codes.includes(code))) &&
+    words.toLowerCase().includes(phrase);
+  const [name, , row = {}] = /** @type {Meaning} */ (MEANINGS.find(fits));
+  if (name === "sent") return { name, answer };
+  const error = `HTTP ${status}${words && `: ${words}`}`;
   return {
-    codes: texts(code, isNested && type),
-    words: texts(detail, message, error, title, text)[0],
+    name,
+    error: row.note ? `${error.slice(0, 700).replace(/\.+$/, "")}. ${row.note}` : error,
+    answer,
+    retryAfter: waitAskedFor(headers, row.pause === "rate_limit", now) ?? row.wait ?? null,
+    mayBeRunning: !!row.mayBeRunning,
+    pause: row.pause ?? null,
   };
 }
+
+/** Many frameworks label any text as HTML, so only a body with markup is a page. @param {Answer} answer */
+export function isPage({ headers, body, truncated }) {
+  const type = headers["content-type"] ?? "";
+  const mayBeOne = /^\s*(text\/html|application\/xhtml\+xml|)\s*(;|$)/i.test(type);
+  if (!mayBeOne || /^\s*[{["]/.test(body)) return false;
+  // The markup may be in the part that did not arrive.
+  return /<(!doctype\s|!--|\/?[a-z][a-z\d]*[\s/>])/i.test(body) || (!!type && truncated && !body);
+}
+
+/** @param {Answer["headers"]} headers @param {boolean} isRateLimit @param {number} [ourTime] */
+function waitAskedFor(headers, isRateLimit, ourTime) {
+  // A time is read against the server's own clock where it gave one, since ours may be wrong.
+  const now = timeIn(headers.date) ?? ourTime;
+  const until = (/** @type {number | undefined} */ time) => (time && now ? time - now : undefined);
+  const wait = secondsIn(headers["retry-after"]) ?? until(timeIn(headers["retry-after"]));
+  // An answer may tell of a quota that is not the limit which was met.
+  const isSpent = (headers["x-ratelimit-remaining"] ?? "0").trim() === "0";
+  if (wait !== undefined || !isRateLimit || !isSpent) return wait;
+  const reset = RESET_HEADERS.map((name) => secondsIn(headers[name])).find((n) => n !== undefined);
+  return reset && reset > EPOCH_SECONDS ? until(reset) : reset;
+}
+
+/** The standard has only whole numbers, but some servers send a fraction. */
+const secondsIn = (header = "") =>
+  /^\s*\d+(\.\d+)?\s*$/.test(header) ? Math.min(+header, Number.MAX_VALUE) : undefined;
+
+/** Date.parse alone takes almost anything for a date. */
+function timeIn(header = "") {
+  const date = Date.parse(/ \d{4}$/.test(header) ? `${header} GMT` : header);
+  return /[a-z]{3}.* \d\d:\d\d/i.test(header) && date ? date / 1000 : undefined;
+}
+
+/** The codes of an error, in lower case, and its words. @param {Answer} answer @returns {[string[], string]} */
+function explanation(answer) {
+  const { status, headers, body } = answer;
+  if (status >= 300 && status < 400) return [[], `redirected to ${headers.location ?? "nowhere"}`];
+  /** @type {unknown} */
+  let document;
+  try {
+    document = JSON.parse(body.replace(/^\ufeff/, ""));
+  } catch {}
+  const valuesAt = (/** @type {string} */ path) =>
+    path
+      .split(".")
+      .reduce((values, step) => values.flatMap((each) => within(each, step)), [document]);
+  const codes = CODE_PATHS.flatMap(valuesAt)
+    .filter((code) => typeof code === "string" || typeof code === "number")
+    .map((code) => `${code}`.toLowerCase());
+  const text = isPage(answer) ? "" : body.slice(0, 2000).trim().replace(/\s+/g, " ");
+  return [codes, WORD_PATHS.flatMap(valuesAt).find((each) => typeof each === "string") ?? text];
+}
+
+/** @param {any} value @param {string} step @returns {unknown[]} */
+const within = (value, step) => (step === "*" && Array.isArray(value) ? value : [value?.[step]]);

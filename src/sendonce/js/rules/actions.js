@@ -1,20 +1,34 @@
 // What a person can do to an item.
-/** @import { Action, Item, Result } from "../types.js" */
-import { NO_TRIES } from "./item.js";
+/** @import { Action, Content, Item, Result } from "../types.js" */
+import { hasEnded, NO_TRIES, withContent } from "./item.js";
 import { rejoined } from "./lanes.js";
 import { isLive, questionFor, statusOf } from "./status.js";
+import { release } from "./transitions.js";
 
 /** @type {Action} */
 export function cancel(item) {
-  if (item.touched) return [item, resultFor(item, item.state === "sent" ? "sent" : "in_flight")];
-  return [null, resultFor(item)];
+  return item.touched || hasEnded(item) ? tooLate(item) : [null, resultFor(item)];
 }
 
 /** @type {Action} */
 export function discard(item, moment) {
-  if (item.state === "sent") return [item, resultFor(item, "sent")];
-  return isLive(item, moment) ? [item, resultFor(item, "in_flight")] : [null, resultFor(item)];
+  return hasEnded(item) || isLive(item, moment) ? tooLate(item) : [null, resultFor(item)];
 }
+
+/** @type {Action} */
+export function withdraw(item, moment, spareKey) {
+  if (!item.touched || hasEnded(item)) return cancel(item, moment, spareKey);
+  // What the server has under that key would not tell whether it has this item.
+  if (item.stuckReason === "conflict") return [item, resultFor(item, "shares_its_key")];
+  const stopped = item.lease ? release(item) : item;
+  return [{ ...restarted(stopped), withdrawing: true, held: false, error: null }, resultFor(item)];
+}
+
+/** Its key stays, so at most one version takes effect. @param {Content} content @returns {Action} */
+export const edit = (content) => (item) => {
+  if (hasEnded(item) || (item.touched && item.stuckReason !== "refused")) return tooLate(item);
+  return [withContent(item.state === "stuck" ? restarted(item) : item, content), resultFor(item)];
+};
 
 /** @type {Action} */
 export function retry(item, moment, spareKey) {
@@ -37,15 +51,25 @@ export function approve(item, moment, spareKey) {
 
 /** @param {Item} item @param {string} spareKey @returns {[Item, Result]} */
 function startAgain(item, spareKey) {
-  const cleared = { lease: null, delay: null, stuckReason: null, answer: null, askedAt: null };
+  // The old key can only conflict again. A new one can publish a second copy, so it is reported.
   const newKey = item.stuckReason === "conflict";
-  const answersSinceDoubt = newKey ? null : item.tries.answersSinceDoubt;
-  const tries = { ...NO_TRIES, answersSinceDoubt };
-  const keyed = newKey && { key: spareKey, keyGiven: false, keyExpiresAt: null };
-  /** @type {Item} */
-  const fresh = { ...rejoined(item), state: "waiting", tries, ...cleared, ...keyed };
-  const mayArriveTwice = newKey || item.stuckReason === "unclear";
+  const keyed = newKey && { key: spareKey, keyGiven: false, keyExpiresAt: null, tries: NO_TRIES };
+  const fresh = { ...restarted(item), ...keyed };
+  const mayArriveTwice = (newKey || item.stuckReason === "unclear") && !item.withdrawing;
   return [fresh, { ...resultFor(fresh), newKey, mayArriveTwice }];
+}
+
+/** @param {Item} item @returns {Item} */
+export function restarted(item) {
+  const cleared = { lease: null, delay: null, stuckReason: null, answer: null, askedAt: null };
+  const tries = { ...NO_TRIES, answersSinceDoubt: item.tries.answersSinceDoubt };
+  return { ...rejoined(item), state: "waiting", tries, ...cleared };
+}
+
+/** @param {Item} item @returns {[Item, Result]} */
+function tooLate(item) {
+  const { state } = item;
+  return [item, resultFor(item, state === "sent" || state === "dropped" ? state : "in_flight")];
 }
 
 /** @param {{key: string, touched?: boolean}} item @param {Result["reason"]} reason */

@@ -1,5 +1,6 @@
 // Lanes keep items in order. Only the head of a lane can be sent.
 /** @import { Item } from "../types.js" */
+import { hasEnded } from "./item.js";
 
 /** Where an item stands in its lane. Without `strictOrder`, one that needs a person is aside. */
 export const [DONE, HEAD, BEHIND, ASIDE] = [0, 1, 2, 3];
@@ -9,7 +10,7 @@ export const awaitsPerson = (item) => item.state === "stuck" || item.held || ite
 
 /** @param {Item} item */
 export function placeOf(item) {
-  if (item.state === "sent") return DONE;
+  if (hasEnded(item)) return DONE;
   if (!item.strictOrder && awaitsPerson(item)) return ASIDE;
   return item.headSince === null ? BEHIND : HEAD;
 }

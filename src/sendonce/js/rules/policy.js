@@ -14,6 +14,7 @@ export class Policy {
     claimTimeout = 30,
     concurrency = 64,
     keepSent = 7 * DAY,
+    expireAfter = Infinity,
     ...rest
   } = {}) {
     noOthers(rest);
@@ -29,6 +30,7 @@ export class Policy {
     this.claimTimeout = seconds("claimTimeout", claimTimeout, finite);
     this.concurrency = count("concurrency", concurrency, 1000);
     this.keepSent = seconds("keepSent", keepSent, { zero: true });
+    this.expireAfter = seconds("expireAfter", expireAfter);
     Object.freeze(this);
   }
 

@@ -1,6 +1,7 @@
 // What senders do to an item. actions.js has what people can do.
-/** @import { Item, Moment, Outcome } from "../types.js" */
-import { MAX_AHEAD } from "./status.js";
+/** @import { DropReason, Item, Moment, Outcome } from "../types.js" */
+import { ofKind } from "./references.js";
+import { agesFrom, MAX_AHEAD } from "./status.js";
 
 const MAX_JITTER = 0.2;
 const MAX_RETRY_AFTER = 3600;
@@ -11,6 +12,9 @@ const ANSWERS_IN_DOUBT = 5;
 export const timeoutFor = (item, { policy }) =>
   policy.attemptTimeout * 2 ** Math.min(item.tries.timeouts, MAX_TIMEOUT_DOUBLINGS);
 
+/** An earlier attempt may have been carried out. @param {Item} item */
+export const mayHaveRun = ({ tries }) => tries.answersSinceDoubt !== null;
+
 /** @param {Item} item */
 export const mayBeRunning = ({ tries, keyGiven }) =>
   (tries.answersSinceDoubt ?? (keyGiven ? tries.failures : Infinity)) < ANSWERS_IN_DOUBT;
@@ -20,7 +24,7 @@ export function withKeyPeriod(item, { now }, lifetime) {
   if (lifetime === Infinity) return item;
   if (item.keyExpiresAt === null) {
     const usedBeforeAdding = item.keyGiven && item.approvedAt === null;
-    return usedBeforeAdding ? { ...item, keyExpiresAt: item.writtenAt + lifetime } : item;
+    return usedBeforeAdding ? { ...item, keyExpiresAt: agesFrom(item) + lifetime } : item;
   }
   return item.keyExpiresAt > now + lifetime + MAX_AHEAD ? { ...item, keyExpiresAt: now } : item;
 }
@@ -50,15 +54,18 @@ export function release(item) {
  */
 export function settle(item, moment, token, outcome, chance) {
   const { now, policy } = moment;
-  const { name, answer = null } = outcome;
   const { lease } = item;
   if (item.state === "sent") return item;
-  if (name === "sent") {
-    const cleared = { lease: null, delay: null, stuckReason: null, askedAt: null, headSince: null };
-    const sent = { sentAt: now, answer, touched: true, body: null, error: outcome.error ?? null };
-    return { ...item, state: "sent", ...cleared, ...sent };
+  const answer = outcome.answer ?? null;
+  if (outcome.name === "sent") {
+    // A success is true whoever holds the lease by now, and even of an item that was dropped.
+    const sent = { sentAt: now, answer, touched: true, error: outcome.error ?? null };
+    return { ...ended(item), state: "sent", ...sent };
   }
   if (!lease || lease.token !== token) return item;
+  if (item.withdrawing) outcome = ofWithdrawal(item, moment, outcome);
+  const { name } = outcome;
+  if (name === "withdrawn") return dropped({ ...item, error: null }, moment, name);
   if (name === "abandoned") return release(item);
   item = { ...item, state: "waiting", lease: null };
   const unclaimed = { ...lease.was, headSince: now };
@@ -79,6 +86,36 @@ export function settle(item, moment, token, outcome, chance) {
   if (stuckReason) return { ...item, state: "stuck", stuckReason, answer };
   if (name === "no_answer") tries.unansweredSeconds += endsAt - now;
   return { ...item, delay };
+}
+
+/** @param {Item} item @param {Moment} moment @param {DropReason} dropReason @returns {Item} */
+export function dropped(item, { now }, dropReason) {
+  return { ...ended(item), state: "dropped", droppedAt: now, dropReason };
+}
+
+/** What an item gives up when it is sent or dropped. @param {Item} item @returns {Item} */
+function ended(item) {
+  const cleared = { lease: null, delay: null, stuckReason: null, askedAt: null, headSince: null };
+  const fate = { held: false, withdrawing: false, droppedAt: null, dropReason: null };
+  return { ...item, ...cleared, ...fate, body: null, refs: ofKind(item) };
+}
+
+/** @param {Item} item @param {string} error @returns {Item} */
+export function unresolved(item, error) {
+  return { ...item, state: "stuck", stuckReason: "unresolved", error, delay: null };
+}
+
+/**
+ * A withdrawal that fails says nothing against the item, which may still have arrived.
+ * @param {Item} item @param {Moment} moment @param {Outcome} outcome @returns {Outcome}
+ */
+function ofWithdrawal({ keyExpiresAt }, { now }, outcome) {
+  if (outcome.name === "withdrawn" && now >= (keyExpiresAt ?? Infinity)) {
+    const error = "It may have arrived so long ago that the server forgot its key.";
+    return { name: "unclear", error };
+  }
+  const isNo = outcome.name === "refused" || outcome.name === "conflict";
+  return isNo ? { ...outcome, name: "unclear" } : outcome;
 }
 
 /** @param {Item} item @param {Moment} moment @param {Outcome} outcome @param {number} took */

@@ -31,7 +31,7 @@ export function drainOnSync(open) {
       while (outbox) {
         const { waiting, sending, nextCheckIn } = await outbox.flush();
         if (!(waiting + sending) || nextCheckIn === null) return;
-        if (isOffline() || performance.now() > deadline)
+        if (isOffline() || performance.now() + nextCheckIn * 1000 > deadline)
           throw new Error("Items are still waiting.");
         await sleep(Math.min(nextCheckIn, 1));
       }

@@ -3,22 +3,31 @@
 /** @import { UnitOfWork } from "../unit-of-work.js" */
 import { rejoined } from "../rules/lanes.js";
 import { CLOCK_SLACK, isLive, MAX_AHEAD, questionFor, within } from "../rules/status.js";
-import { release, timeoutFor } from "../rules/transitions.js";
+import { dropped, release, timeoutFor } from "../rules/transitions.js";
 
 // One update changes at most this many items of each kind.
 const STEP = 256;
 
+/** @param {UnitOfWork} work @param {Plan} plan */
+export async function maintain(work, plan) {
+  const leases = await maintainLeases(work, plan);
+  const counts = [await dropExpired(work), await endDelays(work, plan), await prune(work)];
+  return { ...leases, hasMore: Math.max(...counts) >= STEP };
+}
+
 /**
- * Renews the leases of live senders and releases the rest. Gives the other senders that hold one.
+ * Renews the leases of live senders and releases the rest. Gives the other senders that hold one,
+ * and the tokens of our attempts that hold none any more, as after a withdrawal.
  * @param {UnitOfWork} work @param {Plan} plan
  */
-export async function maintainLeases(work, plan) {
+async function maintainLeases(work, plan) {
   const { now, policy } = work;
   const others = [];
+  const lost = new Set(plan.inFlight);
   for (const item of await work.scan(["state", "sending"])) {
     const { lease } = item;
     if (!lease) continue;
-    const isOurs = plan.inFlight.has(lease.token);
+    const isOurs = lost.delete(lease.token);
     const isGone = lease.sender === plan.sender || plan.gone.get(lease.sender);
     // A hidden tab's timers run late, so its lock speaks for it.
     const endsAt = lease.startedAt + timeoutFor(item, work);
@@ -33,18 +42,24 @@ export async function maintainLeases(work, plan) {
     }
     if (!isOurs) others.push(lease.sender);
   }
-  return others;
+  return { others, lost };
+}
+
+/** @param {UnitOfWork} work */
+async function dropExpired(work) {
+  const expired = await work.scan(["expires", work.owner], STEP, { upTo: work.now });
+  for (const item of expired) await work.save(dropped(item, work, "expired"));
+  return expired.length;
 }
 
 /** @param {UnitOfWork} work @param {Plan} plan */
-export async function endDelays(work, plan) {
+async function endDelays(work, plan) {
   const { now, policy, owner } = work;
   const upTo = policy.confirmAfter === Infinity ? Infinity : now + MAX_AHEAD;
-  const [due, stampedAhead, asked, expired] = await Promise.all([
+  const [due, stampedAhead, asked] = await Promise.all([
     work.scan(["delayed", owner], STEP, { upTo: Math.min(plan.dueBy, now) }),
     work.scan(["stamped", owner], STEP, { after: now + CLOCK_SLACK }),
     work.scan(["asked", owner], undefined, { after: now - policy.confirmAfter, upTo }),
-    work.scan(["sent"], STEP, { upTo: now - policy.keepSent }),
   ]);
   const answered = asked.filter((item) => !questionFor(item, work));
   const ids = new Set([...due, ...stampedAhead, ...answered].map((item) => item.id));
@@ -53,6 +68,17 @@ export async function endDelays(work, plan) {
     const freed = item.delay ? { delay: null } : { ...rejoined(item), askedAt: null };
     await work.save({ ...item, ...freed });
   }
-  await Promise.all(expired.map((item) => work.view.delete(item.id)));
-  return Math.max(ids.size, expired.length) >= STEP;
+  return ids.size;
+}
+
+/** Forgets items that ended long ago, unless an unsent one needs their answer. @param {UnitOfWork} work */
+async function prune(work) {
+  for (let limit = STEP; ; limit *= 2) {
+    const old = await work.scan(["sent"], limit, { upTo: work.now - work.policy.keepSent });
+    const needers = await Promise.all(old.map(({ id }) => work.scan(["needs", id], 1)));
+    const unneeded = old.filter((_, at) => !needers[at].length);
+    if (old.length === limit && unneeded.length < STEP) continue;
+    await Promise.all(unneeded.map(({ id }) => work.view.delete(id)));
+    return unneeded.length;
+  }
 }

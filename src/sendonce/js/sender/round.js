@@ -1,37 +1,53 @@
-/** @import { Plan } from "../types.js" */
+/** @import { Item, Plan } from "../types.js" */
 /** @import { UnitOfWork } from "../unit-of-work.js" */
 import { newKey } from "../new-items.js";
-import { questionFor } from "../rules/status.js";
-import { leased, settle, withKeyPeriod } from "../rules/transitions.js";
-import { endDelays, maintainLeases } from "./maintenance.js";
+import { resolved } from "../rules/references.js";
+import { expiryOf, questionFor, runningDelay } from "../rules/status.js";
+import { dropped, leased, settle, unresolved, withKeyPeriod } from "../rules/transitions.js";
+import { maintain } from "./maintenance.js";
 
 /** Settle what has ended, and claim what can follow. @param {UnitOfWork} work @param {Plan} plan */
 export async function runRound(work, plan) {
   let sent = 0;
-  for (const [{ id, key, lease }, outcome] of plan.results) {
+  for (const [{ id, key, digest, lease }, outcome] of plan.results) {
     const item = await work.view.get(id);
-    if (item?.key !== key) continue;
+    if (item?.key !== key || item.digest !== digest) continue;
     const after = settle(item, work, lease?.token, outcome, plan.chance());
     if (after === item) continue;
     await work.save(after);
     if (after.state === "sent") sent++;
   }
-  const others = plan.maintain ? await maintainLeases(work, plan) : [];
-  let hasMore = plan.maintain && (await endDelays(work, plan));
+  const maintained = plan.maintain ? await maintain(work, plan) : null;
+  let hasMore = !!maintained?.hasMore;
   const claimed = [];
   const room = plan.mayClaim ? work.policy.concurrency - plan.inFlight.size : 0;
-  for (const item of room > 0 ? await work.scan(["ready", work.owner], room) : []) {
-    const asks = questionFor(item, work);
-    const dated = asks ? item : withKeyPeriod(item, work, plan.keyLifetime);
-    if (questionFor(dated, work)) {
-      await work.save({ ...dated, askedAt: work.now });
-      hasMore = true;
-    } else {
-      const after = leased(item, work, plan.keyLifetime, plan.sender, newKey());
-      claimed.push(await work.put(after));
-    }
+  for (const head of room > 0 ? await work.scan(["ready", work.owner], room) : []) {
+    const [mayGo, item] = await checked(work, head, plan.keyLifetime);
+    if (mayGo)
+      claimed.push(await work.put(leased(item, work, plan.keyLifetime, plan.sender, newKey())));
+    else await work.save(item);
+    hasMore ||= !mayGo;
   }
-  return { claimed, sent, others, hasMore };
+  return { claimed, sent, maintained, hasMore };
+}
+
+/**
+ * Whether the head of a lane may go now; and the item as it goes, or with a note of why not.
+ * @param {UnitOfWork} work @param {Item} item @param {number} keyLifetime
+ * @returns {Promise<[boolean, Item]>}
+ */
+async function checked(work, item, keyLifetime) {
+  if (work.now >= (expiryOf(item) ?? Infinity)) return [false, dropped(item, work, "expired")];
+  if (runningDelay(item, work)) return [false, item]; // The clock was set back.
+  if (item.withdrawing) return [true, item];
+  const dated = questionFor(item, work) ? item : withKeyPeriod(item, work, keyLifetime);
+  if (questionFor(dated, work)) return [false, { ...dated, askedAt: work.now }];
+  const earlier = await Promise.all(item.refs.map(({ itemId = 0 }) => work.view.get(itemId)));
+  try {
+    return [true, resolved(item, earlier)];
+  } catch (/** @type {any} */ error) {
+    return [false, unresolved(item, error.message)];
+  }
 }
 
 /** @param {UnitOfWork} work @param {string} sender */

@@ -2,7 +2,8 @@
 /** @import { Finished, Item, ItemView, Outcome, Transport } from "../types.js" */
 import { newKey } from "../new-items.js";
 import { after, isOffline } from "../platform.js";
-import { mayBeRunning, timeoutFor } from "../rules/transitions.js";
+import { bodyOf } from "../rules/references.js";
+import { mayBeRunning, mayHaveRun, timeoutFor } from "../rules/transitions.js";
 import { callSend } from "../transports/functions.js";
 import { nextCheckIn, runRound } from "./round.js";
 
@@ -93,7 +94,9 @@ export class Sender {
       for (const [at, item] of round.claimed.entries()) this.#attempt(item, round.shown[at]);
       if (this.isStopped)
         for (const finish of this.#inFlight.values()) finish({ name: "abandoned" });
-      if (maintain) await this.#watch(round.others);
+      for (const token of round.maintained?.lost ?? [])
+        this.#inFlight.get(token)?.({ name: "abandoned" });
+      if (round.maintained) await this.#watch(round.maintained.others);
       if (round.hasMore) continue;
       if (!this.#inFlight.size && !this.#isWoken) return;
       await this.#idle(interval);
@@ -136,8 +139,9 @@ export class Sender {
     const timer = after(timeout, () => {
       finish({ name: "no_answer", error: `No answer within ${timeout} s.`, timedOut: true });
     });
-    const more = { body: item.body ?? "", mayBeRunning: mayBeRunning(item) };
-    finish(await callSend(this.#transport, { ...shown, ...more, signal: control.signal }));
+    const more = { body: bodyOf(item), timeout, signal: control.signal };
+    const doubts = { mayBeRunning: mayBeRunning(item), mayHaveRun: mayHaveRun(item) };
+    finish(await callSend(this.#transport, { ...shown, ...more, ...doubts }));
   }
 
   /** @param {number} seconds */

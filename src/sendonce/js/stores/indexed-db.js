@@ -19,11 +19,15 @@ const request = (make) =>
 function viewOf(transaction) {
   const items = transaction.objectStore("items");
   const files = transaction.objectStore("files");
+  // The files that are known to be stored, and the ids of their items.
+  const known = new Set();
   /** @param {any} item */
-  const withFile = async (item) =>
-    upgraded(
-      item?.body === true ? { ...item, body: await request(() => files.get(item.id)) } : item,
-    );
+  const withFile = async (item) => {
+    if (item?.body !== true) return upgraded(item);
+    const body = await request(() => files.get(item.id));
+    known.add(body).add(item.id);
+    return upgraded({ ...item, body });
+  };
   return {
     get: (id) => request(() => items.get(id)).then(withFile),
     async scan(low, high, limit) {
@@ -37,8 +41,9 @@ function viewOf(transaction) {
       const isFile = body instanceof Blob;
       const more = { ...(id && { id }), body: isFile || body, positions: positionsOf(item) };
       const given = await request(() => items.put({ ...rest, ...more }));
-      if (isFile && !id) await request(() => files.put(body, given));
-      if (!body) files.delete(id);
+      if (isFile && !known.has(body)) await request(() => files.put(body, given));
+      if (isFile) known.add(body).add(given);
+      else if (known.has(id)) files.delete(id);
       return given;
     },
     delete: (id) => request(() => files.delete(id) && items.delete(id)),

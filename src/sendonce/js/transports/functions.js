@@ -12,6 +12,10 @@ const MAX_ERROR_LENGTH = 1000;
 /** Never rejects. @param {Transport} transport @param {Attempt} attempt @returns {Promise<Outcome>} */
 export async function callSend(transport, attempt) {
   try {
+    if (attempt.withdrawing) {
+      const error = "A send function cannot ask its server to withdraw it.";
+      return (await transport.withdraw?.(attempt)) ?? { name: "unclear", error };
+    }
     return outcomeOf(await transport.send(attempt), "send");
   } catch (error) {
     const name = isNetworkError(error) ? "no_answer" : "retry";

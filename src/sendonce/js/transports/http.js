@@ -1,19 +1,32 @@
 /** @import { Answer, Attempt, HttpOptions, Outcome } from "../types.js" */
 import { checkedHeaders, DAY, demand, noOthers, seconds } from "../checks.js";
-import { isOffline } from "../platform.js";
-import { classifyResponse, REDIRECT } from "../protocol/classify.js";
+import { newKey } from "../new-items.js";
+import { after, isOffline } from "../platform.js";
+import { classifyResponse } from "../protocol/classify.js";
+import { readWithdrawal, withdrawalFor } from "../protocol/withdrawal.js";
+import { exchange, REDIRECT } from "./exchange.js";
+import { outcomeOf } from "./functions.js";
+import { byPortal, reasonToWait } from "./portals.js";
 
-const MAX_ANSWER_BYTES = 64 * 1024;
 const KIND = /^(?:([a-z]+) +)?(https?:\/\/[^\s/?#\\@]+)?([/?][^\s#\\]*)?$/i;
 // These would let a path leave the prefix that credentials are for.
 const DOT_SEGMENT = /^[^?]*\/(\.|%2e){1,2}([/?]|$)/i;
+const KEY = "idempotency-key";
+const MAX_PROBE_SECONDS = 10;
+const MAX_ECHOED_KINDS = 1024;
 
+/** The `send` for a web API. Each request carries the item's key. */
 export class Http {
   #options;
+  /** The kinds whose route is known to keep keys. */
+  #echoed = new Set();
 
-  /** @param {string} baseUrl @param {HttpOptions} options */
+  /**
+   * @param {string} baseUrl What the path in an item's kind is added to. It may be relative.
+   * @param {HttpOptions} options
+   */
   constructor(baseUrl, options = {}) {
-    const { headers = {}, sendonceServer, keyLifetime, ...more } = options;
+    const { headers = {}, sendonceServer, keyLifetime, keyHeader = KEY, ...more } = options;
     const { classify, quoteKey, writtenAt = true, credentials, ...rest } = more;
     noOthers(rest);
     let url = "";
@@ -25,14 +38,20 @@ export class Http {
     this.baseUrl = url.replace(/\/+$/, "");
     this.keyLifetime = seconds("keyLifetime", keyLifetime ?? (sendonceServer ? Infinity : DAY));
     const given = typeof headers === "function" ? headers : checkedHeaders(headers);
-    this.#options = { given, sendonceServer, classify, quoteKey, writtenAt, credentials };
+    const keyName = `${keyHeader}`.toLowerCase();
+    demand(
+      keyName === KEY || (!sendonceServer && /^(?!content-|written-at$)[-\w]+$/.test(keyName)),
+      "keyHeader must be the name of a header that has no other use, and not for a sendonce server.",
+    );
+    this.#options = { given, sendonceServer, classify, keyName, quoteKey, writtenAt, credentials };
   }
 
-  /** @param {string} kind */
-  check(kind) {
+  /** Throws if this could never be sent. @param {string} kind */
+  check(kind, hasBody = false) {
     const [, method = "POST", origin = "", path = ""] = KIND.exec(kind.trim()) ?? [];
     demand((origin || path) && !DOT_SEGMENT.test(path), `${kind} is not like "POST /path".`);
-    demand(!/^(get|head)$/i.test(method), `A browser cannot send a body with ${method}.`);
+    const takesNone = /^(get|head)$/i.test(method);
+    demand(!(takesNone && hasBody), `A browser cannot send a body with ${method}. Give null.`);
     const url = (origin.toLowerCase() || this.baseUrl) + path;
     const isUnder = [..."/?"].some((next) => `${url}/`.startsWith(this.baseUrl + next));
     demand(isUnder, `${origin} is not under ${this.baseUrl}.`);
@@ -41,49 +60,95 @@ export class Http {
 
   /** @param {Attempt} attempt @returns {Promise<Outcome>} */
   async send(attempt) {
-    const { sendonceServer, classify, credentials } = this.#options;
-    const { body, signal, key } = attempt;
-    let [target, headers, answer] = /** @type {any[]} */ ([]);
+    const { sendonceServer, classify } = this.#options;
+    const deadline = deadlineFor(attempt);
+    const probe = () => this.#probe(deadline);
+    const waiting = await reasonToWait(attempt.lastError, probe);
+    const answer = waiting ?? (await this.#request(attempt, deadline));
+    if ("name" in answer) return answer;
+    const isRedirect = answer === REDIRECT;
+    const chosen = classify && !isRedirect && (await askClassify(classify, answer));
+    if (chosen) return chosen;
+
+    const plainHttp = this.baseUrl.startsWith("http:");
+    const { kind, key, mayBeRunning, mayHaveRun } = attempt;
+    const known = sendonceServer
+      ? { mustEcho: key }
+      : { mayBeRunning, mayBeDeleted: mayHaveRun && this.check(kind).method === "DELETE" };
+    let outcome = classifyResponse(answer, { now: Date.now() / 1000, plainHttp, ...known });
+    if (sendonceServer && answer.headers[KEY] && this.#echoed.size < MAX_ECHOED_KINDS) {
+      this.#echoed.add(kind);
+    }
+    if (outcome.name !== "unclear") return outcome;
+    if (isRedirect) {
+      const error = outcome.error?.replace(/^[^.]*/, "The server redirected");
+      outcome = { name: "unclear", error };
+    }
+    if (!this.#echoed.has(kind)) return (plainHttp && (await byPortal(answer, probe))) || outcome;
+    // On a route that keeps keys, nobody need decide: trying again makes no second copy.
+    if (answer.status >= 300) return { ...outcome, name: "retry" };
+    const error = `HTTP ${answer.status} without our Idempotency-Key. It may come from a portal or a proxy.`;
+    return { name: "no_answer", error };
+  }
+
+  /** Asks the server to close the item's key. @param {Attempt} attempt @returns {Promise<Outcome>} */
+  async withdraw(attempt) {
+    if (!this.#options.sendonceServer) {
+      return { name: "unclear", error: "Only a sendonce server can withdraw it." };
+    }
+    const answer = await this.#request(attempt, deadlineFor(attempt));
+    return "name" in answer ? answer : readWithdrawal(answer, attempt.key, Date.now() / 1000);
+  }
+
+  /**
+   * The answer, or else the outcome of getting none.
+   * @param {Attempt} attempt @param {number} deadline @returns {Promise<Answer | Outcome>}
+   */
+  async #request(attempt, deadline) {
+    const { kind, key, signal, withdrawing } = attempt;
+    let [target, headers] = /** @type {any[]} */ ([]);
     try {
-      target = this.check(attempt.kind);
+      target = this.check(kind, !!attempt.body);
       headers = await this.#headersFor(attempt);
     } catch (error) {
       return { name: target ? "postponed" : "refused", error: String(error) };
     }
     if (isOffline()) return { name: "offline" };
-    try {
-      const request = { method: target.method, headers, body, signal, credentials };
-      const response = await fetch(target.url, { ...request, redirect: "manual" });
-      if (response.type === "opaqueredirect") {
-        return { name: "retry", error: `The server redirected: ${REDIRECT}` };
-      }
-      answer = await readAnswer(response);
-    } catch {
-      return { name: "no_answer", error: "The server did not answer." };
-    }
-    return (
-      classify?.(answer) ??
-      classifyResponse(answer, {
-        now: Date.now() / 1000,
-        mustEcho: sendonceServer ? key : null,
-        plainHttp: this.baseUrl.startsWith("http:"),
-        mayBeRunning: !sendonceServer && attempt.mayBeRunning,
-      })
-    );
+    const { method, url } = target;
+    const request = withdrawing
+      ? withdrawalFor(method, key, headers)
+      : { method, headers, body: attempt.body || null };
+    const { credentials } = this.#options;
+    const answer = await exchange(url, { ...request, signal, credentials }, deadline);
+    return answer ?? { name: "no_answer", error: "The server did not answer." };
+  }
+
+  /** It has the site's cookies, so that a login page counts only while it is in the way. @param {number} deadline */
+  async #probe(deadline) {
+    const control = new AbortController();
+    const left = Math.min((deadline - performance.now()) / 1000, MAX_PROBE_SECONDS);
+    const timer = after(left, () => control.abort());
+    const request = { signal: control.signal, credentials: this.#options.credentials };
+    const answer = await exchange(`${this.baseUrl}/sendonce-probe-${newKey()}`, request, deadline);
+    clearTimeout(timer);
+    return answer;
   }
 
   /** @param {Attempt} attempt */
   async #headersFor(attempt) {
-    const { given, sendonceServer, quoteKey, writtenAt } = this.#options;
-    const { key, owner } = attempt;
-    const type = { "content-type": attempt.contentType };
+    const { given, sendonceServer, keyName, quoteKey, writtenAt } = this.#options;
+    const { key, owner, contentType } = attempt;
     const named = owner && encodeURIComponent(owner).replace(/%3A|%40/g, decodeURIComponent);
-    return {
-      ...type,
+    const { "content-type": type = "", ...headers } = {
       ...(typeof given === "function" ? checkedHeaders(await given(attempt)) : given),
       ...attempt.headers,
-      ...(attempt.file && type),
-      "idempotency-key": quoteKey ? `"${key}"` : key,
+    };
+    // JSON may go as another sort of JSON, such as a merge patch, and as nothing else.
+    const isJson = !attempt.file && /json/i.test(type);
+    return {
+      ...headers,
+      ...(attempt.body && { "content-type": isJson ? type : contentType }),
+      [keyName]: quoteKey ? `"${key}"` : key,
       ...(writtenAt && { "written-at": attempt.writtenAt.toISOString() }),
       ...(sendonceServer && { "sendonce-expect": "echo" }),
       ...(sendonceServer && named && { "sendonce-owner": named }),
@@ -91,20 +156,19 @@ export class Http {
   }
 }
 
-/** @param {Response} response @returns {Promise<Answer>} */
-async function readAnswer(response) {
-  const reader = response.body?.getReader();
-  const decoder = new TextDecoder();
-  // React Native has no streams.
-  let body = reader ? "" : (await response.text()).slice(0, MAX_ANSWER_BYTES);
-  let room = MAX_ANSWER_BYTES;
-  while (reader && room >= 0) {
-    const { value } = await reader.read();
-    if (!value) break;
-    body += decoder.decode(value.subarray(0, room), { stream: true });
-    room -= value.length;
+/** An attempt that times out counts as unanswered, so all must end just before. @param {Attempt} attempt */
+const deadlineFor = ({ timeout }) => performance.now() + timeout * 0.9 * 1000;
+
+/**
+ * The server has answered, so a mistake in `classify` must not lead to another request.
+ * @param {NonNullable<HttpOptions["classify"]>} classify @param {Answer} answer
+ * @returns {Promise<Outcome | null>}
+ */
+async function askClassify(classify, answer) {
+  try {
+    const chosen = await classify(answer);
+    return chosen == null ? null : outcomeOf(chosen, "classify");
+  } catch (error) {
+    return { name: "unclear", error: `HTTP ${answer.status}, and classify threw ${error}`, answer };
   }
-  if (room < 0) reader?.cancel().catch(() => {});
-  const headers = Object.fromEntries(response.headers);
-  return { status: response.status, headers, body, truncated: room < 0 };
 }
