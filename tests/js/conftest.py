@@ -14,9 +14,9 @@ def served(tmp_path_factory):
 
 @pytest.fixture
 def site(served):
-    for record in (served.requests, served.arrived, served.faults):
+    for record in (served.requests, served.lines, served.arrived, served.faults):
         record.clear()
-    served.is_down = False
+    served.is_down, served.portal = False, None
     return served
 
 

@@ -19,9 +19,11 @@ class Site:
 
     def __init__(self, database):
         self.requests = []  # The headers of each one.
+        self.lines = []  # Its method and path.
         self.arrived = []  # The body of each one that took effect.
         self.faults = defaultdict(list)
         self.is_down = False
+        self.portal = None  # An answer to every request that has no fault of its own.
         self.receiver = Receiver(
             database,
             {"POST /notes": self._keep, "POST /emergency": self._keep, "POST /files": self._keep},
@@ -39,16 +41,18 @@ class Site:
 
     async def _api(self, scope, receive, send):
         self.requests.append({name.decode(): value.decode() for name, value in scope["headers"]})
+        self.lines.append(f"{scope['method']} {scope['path']}")
         faults = self.faults[scope["path"].removeprefix("/api")]
         fault = Response(status_code=503) if self.is_down else faults and faults.pop(0)
+        fault = fault or self.portal
         if fault in (LOSE_ANSWER, HANG_AFTER_COMMIT):
             await self.receiver(scope, receive, lambda _: asyncio.sleep(0))
         if fault in (HANG, HANG_AFTER_COMMIT):
             while (await receive())["type"] != "http.disconnect":
                 pass
         elif fault == LOSE_ANSWER:
-            # Broken off in the body, as a browser itself repeats a request that got no byte back.
-            await send({"type": "http.response.start", "status": 200, "headers": []})
+            # By a gateway, as a browser itself repeats a request that got no byte back.
+            await Response(status_code=504)(scope, receive, send)
         else:
             await (fault or self.receiver)(scope, receive, send)
 
@@ -56,6 +60,19 @@ class Site:
 HANG = "hang"
 HANG_AFTER_COMMIT = "hang after the commit"
 LOSE_ANSWER = "lose the answer"
+
+
+def broken_off(status, body=b"", content_type="application/json", hangs=False):
+    """An answer whose body is shorter than it says."""
+
+    async def answer(scope, receive, send):
+        headers = [(b"content-length", b"9999"), (b"content-type", content_type.encode())]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body, "more_body": True})
+        while hangs and (await receive())["type"] != "http.disconnect":
+            pass
+
+    return answer
 
 
 def endless_answer():

@@ -3,9 +3,9 @@
 from datetime import datetime
 
 import pytest
-from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+from starlette.responses import JSONResponse
 
-from tests.js.site import HANG, HANG_AFTER_COMMIT, LOSE_ANSWER, endless_answer
+from tests.js.site import HANG, HANG_AFTER_COMMIT, LOSE_ANSWER
 from tests.support.browser import PLAIN_HOST
 from tests.support.servers import eventually
 
@@ -142,29 +142,6 @@ def test_five_failures_hold_the_lane_and_retry_keeps_the_key(tab, site):
     tab(WAIT, second)
 
     assert (site.arrived, keys_used(site)) == ([1, 2], [first] * 6 + [second])
-
-
-@pytest.mark.parametrize(
-    ("answer", "is_ours", "status", "error"),
-    [
-        (RedirectResponse("/", 302), False, "waiting", "redirected"),
-        (HTMLResponse("Sign in"), True, "waiting", "captive portal"),
-        (HTMLResponse("Sign in"), False, "stuck", "captive portal"),
-        (Response(status_code=429, headers={"retry-after": "90"}), True, "waiting", "429"),
-        (endless_answer(), True, "stuck", "HTTP 400: xxx"),
-    ],
-)
-def test_an_answer_that_is_not_the_servers_yes_is_not_sent(
-    tab, site, answer, is_ours, status, error
-):
-    site.faults["/notes"] = [answer]
-
-    item = tab(ONE_TRY, {"sendonceServer": is_ours})
-
-    assert (item["status"], item["payload"]) == (status, 1)
-    assert error in item["lastError"]
-    if item["answer"]:
-        assert (len(item["answer"]["body"]), item["answer"]["truncated"]) == (65536, True)
 
 
 def test_a_queue_waits_while_another_account_is_signed_in(tab, site):
