@@ -1,6 +1,8 @@
 """The browser outbox: what it weighs, and whether a backlog slows it down."""
 
 import gzip
+import json
+import subprocess
 from functools import partial
 
 from starlette.applications import Starlette
@@ -9,7 +11,7 @@ from starlette.staticfiles import StaticFiles
 
 import sendonce.js
 from benchmarks.harness import PAYLOAD, Row, medians, scratch
-from tests.support.browser import chromium
+from tests.support.browser import chromium, installed_node_modules
 from tests.support.servers import serving
 
 # A function stands in for the server, whose time would hide any growth in the outbox's own.
@@ -25,6 +27,19 @@ QUEUE_AND_DRAIN = """async ([count, payload]) => {
 }"""
 
 
+def minified_size(entry):
+    """In bytes, with all that it imports. Comments and the number of modules then cost nothing."""
+    esbuild = installed_node_modules() / ".bin" / "esbuild"
+    with scratch() as folder:
+        # The website imports the outbox from /sendonce/.
+        paths = {"/sendonce/*": [f"{sendonce.js.folder()}/*"]}
+        config = folder / "tsconfig.json"
+        config.write_text(json.dumps({"compilerOptions": {"paths": paths}}))
+        options = ["--bundle", "--minify", "--format=esm", f"--tsconfig={config}"]
+        run = subprocess.run([esbuild, entry, *options], stdout=subprocess.PIPE, check=True)
+    return len(gzip.compress(run.stdout))
+
+
 def queue_and_drain(url, count):
     with scratch() as profile, chromium(profile) as context:
         page = context.new_page()
@@ -35,11 +50,9 @@ def queue_and_drain(url, count):
 
 
 def rows():
-    modules = sendonce.js.folder().glob("*.js")
-    loaded = [file for file in modules if file.name not in ("emergency.js", "key-value-store.js")]
-    size = sum(len(gzip.compress(file.read_bytes())) for file in loaded)
-    work = "The browser outbox as a page loads it, each file gzipped"
-    yield Row(work, "KiB", size / 1024, {}, 20, lower_is_better=True)
+    size = minified_size(sendonce.js.folder() / "index.js")
+    work = "The browser outbox, minified and gzipped"
+    yield Row(work, "KB", size / 1000, {}, 14, lower_is_better=True)
 
     site = Starlette(routes=[Mount("/", StaticFiles(directory=sendonce.js.folder()))])
     with serving(site) as url:

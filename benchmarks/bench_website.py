@@ -3,8 +3,10 @@
 import gzip
 import statistics
 
+from benchmarks.bench_browser import minified_size
 from benchmarks.harness import Row, scratch
 from sendonce import Http, Outbox
+from sendonce.dm.service.routes.website import FOLDERS
 from tests.dm.web.device import Tab, sign_in
 from tests.support.browser import chromium
 from tests.support.dm import running
@@ -41,12 +43,12 @@ TIME_A_SEND = """async (words) => {
 }"""
 
 
-def weight_row(dm):
-    """Every file that a browser keeps, each gzipped by itself."""
-    stranger = dm.caller()
-    paths = [*stranger.get(f"{dm.url}/site.json").json()["files"], "/sw.js"]
-    size = sum(len(gzip.compress(stranger.get(dm.url + path).content)) for path in paths)
-    return Row("The website with its outbox, gzipped", "KB", size / 1000, {}, 80, True)
+def weight_row():
+    """The page, its styles, and its script with the outbox."""
+    web = FOLDERS["/"]
+    size = sum(map(minified_size, [web / "main.js", *web.glob("styles/*.css")]))
+    size += len(gzip.compress((web / "index.html").read_bytes()))
+    return Row("The website with its outbox, minified and gzipped", "KB", size / 1000, {}, 50, True)
 
 
 def fill_thread(dm, writer, reader, folder):
@@ -79,5 +81,5 @@ def waiting_row(dm, folder):
 
 def rows():
     with scratch() as folder, running(folder / "dm.sqlite3") as dm:
-        yield weight_row(dm)
+        yield weight_row()
         yield waiting_row(dm, folder)

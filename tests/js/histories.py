@@ -5,23 +5,22 @@ import math
 import random
 import subprocess
 import sys
-from email.utils import formatdate
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
 import sendonce.js
-from sendonce import Attempt, InvalidInputError, NotFoundError, Outbox, Outcome, Policy, Result
+from sendonce import Attempt, InvalidInputError, NotFoundError, Outbox, Outcome, Policy, Ref, Result
 from sendonce.emergency import EmergencyOutbox, sms_link
 from sendonce.protocol.classify import classify_response
-from sendonce.rules.item import Answer
+from sendonce.rules.item import ENDED, Answer
 from sendonce.rules.status import is_running
 from sendonce.rules.transitions import timeout_for
 from sendonce.stores import MemoryStore
 from sendonce.stores.base import Context, Finished, Limits, Plan, Selection
 
-STEPS = 14
+STEPS = 16
 START = 1_800_000_000
 DAY = 86400
 JUMPS = [0.5, 1, 1, 2, 8, 11, 30, 31, 301, 600, 601, 3600, DAY, 31 * DAY, 365 * DAY]
@@ -39,40 +38,11 @@ TEXTS += [
 NUMBERS = ["+1 (555) 010-0", "+15550100", "555.0101", "\u202a555\u20110102\u202c", "[112]"]
 NUMBERS += ["+44 (0)20 7946", "0044(0)20", "(0)20", "555\n0100", "\t112\u00a0", "+" + "1" * 16]
 NUMBERS += ["555-0100 ext 12", "", "1,2", "+", "5+5", "\u0665\u0665"]
-STATUSES = [
-    200,
-    201,
-    204,
-    302,
-    400,
-    401,
-    403,
-    408,
-    409,
-    409,
-    409,
-    410,
-    422,
-    425,
-    429,
-    500,
-    502,
-    504,
-]
-CODES = ["gone", "in_progress", "idempotency_key_in_use", "key_conflict", "other", 7]
-BODIES = ["", " plain\n words ", "null", "[1]", '"x"', "{", '{"error":"no"}', '{"title":"T"}']
-BODIES += ['{"error":{"type":"idempotency_error","message":"M"}}', '{"type":"key_conflict"}']
-BODIES += ['{"error":{"code":"idempotency_key_in_use"}}', '{"detail":[1],"message":""}']
-BODIES += [json.dumps({"code": code, "detail": "D"}) for code in CODES]
-WAITS = ["0", "7", "315360000", "soon", "-5", "1.5", "", "Sunday, 17-Jan-27 08:49:37 GMT"]
-WAITS += [formatdate(START + 90, usegmt=True), "Fri Jan 15 08:20:00 2027"]
-HEADERS = {
-    "content-type": ["application/json", "Text/HTML; charset=utf-8", "text/html", "text/htmlx"],
-    "idempotency-key": ["the-key", '"the-key"', '"the-key', "another"],
-    "retry-after": WAITS,
-    "date": [formatdate(START - 500, usegmt=True), "never"],
-    "location": ["/login"],
-}
+# test_answers.py compares what answers mean. These few give each sort of outcome its details.
+STATUSES = [200, 302, 401, 409, 422, 429, 500, 502]
+HEADERS = {"idempotency-key": ["the-key"], "retry-after": ["0", "7", "315360000"]}
+DOCUMENTS = ['{"id": 7, "of": [{"id": "a/b c"}]}', '{"id": "..", "of": [1.5, null]}', "[", "{}"]
+PATHS = [["id"], ["id"], ["of", 0, "id"], ["of", -1], ["of"], []]
 
 
 def _options(given):
@@ -101,9 +71,18 @@ class Player:
     def jump(self, seconds):
         self.now += seconds
 
-    def add(self, payload, hold, **options):
+    def add(self, payload, hold, param, **options):
         decide = (lambda _: "hold") if hold else None
-        return self._name(self.outbox.add("/x", payload, decide=decide, **options).key)
+        kind, params = ("/x", None) if param is None else ("/x/{id}", {"id": self._built(param)})
+        added = self.outbox.add(kind, self._built(payload), decide=decide, params=params, **options)
+        return self._name(added.key)
+
+    def edit(self, owner, name, payload):
+        return self._result(self.outbox.edit(self._key(name), self._built(payload), owner=owner))
+
+    def discard_many(self, owner, names):
+        keys = map(self._key, names)
+        return [self._result(each) for each in self.outbox.discard_many(keys, owner=owner)]
 
     def act(self, owner, action, name):
         return self._result(getattr(self.outbox, action)(self._key(name), owner=owner))
@@ -123,10 +102,6 @@ class Player:
 
     def sms(self, to, body, platform):
         return sms_link(to, body, platform)
-
-    def classify(self, **given):
-        outcome = self._outcome(**given)
-        return [outcome.name, outcome.error, outcome.retry_after, outcome.may_be_running]
 
     def round(self, owner, sender, land, in_flight, chance, claim):
         store, context = self.store, Context(self.outbox.policy, self._now)
@@ -169,26 +144,46 @@ class Player:
         return {
             "key": self._name(item.key),
             **_fields(item, "state touched sent_at error stuck_reason held ask_by"),
-            **_fields(item, "approved_at key_given"),
-            "key_expires_at": None if item.state == "sent" else item.key_expires_at,
+            **_fields(item, "approved_at key_given not_before expires_at withdrawing dropped_at"),
+            "key_expires_at": None if item.state in ENDED else item.key_expires_at,
             "lease": lease and _fields(lease, "sender started_at renewed_at lapses_at"),
             "tries": msgspec.structs.asdict(item.tries),
             "delay": delay and msgspec.structs.asdict(delay),
             "answer": item.answer and item.answer.status,
-            **_fields(shown, "status reason payload"),
+            **_fields(shown, "status reason kind meta replaces"),
+            "payload": self._plain(shown.payload),
             "waits_behind": self._name(shown.waits_behind),
             "is_delayed": shown.next_try_at is not None,
         }
 
     def _attempt(self, item):
         timeout = timeout_for(item, self.outbox.policy)
-        return [self._name(item.key), timeout, Attempt(item, self.store, timeout).may_be_running]
+        attempt = Attempt(item, self.store, timeout)
+        content = None if item.withdrawing else [attempt.kind, json.loads(attempt.body)]
+        return [
+            self._name(item.key),
+            timeout,
+            attempt.may_be_running,
+            attempt.may_have_run,
+            content,
+        ]
 
     def _outcome(self, answer=None, how=None, **plain):
         if answer is None:
             return Outcome(**plain)
         answer = Answer(answer["body"].encode(), answer["status"], answer["headers"])
         return classify_response(answer, now=self.now, **how)
+
+    def _built(self, value):
+        """In a history, a Ref is written as {"ref": [the item's name, *path]}."""
+        if isinstance(value, dict) and "ref" in value:
+            return Ref(self._key(value["ref"][0]), *value["ref"][1:])
+        return list(map(self._built, value)) if isinstance(value, list) else value
+
+    def _plain(self, value):
+        if isinstance(value, Ref):
+            return {"ref": [self._name(value.key), *value.path]}
+        return list(map(self._plain, value)) if isinstance(value, list) else value
 
     def _now(self):
         return self.now
@@ -219,6 +214,7 @@ class Author:
             "confirm_after": pick([600, 30 * DAY, "inf"]),
             "strict_order": pick([True, False]),
             "keep_sent": pick([30, 7 * DAY, "inf"]),
+            "expire_after": pick(["inf"] * 5 + [600]),
         }
         emergency = {
             "auto_send": pick(["first", "first", "all", "none"]),
@@ -239,7 +235,7 @@ class Author:
 
     def step(self, number):
         write = self._write if self.setting["emergency"] else self._add
-        if number < 2:
+        if number < 3:
             return write()
         kinds = [write, self._round, self._act, self._jump, self._rarer]
         return self.random.choices(kinds, [2, 7, 3, 3, 1.5])[0]()
@@ -248,13 +244,27 @@ class Author:
         pick, now = self.pick, math.floor(self.player.now)
         return "add", {
             "owner": pick(self.owners),
-            "payload": pick([{"a": 1, "b": [None]}, {"b": [None], "a": 1}, "42"]),
+            "payload": self._payload(),
+            "param": pick([None] * 8 + ["a/b", 7, self._ref(), self._ref()]),
+            "not_before": pick([None] * 7 + [10, 600]),
+            "expire_after": pick([None] * 6 + [8, 300]),
+            "replaces": pick([None, None, None, "title", "title", "other"]),
+            "meta": pick([None, {"row": 7}]),
             "lane": pick(["a", "a", "a", "a", "b", None]),
             "hold": pick([False] * 9 + [True]),
             "key": pick([None] * 6 + ["given-key"]),
             "ask_after": pick([None] * 5 + [31]),
             "written_at": pick([None] * 9 + [now - 600, now + 301]),
         }
+
+    def _payload(self):
+        plain = [{"a": 1, "b": [None]}, {"b": [None], "a": 1}, "42"]
+        return self.pick([*plain, *plain, self._ref(), [0, self._ref()]])
+
+    def _ref(self):
+        if not self.player.names:
+            return "no item yet"
+        return {"ref": [self.random.randrange(len(self.player.names)), *self.pick(PATHS)]}
 
     def _write(self):
         kind = self.pick(["/a", "/a", "/a", "/b"])
@@ -277,7 +287,7 @@ class Author:
             if whose == sender and number not in self.landed
         ]
         fates = {number: pick(["lands"] * 6 + ["flies", "is lost"]) for number in ours}
-        land = [[number, self._outcome()] for number in ours if fates[number] == "lands"]
+        land = [[number, self._outcome(number)] for number in ours if fates[number] == "lands"]
         self.landed.update(number for number, _ in land)
         return "round", {
             "owner": owner,
@@ -288,11 +298,20 @@ class Author:
             "claim": pick([True] * 7 + [False]),
         }
 
-    def _outcome(self):
+    def _outcome(self, number):
+        if self.player.requests[number][1].items[0].withdrawing and self.pick([True, False]):
+            return {"name": "withdrawn"}
         names = ["sent", "sent", "retry", "busy", "conflict", "refused", "no_answer", "no_answer"]
         name = self.pick([*names, "offline", "postponed", "abandoned", "unclear", None, None, None])
         if name is None:
             return self._answer()
+        if name == "sent":
+            answer = {
+                "status": 201,
+                "headers": {},
+                "body": self.pick(DOCUMENTS[:1] * 3 + DOCUMENTS),
+            }
+            return {"answer": answer, "how": {}}
         timed_out = name == "no_answer" and self.pick([True, False])
         return {"name": name, "timed_out": timed_out, "retry_after": self.pick([None] * 3 + [9e9])}
 
@@ -300,10 +319,8 @@ class Author:
         pick = self.pick
         headers = {name: pick(each) for name, each in HEADERS.items() if pick([True, False])}
         return {
-            "answer": {"status": pick(STATUSES), "headers": headers, "body": pick(BODIES)},
+            "answer": {"status": pick(STATUSES), "headers": headers, "body": "{}"},
             "how": {
-                "must_echo": pick([None, "the-key"]),
-                "plain_http": pick([True, False]),
                 "may_be_running": pick([True, False]),
             },
         }
@@ -317,14 +334,21 @@ class Author:
 
     def _act(self):
         actions = ["cancel", "discard", "retry", "retry", "approve", "approve"]
-        return "act", {**self._target()[0], "action": self.pick(actions)}
+        action, target = (
+            self.pick([*actions, "withdraw", "withdraw", "edit", "edit"]),
+            self._target()[0],
+        )
+        if action == "edit" and not self.setting["emergency"]:
+            return "edit", {**target, "payload": self._payload()}
+        return "act", {**target, "action": "withdraw" if action == "edit" else action}
 
     def _rarer(self):
         pick = self.pick
         to = pick([pick(NUMBERS), self.random.sample(NUMBERS[:9], pick([0, 2, 2, 3]))])
         sms = {"to": to, "platform": pick(["ios", "ios", "android", "other", "pager"])}
         if not self.setting["emergency"]:
-            return pick([("wake", {}), ("classify", self._answer())])
+            many = {"owner": pick(self.owners), "names": [0, -1, 1][: len(self.player.names)]}
+            return pick([("wake", {}), ("wake", {}), ("discard_many", many)])
         return pick(
             [
                 ("sms", {**sms, "body": pick(TEXTS)}),

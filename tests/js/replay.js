@@ -4,14 +4,16 @@ import { readFileSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 
 const load = (name) => import(pathToFileURL(`${process.argv[2]}/${name}.js`));
-const { classifyResponse, Outbox, Policy } = await load("index");
+const { classifyResponse, Outbox, Policy, Ref } = await load("index");
 const { EmergencyOutbox, smsLink } = await load("emergency");
 const { KeyValueStore } = await load("key-value-store");
 const { UnitOfWork } = await load("unit-of-work");
 const { nextCheckIn, runRound } = await load("sender/round");
 const { rejoined } = await load("rules/lanes");
 const { CLOCK_SLACK, questionFor, within } = await load("rules/status");
-const { mayBeRunning, timeoutFor } = await load("rules/transitions");
+const { bodyOf, kindOf } = await load("rules/references");
+const { hasEnded } = await load("rules/item");
+const { mayBeRunning, mayHaveRun, timeoutFor } = await load("rules/transitions");
 
 const OWNERS = [null, "ada"];
 
@@ -66,10 +68,34 @@ class Player {
     this.now += seconds;
   }
 
-  async add({ owner, payload, hold, written_at, ...rest }) {
+  async add({ owner, payload, hold, param, written_at, expire_after, ...rest }) {
     const writtenAt = written_at ? new Date(written_at * 1000) : undefined;
     const more = { ...options(rest), writtenAt, decide: hold ? () => "hold" : undefined };
-    return this.name((await this.open(owner).outbox.add("/x", payload, more)).key);
+    const kind = param === null ? "/x" : "/x/{id}";
+    Object.assign(more, {
+      params: { id: this.built(param) },
+      expireAfter: expire_after ?? undefined,
+    });
+    return this.name((await this.open(owner).outbox.add(kind, this.built(payload), more)).key);
+  }
+
+  async edit({ owner, name, payload }) {
+    return this.result(await this.open(owner).outbox.edit(this.key(name), this.built(payload)));
+  }
+
+  async discard_many({ owner, names }) {
+    const keys = names.map((name) => this.key(name));
+    return (await this.open(owner).outbox.discardMany(keys)).map((each) => this.result(each));
+  }
+
+  built(value) {
+    if (value?.ref) return new Ref(this.key(value.ref[0]), ...value.ref.slice(1));
+    return Array.isArray(value) ? value.map((each) => this.built(each)) : value;
+  }
+
+  plain(value) {
+    if (value instanceof Ref) return { ref: [this.name(value.key), ...value.path] };
+    return Array.isArray(value) ? value.map((each) => this.plain(each)) : value;
   }
 
   async act({ owner, action, name }) {
@@ -103,11 +129,6 @@ class Player {
     return classifyResponse({ ...answer, truncated: false }, { now: this.now, ...options(how) });
   }
 
-  classify(given) {
-    const { name, error, retryAfter, mayBeRunning } = this.outcome(given);
-    return [name, error ?? null, retryAfter ?? null, mayBeRunning ?? false];
-  }
-
   async round({ owner, sender, land, in_flight, chance, claim }) {
     const plan = {
       sender,
@@ -136,7 +157,13 @@ class Player {
       return nextCheckIn(work, sender);
     });
     this.requests.push(...claimed.sort((a, b) => a.id - b.id));
-    const attempt = (item) => [this.name(item.key), timeoutFor(item, this), mayBeRunning(item)];
+    const attempt = (item) => [
+      this.name(item.key),
+      timeoutFor(item, this),
+      mayBeRunning(item),
+      mayHaveRun(item),
+      item.withdrawing ? null : [kindOf(item), JSON.parse(bodyOf(item))],
+    ];
     return [next, claimed.map(attempt)];
   }
 
@@ -162,13 +189,14 @@ class Player {
       for (const item of (await work.scan(["key"])).sort((a, b) => a.id - b.id)) {
         const shown = await this.work(view, item.owner).show(item);
         const { lease, delay } = item;
-        const isDelayed = delay && within(delay.startedAt, this.now, delay.endsAt);
+        // A browser indexes `notBefore` as a delay that started at 0.
+        const isDelayed = delay?.startedAt && within(delay.startedAt, this.now, delay.endsAt);
         found.push({
           key: this.name(item.key),
           state: item.state === "sending" ? "waiting" : item.state,
           ...fields(item, "touched sent_at error stuck_reason held ask_by"),
-          ...fields(item, "approved_at key_given"),
-          key_expires_at: item.state === "sent" ? null : item.keyExpiresAt,
+          ...fields(item, "approved_at key_given not_before expires_at withdrawing dropped_at"),
+          key_expires_at: hasEnded(item) ? null : item.keyExpiresAt,
           lease: fields(lease, "sender started_at renewed_at lapses_at"),
           tries: fields(
             item.tries,
@@ -176,7 +204,8 @@ class Player {
           ),
           delay: isDelayed ? fields(delay, "started_at ends_at asked_by_server") : null,
           answer: item.answer?.status ?? null,
-          ...fields(shown, "status reason payload"),
+          ...fields(shown, "status reason kind meta replaces"),
+          payload: this.plain(shown.payload),
           waits_behind: this.name(shown.waitsBehind),
           is_delayed: shown.nextTryAt !== null,
         });

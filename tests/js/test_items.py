@@ -25,9 +25,9 @@ def test_an_offline_job_needs_no_glue(tab, site, context):
     tab("""
         const made = await outbox.add("POST /notes", "site", { lane: "job", meta: { row: 7 } });
         const note = new Ref(made.key, "number");
-        const options = { lane: "job", params: { note, by: "a/b c" } };
+        const options = { lane: "job", params: { note, by: "a/b c" }, replaces: "title" };
         for (let n = 0; n < 5; n++) {
-            await outbox.add("/notes?of={note}&by={by}", { n, note }, { ...options, replaces: "t" });
+            await outbox.add("/notes?of={note}&by={by}", { n, note }, options);
         }
     """)
     context.set_offline(False)
@@ -70,13 +70,14 @@ def test_a_servers_value_keeps_its_digits_and_stays_one_segment(tab):
 def test_a_payload_of_many_escapes_can_hold_a_reference(tab):
     assert tab("""
         let length;
-        const send = ({ body }) => (length = body.length) && { name: "sent", answer: { body: "7" } };
+        const send = ({ body }) =>
+            (length = body.length) && { name: "sent", answer: { body: "7" } };
         const outbox = openOutbox({ http: send });
         const { key } = await outbox.add("x", 0, { lane: "a" });
-        await outbox.add("x", ['"'.repeat(4e6), new Ref(key)], { lane: "a" });
+        await outbox.add("x", ['"'.repeat(4e6) + "\\\\ud8000", new Ref(key)], { lane: "a" });
         await outbox.flush();
         return length;
-    """) == len(json.dumps(['"' * 4_000_000, 7], separators=",:"))
+    """) == len(json.dumps(['"' * 4_000_000 + "\\ud8000", 7], separators=",:"))
 
 
 def test_bad_arguments_are_refused_by_name_and_change_nothing(tab):
@@ -115,7 +116,8 @@ def test_a_form_is_encoded_once_and_is_the_same_when_added_again(tab, site):
         };
         const [first, again] = [await add("Café"), await add("Café")];
         const other = await failure(add("Roof"));
-        const { key } = await outbox.add("/files", new URLSearchParams({ a: "b c" }), { lane: "a" });
+        const fields = new URLSearchParams({ a: "b c" });
+        const { key } = await outbox.add("/files", fields, { lane: "a" });
         outbox.start();
         await outbox.wait(key);
         return [first.id === again.id, other];
@@ -169,7 +171,9 @@ def test_needed_answers_do_not_keep_others_from_being_forgotten(tab):
         const send = () => ({ name: "sent", answer: { body: "1" } });
         const outbox = new Outbox(store, { send, policy: new Policy({ keepSent: 0 }) });
         const refs = [];
-        for (let n = 0; n < 270; n++) refs.push(new Ref((await outbox.add("x", n, { lane: "a" })).key));
+        for (let n = 0; n < 270; n++) {
+            refs.push(new Ref((await outbox.add("x", n, { lane: "a" })).key));
+        }
         await outbox.add("x", refs.slice(0, 260), { lane: "a", notBefore: 60 });
         await outbox.flush();
         await outbox.flush();
@@ -201,7 +205,8 @@ def test_withdrawing_from_another_tab_settles_a_request_that_hangs(new_tab, site
         assert (item["status"], item["answer"]["body"]) == ("sent", '{"number":1}')
     else:
         assert (item["status"], item["reason"]) == ("dropped", "withdrawn")
-        late_copy = """const headers = { "Idempotency-Key": given, "Content-Type": "application/json" };
+        late_copy = """
+            const headers = { "Idempotency-Key": given, "Content-Type": "application/json" };
             return (await fetch("/api/notes", { method: "POST", headers, body: "1" })).status;"""
         assert (other(late_copy, first), site.arrived) == (410, [2])
 

@@ -33,7 +33,8 @@ def test_both_agree_at_every_step(node):
     assert difference is None, difference
     steps = [step for history, _ in played for step in history["steps"]]
     assert {verb for verb, _ in steps} == {
-        *("add", "act", "round", "jump", "wake", "classify", "write", "send_all", "hand_off", "sms")
+        *("add", "act", "round", "jump", "wake", "edit", "discard_many"),
+        *("write", "send_all", "hand_off", "sms"),
     }
     seen = {
         value
@@ -43,7 +44,8 @@ def test_both_agree_at_every_step(node):
         for value in item.values()
         if isinstance(value, str)
     }
-    assert seen >= {"waiting", "sending", "sent", "stuck", "needs_confirmation"}
+    assert seen >= {"waiting", "sending", "sent", "stuck", "needs_confirmation", "dropped"}
+    assert seen >= {"replaced", "expired", "withdrawn", "unresolved", "/x/7", "/x/a%2Fb%20c"}
     assert seen >= {"refused", "conflict", "unclear", "attempts_exhausted", "unreachable"}
     assert seen >= {"held", "too_old", "age_unknown", "key_expired"}
 
@@ -53,7 +55,12 @@ def test_both_agree_at_every_step(node):
     [
         ("rules/transitions.js", 'outcome.name !== "busy"', "true"),
         ("unit-of-work.js", "second?.id < first?.id", "false"),
-        ("protocol/classify.js", "408, 425, 429", "408, 429"),
+        ("rules/status.js", "Math.max(writtenAt, notBefore ?? writtenAt)", "writtenAt"),
+        ("stores/positions.js", "item.touched || hasEnded(item)", "hasEnded(item)"),
+        ("stores/positions.js", "item.lease ? null : expiryOf(item)", "expiryOf(item)"),
+        ("rules/actions.js", 'item.stuckReason !== "refused"', 'item.state !== "stuck"'),
+        ("rules/actions.js", "withdrawing: true", "withdrawing: false"),
+        ("sender/maintenance.js", "!needers[at].length", "true"),
         ("emergency.js", "item.kind === kind", "true"),
     ],
 )

@@ -85,6 +85,10 @@ def node():
 
 @pytest.fixture(scope="session")
 def node_modules(node):
+    return installed_node_modules()
+
+
+def installed_node_modules():
     """The packages of package.json, installed if they are missing or it has changed."""
     folder = ROOT / "node_modules"
     folder.mkdir(exist_ok=True)

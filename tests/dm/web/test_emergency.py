@@ -3,6 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.dm.web.device import lose_answer
+
 DAY_MS = 24 * 3600 * 1000
 
 
@@ -168,6 +170,7 @@ def test_a_hand_off_gives_the_link_and_can_be_queued_again(sos, ada, bob):
     )
     sos.press("Close")
     lists(sos, "Handed to SMS")
+    sos.sees("It did not arrive over the internet, and it never will.")
 
     sos.press("Queue again")
     sos.go_online()
@@ -176,12 +179,70 @@ def test_a_hand_off_gives_the_link_and_can_be_queued_again(sos, ada, bob):
     assert bob.texts(ada) == ["Hello", "Water rising"]
 
 
-def test_a_hand_off_after_an_attempt_says_that_it_may_arrive_twice(tab):
-    tab.intercept("**/emergency", "POST", lambda route: route.abort())
+@pytest.mark.parametrize(
+    ("attempt", "ending", "arrived"),
+    [
+        (lambda route: route.abort(), "it never will.", []),
+        (lose_answer, "It had already arrived", ["Water rising"]),
+    ],
+)
+def test_a_hand_off_after_an_attempt_withdraws_it_and_says_how_that_ended(
+    tab, ada, bob, attempt, ending, arrived
+):
+    tab.intercept("**/emergency", "POST", attempt)
+    mend = tab.intercept("**/emergency", "OPTIONS", lambda route: route.abort())
     write(tab.open("emergency/c:bob"), "Water rising")
     expect(tab.button("Discard")).to_be_visible()
     hand_off(tab, "5550100")
     tab.sees("could arrive twice")
+    tab.press("Close")
+    tab.sees("DM has stopped sending it, and is finding out.")
+    attempts = len(tab.sent("POST", "/emergency"))
+
+    mend()
+
+    tab.until(tab.page.get_by_text(ending).count, resting=2000)
+    tab.page.reload()
+    tab.sees(ending)
+    lists(tab, "Handed to SMS", *["Sent" for _ in arrived])
+    assert (bob.texts(ada)[1:], len(tab.sent("POST", "/emergency"))) == (arrived, attempts)
+
+
+def test_a_message_that_cannot_be_withdrawn_says_so_and_holds_no_other_back(tab):
+    mend = tab.intercept("**/emergency", "POST", lambda route: route.abort())
+    tab.intercept("**/emergency", "OPTIONS", lambda route: route.fulfill(status=405))
+    write(tab.open("emergency/c:bob"), "Water rising")
+    expect(tab.button("Discard")).to_be_visible()
+    hand_off(tab, "5550100")
+    tab.press("Close")
+    tab.sees("cannot find out")
+    mend()
+
+    tab.press("Queue again")
+
+    lists(tab, "Sent")
+
+
+def test_a_login_page_in_the_way_does_not_stop_it(tab):
+    held = tab.hold_first("**/emergency", "POST")
+    write(tab.open("emergency/c:bob"), "Help")
+    tab.until(lambda: held)[0].fulfill(status=302, headers={"location": "/"})
+    lists(tab, "Sent")
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_it_says_when_the_browser_may_delete_what_is_unsent(device, ada, bob, is_kept):
+    promise = f"navigator.storage.persist = async () => {str(is_kept).lower()}"
+    tab = device(ada, "emergency/c:bob", script=promise)
+    tab.sees("Hello")
+    tab.go_offline()
+    warning = tab.page.get_by_text("This browser may delete what is unsent")
+    expect(warning).to_have_count(0)
+
+    write(tab, "Help")
+
+    lists(tab, "Waiting")
+    expect(warning).to_have_count(0 if is_kept else 1)
 
 
 def test_the_text_survives_a_page_that_dies_during_the_hand_off(sos, ada, bob):

@@ -115,6 +115,8 @@ export interface HandOff {
   address: string;
   text: string;
   writtenAt: string;
+  /** What became of the message that was queued for the internet, as far as is known. */
+  fate?: "stopped" | "arrived" | "asking" | "unknown";
 }
 
 export interface View {

@@ -97,11 +97,12 @@ export function bodyOf({ kind, body, refs, withdrawing }) {
   const isNull = body === "null" && refs.every((ref) => typeof ref.place === "string");
   if (withdrawing || (isNull && /^\s*(get|head|delete) /i.test(kind))) return "";
   if (typeof body !== "string" || !refs.length) return body ?? "";
-  const root = [toTagged(body)];
-  for (const { place, value = "null" } of refs) {
-    if (typeof place !== "string") put(root, place.map(taggedStep), toTagged(value));
+  // No payload holds a lone surrogate, so one can mark where a value's JSON goes.
+  const root = [JSON.parse(body)];
+  for (const [at, { place }] of refs.entries()) {
+    if (typeof place !== "string") put(root, place, `\ud800${at}`);
   }
-  return fromTagged(root[0]);
+  return JSON.stringify(root[0]).replace(/"\\ud800(\d+)"/g, (_, at) => `${refs[at].value}`);
 }
 
 /** @param {any} root @param {Step[]} place @param {unknown} value */
@@ -126,9 +127,6 @@ const fromTagged = (value) =>
   JSON.stringify(value).replace(TOKEN, (it) =>
     it[1] === "n" ? it.slice(2, -1) : `"${it.slice(2)}`,
   );
-
-/** @param {Step} step */
-const taggedStep = (step) => (typeof step === "string" ? `s${step}` : step);
 
 /** @param {any} value @param {Step} step */
 function inTagged(value, step) {

@@ -50,7 +50,13 @@ async function checked(work, item, keyLifetime) {
   }
 }
 
-/** @param {UnitOfWork} work @param {string} sender */
+/** Seconds until an item expires, which may let its lane go on. @param {UnitOfWork} work */
+export async function nextExpiryIn(work) {
+  const [item] = await work.scan(["expires", work.owner], 1);
+  return Math.max(0, (item?.expiresAt ?? Infinity) - work.now);
+}
+
+/** Seconds until a delay ends or another sender's lease lapses. @param {UnitOfWork} work @param {string} sender */
 export async function nextCheckIn(work, sender) {
   const [delayed] = await work.scan(["delayed", work.owner], 1);
   let next = delayed?.delay?.endsAt ?? Infinity;

@@ -5,7 +5,7 @@ import { after, isOffline } from "../platform.js";
 import { bodyOf } from "../rules/references.js";
 import { mayBeRunning, mayHaveRun, timeoutFor } from "../rules/transitions.js";
 import { callSend } from "../transports/functions.js";
-import { nextCheckIn, runRound } from "./round.js";
+import { nextCheckIn, nextExpiryIn, runRound } from "./round.js";
 
 const PROBE_SECONDS = 5;
 const IDLE_SECONDS = 60;
@@ -45,7 +45,8 @@ export class Sender {
     while (!this.isStopped) {
       let next = 1;
       try {
-        next = Math.min((await this.drain()) ?? Infinity, IDLE_SECONDS);
+        const due = (await this.drain()) ?? Infinity;
+        next = Math.min(due, await this.#queue.read(nextExpiryIn), IDLE_SECONDS);
         isFailing = false;
       } catch (error) {
         if (!isFailing) console.error(error);

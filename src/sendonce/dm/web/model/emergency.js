@@ -1,4 +1,4 @@
-/** @import { HandOff, Session } from "../types.js" */
+/** @import { HandOff, Item, Session } from "../types.js" */
 import { holdsBack } from "/sendonce/emergency.js";
 import { requestBackgroundSync } from "/sendonce/index.js";
 import { openEmergency, queueName } from "./queues.js";
@@ -7,6 +7,14 @@ import { addressOf, Unsent } from "./unsent.js";
 
 // An iPad says that it is a Mac.
 export const PLATFORM = /iPhone|iPad|Macintosh/.test(navigator.userAgent) ? "ios" : "other";
+
+/** @param {Item} item @returns {HandOff["fate"]} */
+function fateOf({ status, touched, withdrawing }) {
+  if (status === "sent") return "arrived";
+  if (status === "dropped" || (status === "removed" && !touched)) return "stopped";
+  if (status === "removed" || (withdrawing && status === "stuck")) return "unknown";
+  return withdrawing ? "asking" : undefined;
+}
 
 /** Urgent messages, on a store and a sender of their own. */
 export class Emergency extends Unsent {
@@ -23,6 +31,16 @@ export class Emergency extends Unsent {
     this.#session = session;
     this.#queue = queue;
     this.#prefix = `sms ${session.me.id} `;
+    this.outbox.subscribe((item) => this.#noteFate(item));
+  }
+
+  async start() {
+    await super.start();
+    // The service worker may have ended a withdrawal while no page was open.
+    for (const { key } of this.handOffs) {
+      const item = await this.outbox.get(key);
+      if (item) this.#noteFate(item);
+    }
   }
 
   /** @param {string} address */
@@ -75,7 +93,7 @@ export class Emergency extends Unsent {
     this.findRoute();
   }
 
-  /** The copy is stored before the item is cancelled. @param {string} key @param {string[]} numbers */
+  /** The copy is stored before the item is withdrawn. @param {string} key @param {string[]} numbers */
   handOff(key, numbers) {
     return this.#queue.handOff(key, numbers, PLATFORM, {
       keepCopy: (item) => {
@@ -88,9 +106,25 @@ export class Emergency extends Unsent {
     });
   }
 
+  /** @param {HandOff} copy */
+  async queueAgain({ key, address, text }) {
+    // The original is still queued if the page died before it was withdrawn.
+    if (!this.items.some((item) => item.key === key)) await this.write(address, text);
+    this.forget(key);
+  }
+
   /** @param {string} key */
   forget(key) {
     remember(this.#prefix + key, null);
+    this.#session.changed();
+  }
+
+  /** Kept with the copy, which outlasts the item. @param {Item} item */
+  #noteFate(item) {
+    const [fate, copy] = [fateOf(item), recall(this.#prefix + item.key)];
+    if (fate && copy) remember(this.#prefix + item.key, { ...copy, fate });
+    // Asking again would tell no more. If that fails, the item only stays unseen.
+    if (item.withdrawing && item.status === "stuck") this.outbox.discard(item.key).catch(() => {});
     this.#session.changed();
   }
 }

@@ -6,7 +6,20 @@ import { API } from "./api.js";
 /** Names the database and the Background Sync tag. @param {"messages" | "emergency"} queue @param {string} owner */
 export const queueName = (queue, owner) => `${queue} ${owner}`;
 
-const send = new Http(API, { sendonceServer: true });
+/** Every route of DM keeps keys, so an answer from something in between is safe to try again. */
+class ToService extends Http {
+  /** @type {Http["send"]} */
+  async send(attempt) {
+    const outcome = await super.send(attempt);
+    const error = "Something other than DM answered, such as a sign-in page.";
+    return outcome.name === "unclear" ? { name: "retry", error } : outcome;
+  }
+}
+
+const send = new ToService(API, { sendonceServer: true });
+
+/** Whether the browser has promised not to delete the queues by itself. @param {string} owner */
+export const isKept = (owner) => new IndexedDbStore(queueName("messages", owner)).persist();
 
 /** @param {string} owner */
 export const openMessages = (owner) =>

@@ -5,7 +5,7 @@ import { Conversation } from "./conversation.js";
 import { Draft, draftPrefix } from "./draft.js";
 import { offers } from "./draft-rules.js";
 import { Emergency } from "./emergency.js";
-import { forgetSent } from "./queues.js";
+import { forgetSent, isKept } from "./queues.js";
 import { Sending } from "./sending.js";
 import { copyFor, namesAfter, remember } from "./storage.js";
 import { listen } from "./stream.js";
@@ -19,6 +19,7 @@ export class Session {
   /** The conversations have been listed, now or on an earlier visit. */
   isListed = false;
   canQueue = true;
+  #isKept = true;
   /** @type {Map<string, Conversation>} */
   conversations = new Map();
   /** @type {Map<string, Draft>} */
@@ -49,6 +50,10 @@ export class Session {
     }
     await Promise.all([this.sending.start(), this.emergency.start()]).catch(() => {
       this.canQueue = false;
+    });
+    isKept(this.me.id).then((answer) => {
+      this.#isKept = answer;
+      this.changed();
     });
     const readDrafts = () => {
       for (const address of namesAfter(draftPrefix(this.me.id))) this.draft(address);
@@ -172,6 +177,15 @@ export class Session {
     const drafts = [...this.drafts.values()].filter(({ state }) => isOnlyHere(state));
     const items = this.#queues.flatMap((queue) => queue.items);
     return drafts.length + items.filter((item) => item.payload).length;
+  }
+
+  /** Something will stay unsent for a while, in storage that the browser may clear. */
+  get mayLoseUnsent() {
+    const isCutOff = !navigator.onLine || ["lost", "lapsed"].includes(this.link);
+    const items = this.#queues.flatMap((queue) => queue.items);
+    return (
+      !this.#isKept && items.some((item) => item.status !== "sent" && (isCutOff || item.reason))
+    );
   }
 
   /** A draft is on this page alone, since the browser refused to store it. */

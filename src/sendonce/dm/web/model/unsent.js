@@ -86,7 +86,8 @@ export class Unsent {
     const before = this.#items.get(item.id);
     this.keys.add(item.key);
     this.#inOrder = null;
-    if (item.status === "removed" || (item.status === "sent" && !before?.payload)) {
+    const isTakenBack = item.withdrawing || ["removed", "dropped"].includes(item.status);
+    if (isTakenBack || (item.status === "sent" && !before?.payload)) {
       this.#items.delete(item.id);
     } else {
       // A sent item has no payload, and its bubble must stay until the message takes its place.

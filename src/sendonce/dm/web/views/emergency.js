@@ -21,10 +21,16 @@ import {
 const RECENT_MS = 24 * 3600_000;
 const ROUTES = {
   background:
-    "It goes over the internet as soon as there is a connection. If you close this page, the browser keeps trying only for a while, so keep it open or use SMS.",
+    "It goes over the internet as soon as there is a connection. If you close this page, the browser tries only a few more times, so keep it open or use SMS.",
   foreground:
     "It goes over the internet only while this page is open and connected. If you can’t keep it open, use SMS.",
   lapsed: "You are signed out, so it cannot go until you sign in again. Use SMS.",
+};
+const FATES = {
+  stopped: "It did not arrive over the internet, and it never will.",
+  arrived: "It had already arrived over the internet, so an SMS is a second copy.",
+  asking: "It may have arrived over the internet. DM has stopped sending it, and is finding out.",
+  unknown: "It may have arrived over the internet. DM has stopped sending it, and cannot find out.",
 };
 const WILL_BE_HELD =
   "Another message has not gone yet, so a new one will be held until you press its own Send button below.";
@@ -53,7 +59,7 @@ function smsDialog(
     const open = h("a.button.primary", { href: link }, "Open my SMS app");
     const twice =
       mayArriveTwice &&
-      h("p.problem", "It may also get through over the internet, so it could arrive twice.");
+      h("p.problem", "It may also have got through over the internet, so it could arrive twice.");
     prepare.replaceWith(
       h("div.form", h("p", "It is not sent until you press Send in your SMS app."), twice, open),
     );
@@ -119,20 +125,20 @@ function pastMessages(session) {
   }
 
   /** @param {HandOff} copy */
-  function drawHandOff({ key, address, text, writtenAt }) {
-    const again = async () => {
-      // The original is still queued if it was too late to cancel.
-      if (!(await emergency.outbox.get(key))) await emergency.write(address, text);
-      emergency.forget(key);
-    };
+  function drawHandOff(copy) {
+    const { key, address, text, writtenAt, fate } = copy;
     const actions = h(
       "div.actions",
-      button("Queue again", again),
+      fate !== "arrived" && button("Queue again", () => emergency.queueAgain(copy)),
       button("SMS", () => smsDialog(text)),
       copyButton(() => text),
       button("Remove", () => emergency.forget(key)),
     );
-    const words = h("p", "Only your SMS app knows whether it went.");
+    const words = h(
+      "p",
+      fate && `${FATES[fate]} `,
+      "Only your SMS app knows whether the SMS went.",
+    );
     return note(
       h("span.state", icon("phone"), "Handed to SMS"),
       address,

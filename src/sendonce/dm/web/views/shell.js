@@ -9,6 +9,7 @@ import { agentScreen, settingsScreen } from "./settings.js";
 import { threadScreen } from "./thread.js";
 
 const ADDRESS = /^(c|si|g):[a-z\d][\w.-]*$/;
+const MAY_LOSE = "This browser may delete what is unsent if space is short or DM goes unused.";
 
 /** @param {Session} session */
 function linkNotice({ link, canQueue }) {
@@ -40,7 +41,7 @@ export function shell(session, signedOut) {
   }
 
   function update() {
-    const words = linkNotice(session);
+    const words = `${linkNotice(session)} ${session.mayLoseUnsent ? MAY_LOSE : ""}`.trim();
     const signIn = session.link === "lapsed" && h("a", { href: "#/sign-in" }, "Sign in");
     show(notice, words, () => words && [icon("offline"), h("span", words, " ", signIn)]);
     screen?.update?.();
