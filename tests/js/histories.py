@@ -71,7 +71,7 @@ class Player:
     def jump(self, seconds):
         self.now += seconds
 
-    def add(self, payload, hold, param, **options):
+    def add(self, payload, param, hold=False, **options):
         decide = (lambda _: "hold") if hold else None
         kind, params = ("/x", None) if param is None else ("/x/{id}", {"id": self._built(param)})
         added = self.outbox.add(kind, self._built(payload), decide=decide, params=params, **options)
@@ -143,7 +143,9 @@ class Player:
         lease, delay = item.lease, item.delay if is_running(item.delay, self.now) else None
         return {
             "key": self._name(item.key),
-            **_fields(item, "state touched sent_at error stuck_reason held ask_by"),
+            **_fields(item, "state touched sent_at stuck_reason held ask_by"),
+            # Why a reference has no value is at the end. The rest has random keys.
+            "error": item.error and item.error[-15:],
             **_fields(item, "approved_at key_given not_before expires_at withdrawing dropped_at"),
             "key_expires_at": None if item.state in ENDED else item.key_expires_at,
             "lease": lease and _fields(lease, "sender started_at renewed_at lapses_at"),
@@ -153,7 +155,7 @@ class Player:
             **_fields(shown, "status reason kind meta replaces"),
             "payload": self._plain(shown.payload),
             "waits_behind": self._name(shown.waits_behind),
-            "is_delayed": shown.next_try_at is not None,
+            "is_delayed": shown.status == "waiting" and shown.next_try_at is not None,
         }
 
     def _attempt(self, item):
@@ -242,19 +244,19 @@ class Author:
 
     def _add(self):
         pick, now = self.pick, math.floor(self.player.now)
+        wait = pick([{}] * 7 + [{"hold": True}, {"not_before": 10}, {"not_before": 600}])
         return "add", {
             "owner": pick(self.owners),
             "payload": self._payload(),
             "param": pick([None] * 8 + ["a/b", 7, self._ref(), self._ref()]),
-            "not_before": pick([None] * 7 + [10, 600]),
             "expire_after": pick([None] * 6 + [8, 300]),
             "replaces": pick([None, None, None, "title", "title", "other"]),
             "meta": pick([None, {"row": 7}]),
             "lane": pick(["a", "a", "a", "a", "b", None]),
-            "hold": pick([False] * 9 + [True]),
             "key": pick([None] * 6 + ["given-key"]),
             "ask_after": pick([None] * 5 + [31]),
             "written_at": pick([None] * 9 + [now - 600, now + 301]),
+            **wait,
         }
 
     def _payload(self):
@@ -347,7 +349,9 @@ class Author:
         to = pick([pick(NUMBERS), self.random.sample(NUMBERS[:9], pick([0, 2, 2, 3]))])
         sms = {"to": to, "platform": pick(["ios", "ios", "android", "other", "pager"])}
         if not self.setting["emergency"]:
-            many = {"owner": pick(self.owners), "names": [0, -1, 1][: len(self.player.names)]}
+            owner, names = pick(self.owners), self.player.names
+            own = [names[each.key] for each in self.player.stored if each.owner == owner]
+            many = {"owner": owner, "names": [*own[:2], -1]}
             return pick([("wake", {}), ("wake", {}), ("discard_many", many)])
         return pick(
             [

@@ -173,9 +173,9 @@ class Player {
     await runRound(work, { ...plan, mayClaim: false });
     for (const { key } of await work.list(false)) {
       const item = await work.find(key);
-      if (item.held || item.lease || item.delay) continue;
+      if (item.held || item.lease || item.delay?.startedAt) continue;
       if (questionFor(item, work)) {
-        await work.save({ ...item, askedAt: item.askedAt ?? this.now });
+        await work.save({ ...item, delay: null, askedAt: item.askedAt ?? this.now });
       } else if (item.askedAt > this.now && item.askedAt <= this.now + CLOCK_SLACK) {
         await work.save({ ...rejoined(item), askedAt: null });
       }
@@ -194,13 +194,14 @@ class Player {
         found.push({
           key: this.name(item.key),
           state: item.state === "sending" ? "waiting" : item.state,
-          ...fields(item, "touched sent_at error stuck_reason held ask_by"),
+          ...fields(item, "touched sent_at stuck_reason held ask_by"),
+          error: item.error?.slice(-15) ?? null,
           ...fields(item, "approved_at key_given not_before expires_at withdrawing dropped_at"),
           key_expires_at: hasEnded(item) ? null : item.keyExpiresAt,
           lease: fields(lease, "sender started_at renewed_at lapses_at"),
           tries: fields(
             item.tries,
-            "counted failures timeouts unanswered_seconds answers_since_doubt",
+            "counted failures timeouts unanswered_seconds answers_since_doubt was_refused",
           ),
           delay: isDelayed ? fields(delay, "started_at ends_at asked_by_server") : null,
           answer: item.answer?.status ?? null,

@@ -58,7 +58,7 @@ def test_both_agree_at_every_step(node):
         ("rules/status.js", "Math.max(writtenAt, notBefore ?? writtenAt)", "writtenAt"),
         ("stores/positions.js", "item.touched || hasEnded(item)", "hasEnded(item)"),
         ("stores/positions.js", "item.lease ? null : expiryOf(item)", "expiryOf(item)"),
-        ("rules/actions.js", 'item.stuckReason !== "refused"', 'item.state !== "stuck"'),
+        ("rules/actions.js", "!isRefused(item)", 'item.state !== "stuck"'),
         ("rules/actions.js", "withdrawing: true", "withdrawing: false"),
         ("sender/maintenance.js", "!needers[at].length", "true"),
         ("emergency.js", "item.kind === kind", "true"),

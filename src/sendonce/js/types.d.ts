@@ -85,6 +85,8 @@ export interface Tries {
   unansweredSeconds: number;
   /** Answers since an attempt that may still be running; null if there is no such attempt. */
   answersSinceDoubt: number | null;
+  /** It was refused, and nothing has left since, so it can still be edited. */
+  wasRefused?: boolean;
 }
 
 /** Into a JSON object or array. */

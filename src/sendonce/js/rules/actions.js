@@ -3,7 +3,6 @@
 import { hasEnded, NO_TRIES, withContent } from "./item.js";
 import { rejoined } from "./lanes.js";
 import { isLive, questionFor, statusOf } from "./status.js";
-import { release } from "./transitions.js";
 
 /** @type {Action} */
 export function cancel(item) {
@@ -20,13 +19,12 @@ export function withdraw(item, moment, spareKey) {
   if (!item.touched || hasEnded(item)) return cancel(item, moment, spareKey);
   // What the server has under that key would not tell whether it has this item.
   if (item.stuckReason === "conflict") return [item, resultFor(item, "shares_its_key")];
-  const stopped = item.lease ? release(item) : item;
-  return [{ ...restarted(stopped), withdrawing: true, held: false, error: null }, resultFor(item)];
+  return [{ ...restarted(item), withdrawing: true, held: false, error: null }, resultFor(item)];
 }
 
 /** Its key stays, so at most one version takes effect. @param {Content} content @returns {Action} */
 export const edit = (content) => (item) => {
-  if (hasEnded(item) || (item.touched && item.stuckReason !== "refused")) return tooLate(item);
+  if (hasEnded(item) || (item.touched && !isRefused(item))) return tooLate(item);
   return [withContent(item.state === "stuck" ? restarted(item) : item, content), resultFor(item)];
 };
 
@@ -62,9 +60,13 @@ function startAgain(item, spareKey) {
 /** @param {Item} item @returns {Item} */
 export function restarted(item) {
   const cleared = { lease: null, delay: null, stuckReason: null, answer: null, askedAt: null };
-  const tries = { ...NO_TRIES, answersSinceDoubt: item.tries.answersSinceDoubt };
+  const tries = { ...NO_TRIES, answersSinceDoubt: item.tries.answersSinceDoubt, wasRefused: isRefused(item) };
   return { ...rejoined(item), state: "waiting", tries, ...cleared };
 }
+
+/** @param {Item} item */
+const isRefused = ({ stuckReason, tries, lease, withdrawing }) =>
+  stuckReason === "refused" || (!!tries.wasRefused && !lease && !withdrawing);
 
 /** @param {Item} item @returns {[Item, Result]} */
 function tooLate(item) {

@@ -13,6 +13,7 @@ export const NO_TRIES = {
   timeouts: 0,
   unansweredSeconds: 0,
   answersSinceDoubt: null,
+  wasRefused: false,
 };
 
 /** The fields that format 1 lacks, as they are for an item that has no use for them. */

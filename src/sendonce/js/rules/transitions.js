@@ -45,7 +45,7 @@ export function leased(item, moment, lifetime, sender, token) {
 
 /** @param {Item} item @returns {Item} */
 export function release(item) {
-  return { ...item, state: "waiting", lease: null, tries: { ...item.tries, answersSinceDoubt: 0 } };
+  return { ...item, state: "waiting", lease: null, tries: { ...item.tries, answersSinceDoubt: 0, wasRefused: false } };
 }
 
 /**
@@ -130,6 +130,7 @@ function triesAfter({ tries }, { policy }, outcome, took) {
     timeouts: tries.timeouts + (outcome.timedOut ? 1 : 0),
     unansweredSeconds: unanswered ? tries.unansweredSeconds + took : 0,
     answersSinceDoubt: unanswered || outcome.mayBeRunning ? 0 : answers,
+    wasRefused: false,
   };
 }
 
