@@ -15,6 +15,7 @@ from sendonce import Attempt, InvalidInputError, NotFoundError, Outbox, Outcome,
 from sendonce.emergency import EmergencyOutbox, sms_link
 from sendonce.protocol.classify import classify_response
 from sendonce.rules.item import ENDED, Answer
+from sendonce.rules.references import filled
 from sendonce.rules.status import is_running
 from sendonce.rules.transitions import timeout_for
 from sendonce.stores import MemoryStore
@@ -160,7 +161,7 @@ class Player:
 
     def _attempt(self, item):
         timeout = timeout_for(item, self.outbox.policy)
-        attempt = Attempt(item, self.store, timeout)
+        attempt = Attempt(filled(item), self.store, timeout)
         content = None if item.withdrawing else [attempt.kind, json.loads(attempt.body)]
         return [
             self._name(item.key),

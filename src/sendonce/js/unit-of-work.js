@@ -124,7 +124,8 @@ export class UnitOfWork {
   /** @param {Item} item */
   async put(item) {
     // `notBefore` is indexed as a delay.
-    if (!item.delay && !awaitsPerson(item)) item = { ...item, delay: runningDelay(item, this) };
+    const mayWait = !item.delay && !item.lease && !awaitsPerson(item);
+    if (mayWait) item = { ...item, delay: runningDelay(item, this) };
     item = { ...item, id: await this.view.put(item) };
     if ((item.owner ?? "") === this.owner) this.changes.set(item.key, item);
     return item;

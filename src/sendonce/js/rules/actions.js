@@ -60,7 +60,11 @@ function startAgain(item, spareKey) {
 /** @param {Item} item @returns {Item} */
 export function restarted(item) {
   const cleared = { lease: null, delay: null, stuckReason: null, answer: null, askedAt: null };
-  const tries = { ...NO_TRIES, answersSinceDoubt: item.tries.answersSinceDoubt, wasRefused: isRefused(item) };
+  const tries = {
+    ...NO_TRIES,
+    answersSinceDoubt: item.tries.answersSinceDoubt,
+    wasRefused: isRefused(item),
+  };
   return { ...rejoined(item), state: "waiting", tries, ...cleared };
 }
 

@@ -35,9 +35,11 @@ export const agesFrom = ({ writtenAt, notBefore }) => Math.max(writtenAt, notBef
 export const expiryOf = (item) => (item.withdrawing || hasEnded(item) ? null : item.expiresAt);
 
 /** What it has to wait out: the delay after a failure, or its `notBefore`. @param {Item} item @param {Moment} moment */
-export function runningDelay({ delay, notBefore, withdrawing, state }, { now }) {
+export function runningDelay(item, { now }) {
+  const { delay, notBefore } = item;
   if (delay && within(delay.startedAt, now, delay.endsAt)) return delay;
-  if (notBefore === null || now >= notBefore || withdrawing || state !== "waiting") return null;
+  const isScheduled = !item.withdrawing && !hasEnded(item) && item.state !== "stuck";
+  if (!isScheduled || notBefore === null || now >= notBefore) return null;
   // It has always been running, so neither `wake` nor a clock that is set back ends it.
   return { startedAt: 0, endsAt: notBefore, askedByServer: true };
 }

@@ -45,7 +45,12 @@ export function leased(item, moment, lifetime, sender, token) {
 
 /** @param {Item} item @returns {Item} */
 export function release(item) {
-  return { ...item, state: "waiting", lease: null, tries: { ...item.tries, answersSinceDoubt: 0, wasRefused: false } };
+  return {
+    ...item,
+    state: "waiting",
+    lease: null,
+    tries: { ...item.tries, answersSinceDoubt: 0, wasRefused: false },
+  };
 }
 
 /**
