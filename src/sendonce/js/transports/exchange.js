@@ -52,7 +52,8 @@ async function readBody(response, answer, deadline) {
     room = -1;
     reader.cancel().catch(() => {});
   };
-  const timer = after((deadline - performance.now()) / 1000, stop);
+  // A slow upload may have used nearly all the time, and a short body still deserves to be read.
+  const timer = after(Math.max(1, (deadline - performance.now()) / 1000), stop);
   const decoder = new TextDecoder();
   try {
     for (let chunk = await reader.read(); chunk.value; chunk = await reader.read()) {

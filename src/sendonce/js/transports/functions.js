@@ -9,14 +9,18 @@ const FAILED_FETCH = /^(failed to fetch|(fetch|load) failed|(the )?network ?(err
 const MAX_CAUSES = 10;
 const MAX_ERROR_LENGTH = 1000;
 
+/** @type {Outcome} */
+export const CANNOT_WITHDRAW = {
+  name: "unclear",
+  error: "It may have arrived, and only a sendonce server can withdraw it.",
+};
+
 /** Never rejects. @param {Transport} transport @param {Attempt} attempt @returns {Promise<Outcome>} */
 export async function callSend(transport, attempt) {
   try {
-    if (attempt.withdrawing) {
-      const error = "A send function cannot ask its server to withdraw it.";
-      return (await transport.withdraw?.(attempt)) ?? { name: "unclear", error };
-    }
-    return outcomeOf(await transport.send(attempt), "send");
+    if (!attempt.withdrawing) return outcomeOf(await transport.send(attempt), "send");
+    const outcome = (await transport.withdraw?.(attempt)) ?? CANNOT_WITHDRAW;
+    return outcome.name === "withdrawn" ? outcome : outcomeOf(outcome, "withdraw");
   } catch (error) {
     const name = isNetworkError(error) ? "no_answer" : "retry";
     return outcomeOf({ name, error, mayBeRunning: true }, "send");

@@ -5,7 +5,7 @@ import { after, isOffline } from "../platform.js";
 import { classifyResponse } from "../protocol/classify.js";
 import { readWithdrawal, withdrawalFor } from "../protocol/withdrawal.js";
 import { exchange, REDIRECT } from "./exchange.js";
-import { outcomeOf } from "./functions.js";
+import { CANNOT_WITHDRAW, outcomeOf } from "./functions.js";
 import { byPortal, reasonToWait } from "./portals.js";
 
 const KIND = /^(?:([a-z]+) +)?(https?:\/\/[^\s/?#\\@]+)?([/?][^\s#\\]*)?$/i;
@@ -93,9 +93,7 @@ export class Http {
 
   /** Asks the server to close the item's key. @param {Attempt} attempt @returns {Promise<Outcome>} */
   async withdraw(attempt) {
-    if (!this.#options.sendonceServer) {
-      return { name: "unclear", error: "Only a sendonce server can withdraw it." };
-    }
+    if (!this.#options.sendonceServer) return CANNOT_WITHDRAW;
     const answer = await this.#request(attempt, deadlineFor(attempt));
     return "name" in answer ? answer : readWithdrawal(answer, attempt.key, Date.now() / 1000);
   }

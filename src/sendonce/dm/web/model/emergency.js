@@ -37,10 +37,7 @@ export class Emergency extends Unsent {
   async start() {
     await super.start();
     // The service worker may have ended a withdrawal while no page was open.
-    for (const { key } of this.handOffs) {
-      const item = await this.outbox.get(key);
-      if (item) this.#noteFate(item);
-    }
+    for (const { key } of this.handOffs) await this.#lookUpFate(key);
   }
 
   /** @param {string} address */
@@ -94,8 +91,8 @@ export class Emergency extends Unsent {
   }
 
   /** The copy is stored before the item is withdrawn. @param {string} key @param {string[]} numbers */
-  handOff(key, numbers) {
-    return this.#queue.handOff(key, numbers, PLATFORM, {
+  async handOff(key, numbers) {
+    const handed = await this.#queue.handOff(key, numbers, PLATFORM, {
       keepCopy: (item) => {
         this.#session.changed();
         const { payload, writtenAt } = item;
@@ -104,6 +101,9 @@ export class Emergency extends Unsent {
         throw new Error("This browser cannot store a copy, so the message stays queued. Use Copy.");
       },
     });
+    // It may have arrived just before the copy was stored.
+    await this.#lookUpFate(key).catch(() => {});
+    return handed;
   }
 
   /** @param {HandOff} copy */
@@ -117,6 +117,12 @@ export class Emergency extends Unsent {
   forget(key) {
     remember(this.#prefix + key, null);
     this.#session.changed();
+  }
+
+  /** @param {string} key */
+  async #lookUpFate(key) {
+    const item = await this.outbox.get(key);
+    if (item) this.#noteFate(item);
   }
 
   /** Kept with the copy, which outlasts the item. @param {Item} item */
