@@ -1,8 +1,5 @@
 """The browser outbox: what it weighs, and whether a backlog slows it down."""
 
-import gzip
-import json
-import subprocess
 from functools import partial
 
 from starlette.applications import Starlette
@@ -11,7 +8,8 @@ from starlette.staticfiles import StaticFiles
 
 import sendonce.js
 from benchmarks.harness import PAYLOAD, Row, medians, scratch
-from tests.support.browser import chromium, installed_node_modules
+from tests.js.sizes import outbox_size
+from tests.support.browser import chromium
 from tests.support.servers import serving
 
 # A function stands in for the server, whose time would hide any growth in the outbox's own.
@@ -27,19 +25,6 @@ QUEUE_AND_DRAIN = """async ([count, payload]) => {
 }"""
 
 
-def minified_size(entry):
-    """In bytes, with all that it imports. Comments and the number of modules then cost nothing."""
-    esbuild = installed_node_modules() / ".bin" / "esbuild"
-    with scratch() as folder:
-        # The website imports the outbox from /sendonce/.
-        paths = {"/sendonce/*": [f"{sendonce.js.folder()}/*"]}
-        config = folder / "tsconfig.json"
-        config.write_text(json.dumps({"compilerOptions": {"paths": paths}}))
-        options = ["--bundle", "--minify", "--format=esm", f"--tsconfig={config}"]
-        run = subprocess.run([esbuild, entry, *options], stdout=subprocess.PIPE, check=True)
-    return len(gzip.compress(run.stdout))
-
-
 def queue_and_drain(url, count):
     with scratch() as profile, chromium(profile) as context:
         page = context.new_page()
@@ -50,9 +35,8 @@ def queue_and_drain(url, count):
 
 
 def rows():
-    size = minified_size(sendonce.js.folder() / "index.js")
     work = "The browser outbox, minified and gzipped"
-    yield Row(work, "KB", size / 1000, {}, 14, lower_is_better=True)
+    yield Row(work, "KB", outbox_size() / 1000, {}, 14, lower_is_better=True)
 
     site = Starlette(routes=[Mount("/", StaticFiles(directory=sendonce.js.folder()))])
     with serving(site) as url:

@@ -1,13 +1,11 @@
 """The DM website: its weight, and how soon a message shows as Waiting in a long thread."""
 
-import gzip
 import statistics
 
-from benchmarks.bench_browser import minified_size
 from benchmarks.harness import Row, scratch
 from sendonce import Http, Outbox
-from sendonce.dm.service.routes.website import FOLDERS
 from tests.dm.web.device import Tab, sign_in
+from tests.js.sizes import website_size
 from tests.support.browser import chromium
 from tests.support.dm import running
 
@@ -43,14 +41,6 @@ TIME_A_SEND = """async (words) => {
 }"""
 
 
-def weight_row():
-    """The page, its styles, and its script with the outbox."""
-    web = FOLDERS["/"]
-    size = sum(map(minified_size, [web / "main.js", *web.glob("styles/*.css")]))
-    size += len(gzip.compress((web / "index.html").read_bytes()))
-    return Row("The website with its outbox, minified and gzipped", "KB", size / 1000, {}, 50, True)
-
-
 def fill_thread(dm, writer, reader, folder):
     headers = {"Authorization": f"Bearer {writer.token}"}
     send = Http(dm.url, headers=headers, sendonce_server=True)
@@ -80,6 +70,7 @@ def waiting_row(dm, folder):
 
 
 def rows():
+    work = "The website with its outbox, minified and gzipped"
+    yield Row(work, "KB", website_size() / 1000, {}, 50, True)
     with scratch() as folder, running(folder / "dm.sqlite3") as dm:
-        yield weight_row()
         yield waiting_row(dm, folder)

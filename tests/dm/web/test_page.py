@@ -1,11 +1,10 @@
 """Every screen, for accessibility and fit; and the site as an installed app."""
 
-import gzip
-
 import pytest
 from playwright.sync_api import expect
 
 from tests.dm.web.device import MESSAGES, sign_in
+from tests.js.sizes import website_size
 from tests.support.browser import PLAIN_HOST
 
 AUDIT = """async () => {
@@ -84,11 +83,8 @@ def test_it_can_be_used_from_the_keyboard_alone(device, ada, bob):
     expect(tab.page.locator("[aria-live]")).to_have_text("Bob: Heard")
 
 
-def test_the_whole_site_is_within_80_kb_gzipped(dm):
-    stranger = dm.caller()
-    paths = [*stranger.get(f"{dm.url}/site.json").json()["files"], "/sw.js"]
-    bodies = [stranger.get(dm.url + path).raise_for_status().content for path in paths]
-    assert sum(len(gzip.compress(body)) for body in bodies) <= 80_000
+def test_the_whole_site_is_within_50_kb_minified_and_gzipped(node_modules):
+    assert website_size() <= 50_000
 
 
 def test_it_works_over_plain_http(device, dm, ada, bob):

@@ -25,7 +25,7 @@ def test_the_worker_sends_after_the_page_has_closed(device, ada, bob, gate):
 
 
 @pytest.mark.parametrize(
-    ("worker", "route"), [(True, "keeps trying only for a while"), (False, "only while this page")]
+    ("worker", "route"), [(True, "tries only a few more times"), (False, "only while this page")]
 )
 def test_the_background_is_promised_only_with_a_registration(device, ada, bob, worker, route):
     tab = device(ada, "emergency/c:bob", worker=worker)

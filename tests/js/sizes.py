@@ -1,0 +1,27 @@
+"""Sizes in bytes, minified and gzipped, so that comments and small modules cost nothing."""
+
+import gzip
+import subprocess
+
+import sendonce.js
+from sendonce.dm.service.routes.website import FOLDERS
+from tests.support.browser import ROOT, installed_node_modules
+
+
+def bundled_size(entry):
+    """With all that it imports. tsconfig.json says where /sendonce/ is."""
+    esbuild = installed_node_modules() / ".bin" / "esbuild"
+    options = ["--bundle", "--minify", "--format=esm", f"--tsconfig={ROOT / 'tsconfig.json'}"]
+    run = subprocess.run([esbuild, entry, *options], stdout=subprocess.PIPE, check=True)
+    return len(gzip.compress(run.stdout))
+
+
+def outbox_size():
+    return bundled_size(sendonce.js.folder() / "index.js")
+
+
+def website_size():
+    """The page, its styles, and its script with the outbox."""
+    web = FOLDERS["/"]
+    page = len(gzip.compress((web / "index.html").read_bytes()))
+    return page + sum(map(bundled_size, [web / "main.js", *web.glob("styles/*.css")]))
