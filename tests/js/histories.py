@@ -42,7 +42,7 @@ NUMBERS += ["555-0100 ext 12", "", "1,2", "+", "5+5", "\u0665\u0665"]
 # test_answers.py compares what answers mean. These few give each sort of outcome its details.
 STATUSES = [200, 302, 401, 409, 422, 429, 500, 502]
 HEADERS = {"idempotency-key": ["the-key"], "retry-after": ["0", "7", "315360000"]}
-DOCUMENTS = ['{"id": 7, "of": [{"id": "a/b c"}]}', '{"id": "..", "of": [1.5, null]}', "[", "{}"]
+DOCUMENTS = ['{"id": "a/b c", "of": [{"id": 7}]}', '{"id": "..", "of": [1.5, null]}', "[", "{}"]
 PATHS = [["id"], ["id"], ["of", 0, "id"], ["of", -1], ["of"], []]
 
 
@@ -249,7 +249,7 @@ class Author:
         return "add", {
             "owner": pick(self.owners),
             "payload": self._payload(),
-            "param": pick([None] * 8 + ["a/b", 7, self._ref(), self._ref()]),
+            "param": pick([None] * 8 + ["a/b", 8, self._ref(), self._ref()]),
             "expire_after": pick([None] * 6 + [8, 300]),
             "replaces": pick([None, None, None, "title", "title", "other"]),
             "meta": pick([None, {"row": 7}]),

@@ -28,6 +28,7 @@ BODIES = [
     "1 < 2",
     "<!-- a",
 ]
+BODIES += ['{"code":"gone"}', '{"code":"Gone"}']
 BODIES += ['{"detail":[1],"message":""}', '\ufeff{"error":"no"}', '{"errors":{"*":7},"code":true}']
 WAITS = ["0", "7", "315360000", "soon", "-5", "299.997", "", "Sunday, 17-Jan-27 08:49:37 GMT"]
 WAITS += [formatdate(NOW + 90, usegmt=True), "Fri Jan 15 08:20:00 2027", str(NOW + 40)]

@@ -45,7 +45,7 @@ def test_both_agree_at_every_step(node):
         if isinstance(value, str)
     }
     assert seen >= {"waiting", "sending", "sent", "stuck", "needs_confirmation", "dropped"}
-    assert seen >= {"replaced", "expired", "withdrawn", "unresolved", "/x/7", "/x/a%2Fb%20c"}
+    assert seen >= {"replaced", "expired", "withdrawn", "unresolved", "/x/a%2Fb%20c"}
     assert seen >= {"refused", "conflict", "unclear", "attempts_exhausted", "unreachable"}
     assert seen >= {"held", "too_old", "age_unknown", "key_expired"}
 

@@ -261,7 +261,7 @@ export type Meaning = [
     codes?: string[];
     /** Part of the error's words. */
     phrase?: string;
-    facts?: ("echo" | "must_echo" | "page" | "may_be_running" | "may_be_deleted")[];
+    facts?: ("echo" | "erased" | "must_echo" | "page" | "may_be_running" | "may_be_deleted")[];
     pause?: Outcome["pause"];
     /** Seconds, if the answer names no time. */
     wait?: number;

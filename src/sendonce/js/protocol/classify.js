@@ -15,15 +15,17 @@ export function classifyResponse(answer, options = {}) {
   const { status, headers } = answer;
   const said = headers["idempotency-key"]?.trim();
   const echo = mustEcho ? [mustEcho, `"${mustEcho}"`].includes(said) : said;
+  const statusClass = Math.floor(status / 100);
+  const document = statusClass === 2 ? null : documentIn(answer);
   const known = {
     echo,
+    erased: document?.code === "gone",
     page: !echo && plainHttp && isPage(answer),
     must_echo: mustEcho,
     may_be_running: mayBeRunning,
     may_be_deleted: mayBeDeleted,
   };
-  const statusClass = Math.floor(status / 100);
-  const [found, words] = statusClass === 2 ? [[], ""] : explanation(answer);
+  const [found, words] = statusClass === 2 ? [[], ""] : explanation(answer, document);
   /** @param {Meaning} meaning */
   const fits = ([, statuses, { facts = [], codes, phrase = "", headers: wanted = {} } = {}]) =>
     (statuses.includes(status) || statuses.includes(statusClass)) &&
@@ -79,15 +81,19 @@ function timeIn(header = "") {
   return /[a-z]{3}.* \d\d:\d\d/i.test(header) && date ? date / 1000 : undefined;
 }
 
-/** The codes of an error, in lower case, and its words. @param {Answer} answer @returns {[string[], string]} */
-function explanation(answer) {
+/** @param {Answer} answer */
+function documentIn({ body }) {
+  try {
+    return JSON.parse(body.replace(/^\ufeff/, ""));
+  } catch {
+    return null;
+  }
+}
+
+/** The codes of an error, in lower case, and its words. @param {Answer} answer @param {unknown} document @returns {[string[], string]} */
+function explanation(answer, document) {
   const { status, headers, body } = answer;
   if (status >= 300 && status < 400) return [[], `redirected to ${headers.location ?? "nowhere"}`];
-  /** @type {unknown} */
-  let document;
-  try {
-    document = JSON.parse(body.replace(/^\ufeff/, ""));
-  } catch {}
   const valuesAt = (/** @type {string} */ path) =>
     path
       .split(".")

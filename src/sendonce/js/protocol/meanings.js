@@ -5,7 +5,6 @@
 // Where an error's JSON has its codes, and its words. "*" is each element of an array.
 export const CODE_PATHS = [
   "code",
-  "title",
   "errorCode",
   "name",
   "error.code",
@@ -41,7 +40,7 @@ export const MEANINGS = [
   ["unclear", [2], { facts: ["must_echo"], note: NO_ECHO }],
   ["unclear", [200, 203], { facts: ["page"], note: PAGE }],
   ["sent", [2]],
-  ["sent", [410], { codes: ["gone"], facts: ["echo"] }],
+  ["sent", [410], { facts: ["erased", "echo"] }],
   ["sent", [404, 410], { facts: ["may_be_deleted"] }],
   // Redirects. A sendonce server has undone the work of a handler that answers with one.
   ["retry", [3], { facts: ["must_echo", "echo"] }],
@@ -54,14 +53,15 @@ export const MEANINGS = [
   ["busy", [409], { codes: ["idempotency_key_in_use"] }],
   ["busy", [409, 422], { codes: ["704"] }],
   ["busy", [409, 422], { codes: ["previous_request_in_progress"] }],
-  ["busy", [409], { codes: ["a request is outstanding for this idempotency-key"] }],
+  ["busy", [409], { phrase: "is outstanding" }],
   // The key is spent.
   ["conflict", [4, 5], { headers: { "idempotent-replayed": "true" }, note: SPENT }],
   ["conflict", [4], { codes: ["key_conflict"] }],
   ["conflict", [4], { codes: ["idempotency_error"] }],
   ["conflict", [4], { codes: ["duplicate_request_id"] }],
   ["conflict", [4], { codes: ["idempotency_key_reused"] }],
-  ["conflict", [4], { codes: ["idempotency-key is already used"] }],
+  ["conflict", [4], { phrase: "idempotency-key is already used" }],
+  ["conflict", [4], { phrase: "key must not be reused" }],
   // The server says whether to try again.
   ["busy", [401], { pause: "credentials" }],
   ["refused", [413]],

@@ -27,12 +27,12 @@ export function readWithdrawal(answer, key, now) {
   if (said === `recorded ${key}` && (isSuccess || status === 410)) {
     return { name: "sent", answer: { ...answer, headers: { ...headers, "idempotency-key": key } } };
   }
-  // Frameworks answer OPTIONS with an empty 2xx or a list of methods. A page is a portal's.
-  if (isSuccess ? isPage(answer) && !headers.allow : status >= 300 && status < 400) {
-    return { name: "no_answer", error: "A web page or a redirect came in place of an answer." };
-  }
   const outcome = classifyResponse(answer, { now, mustEcho: key });
   if (["retry", "busy"].includes(outcome.name) && status !== 501) return outcome;
+  // A repeat is harmless, so a portal needs no proof. Only the server would list its methods.
+  if (isSuccess ? isPage(answer) && !headers.allow : status >= 300 && status < 400) {
+    return { name: "no_answer", error: "A redirect or a web page came, as from a sign-in page." };
+  }
   const words = (!isSuccess && outcome.error) || `HTTP ${status}`;
   return { name: "unclear", error: `The server did not withdraw it (${words}).` };
 }
