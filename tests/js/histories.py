@@ -316,7 +316,8 @@ class Author:
             }
             return {"answer": answer, "how": {}}
         timed_out = name == "no_answer" and self.pick([True, False])
-        return {"name": name, "timed_out": timed_out, "retry_after": self.pick([None] * 3 + [9e9])}
+        more = self.pick([{}, {}, {"retry_after": 9e9}, {"portal_mark": "a page"}])
+        return {"name": name, "timed_out": timed_out, **more}
 
     def _answer(self):
         pick = self.pick

@@ -56,6 +56,8 @@ export interface Outcome {
   /** The server told us to slow down, which uses no attempt unless `countUnanswered` is set. */
   pause?: "rate_limit" | "credentials" | "offline" | null;
   timedOut?: boolean;
+  /** The answer seemed a captive portal's. */
+  portalMark?: string;
   /** A gateway's error: the server behind it may still be at work. */
   mayBeRunning?: boolean;
 }
@@ -87,6 +89,8 @@ export interface Tries {
   answersSinceDoubt: number | null;
   /** It was refused, and nothing has left since, so it can still be edited. */
   wasRefused?: boolean;
+  /** Of the last answer. See transports/portals.js. */
+  portalMark?: string | null;
 }
 
 /** Into a JSON object or array. */
@@ -207,6 +211,7 @@ export interface Attempt extends ItemView {
   mayBeRunning: boolean;
   /** An earlier attempt may have been carried out. */
   mayHaveRun: boolean;
+  portalMark: string | null;
 }
 
 export type SendFunction = (

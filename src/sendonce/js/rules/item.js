@@ -14,6 +14,7 @@ export const NO_TRIES = {
   unansweredSeconds: 0,
   answersSinceDoubt: null,
   wasRefused: false,
+  portalMark: null,
 };
 
 /** The fields that format 1 lacks, as they are for an item that has no use for them. */

@@ -136,6 +136,7 @@ function triesAfter({ tries }, { policy }, outcome, took) {
     unansweredSeconds: unanswered ? tries.unansweredSeconds + took : 0,
     answersSinceDoubt: unanswered || outcome.mayBeRunning ? 0 : answers,
     wasRefused: false,
+    portalMark: outcome.portalMark ?? null,
   };
 }
 

@@ -63,7 +63,7 @@ export class Http {
     const { sendonceServer, classify } = this.#options;
     const deadline = deadlineFor(attempt);
     const probe = () => this.#probe(deadline);
-    const waiting = await reasonToWait(attempt.lastError, probe);
+    const waiting = await reasonToWait(attempt.portalMark, probe);
     const answer = waiting ?? (await this.#request(attempt, deadline));
     if ("name" in answer) return answer;
     const isRedirect = answer === REDIRECT;
