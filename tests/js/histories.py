@@ -232,16 +232,19 @@ class Author:
             "key_lifetime": pick([None, None, 30, DAY]),
         }
         self.player = Player(**self.setting)
-        self.owners = pick([[None], ["ada"], [None, "ada"]])
+        # A job has one lane whose items refer to each other, and its requests mostly succeed.
+        self.is_job = seed % 4 == 1
+        self.owners = [None] if self.is_job else pick([[None], ["ada"], [None, "ada"]])
         self.texts = TEXTS[self.random.randrange(len(TEXTS)) :][:4]
         self.landed = set()
 
     def step(self, number):
-        write = self._write if self.setting["emergency"] else self._add
+        add = self._add_to_job if self.is_job else self._add
+        write = self._write if self.setting["emergency"] else add
         if number < 3:
             return write()
         kinds = [write, self._round, self._act, self._jump, self._rarer]
-        return self.random.choices(kinds, [2, 7, 3, 3, 1.5])[0]()
+        return self.random.choices(kinds, [2, 7, 3, 1 if self.is_job else 3, 1.5])[0]()
 
     def _add(self):
         pick, now = self.pick, math.floor(self.player.now)
@@ -259,6 +262,10 @@ class Author:
             "written_at": pick([None] * 9 + [now - 600, now + 301]),
             **wait,
         }
+
+    def _add_to_job(self):
+        param = self.pick([None, self._ref()])
+        return "add", {"owner": None, "lane": "a", "payload": self._payload(), "param": param}
 
     def _payload(self):
         plain = [{"a": 1, "b": [None]}, {"b": [None], "a": 1}, "42"]
@@ -283,7 +290,7 @@ class Author:
     def _round(self):
         """A sender may leave requests behind, as a dead one does, and report on them much later."""
         pick, owner = self.pick, self.pick(self.owners)
-        sender = f"{owner}-{pick('xxxy')}"
+        sender = f"{owner}-{'x' if self.is_job else pick('xxxy')}"
         ours = [
             number
             for number, (whose, _) in enumerate(self.player.requests)
@@ -305,6 +312,7 @@ class Author:
         if self.player.requests[number][1].items[0].withdrawing and self.pick([True, False]):
             return {"name": "withdrawn"}
         names = ["sent", "sent", "retry", "busy", "conflict", "refused", "no_answer", "no_answer"]
+        names += ["sent"] * 20 * self.is_job
         name = self.pick([*names, "offline", "postponed", "abandoned", "unclear", None, None, None])
         if name is None:
             return self._answer()

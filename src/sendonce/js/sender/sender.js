@@ -141,7 +141,11 @@ export class Sender {
       finish({ name: "no_answer", error: `No answer within ${timeout} s.`, timedOut: true });
     });
     const more = { body: bodyOf(item), timeout, signal: control.signal };
-    const doubts = { mayBeRunning: mayBeRunning(item), mayHaveRun: mayHaveRun(item), portalMark: item.tries.portalMark ?? null };
+    const doubts = {
+      mayBeRunning: mayBeRunning(item),
+      mayHaveRun: mayHaveRun(item),
+      portalMark: item.tries.portalMark ?? null,
+    };
     finish(await callSend(this.#transport, { ...shown, ...more, ...doubts }));
   }
 
