@@ -213,7 +213,7 @@ class Author:
             "count_unanswered": pick([True, False]),
             "retry_delays": pick([[1, 2, 4, 8], [0.5], [30, 300]]),
             "attempt_timeout": pick([5, 120]),
-            "give_up_after": pick([1, 30, DAY, "inf"]),
+            "give_up_after": pick([0.1, 0.1, 1, 30, DAY, "inf"]),
             "confirm_after": pick([600, 30 * DAY, "inf"]),
             "strict_order": pick([True, False]),
             "keep_sent": pick([30, 7 * DAY, "inf"]),
@@ -312,7 +312,7 @@ class Author:
         if self.player.requests[number][1].items[0].withdrawing and self.pick([True, False]):
             return {"name": "withdrawn"}
         names = ["sent", "sent", "retry", "busy", "conflict", "refused", "no_answer", "no_answer"]
-        names += ["sent"] * 20 * self.is_job
+        names += ["sent"] * 20 if self.is_job else ["no_answer"] * 2
         name = self.pick([*names, "offline", "postponed", "abandoned", "unclear", None, None, None])
         if name is None:
             return self._answer()
