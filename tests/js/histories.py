@@ -147,7 +147,8 @@ class Player:
             **_fields(item, "state touched sent_at stuck_reason held ask_by"),
             # Why a reference has no value is at the end. The rest has random keys.
             "error": item.error and item.error[-15:],
-            **_fields(item, "approved_at key_given not_before expires_at withdrawing dropped_at"),
+            **_fields(item, "approved_at key_given outlived_key"),
+            **_fields(item, "not_before expires_at withdrawing dropped_at"),
             "key_expires_at": None if item.state in ENDED else item.key_expires_at,
             "lease": lease and _fields(lease, "sender started_at renewed_at lapses_at"),
             "tries": msgspec.structs.asdict(item.tries),

@@ -196,7 +196,10 @@ class Player {
           state: item.state === "sending" ? "waiting" : item.state,
           ...fields(item, "touched sent_at stuck_reason held ask_by"),
           error: item.error?.slice(-15) ?? null,
-          ...fields(item, "approved_at key_given not_before expires_at withdrawing dropped_at"),
+          ...fields(
+            item,
+            "approved_at key_given outlived_key not_before expires_at withdrawing dropped_at",
+          ),
           key_expires_at: hasEnded(item) ? null : item.keyExpiresAt,
           lease: fields(lease, "sender started_at renewed_at lapses_at"),
           tries: fields(

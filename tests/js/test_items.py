@@ -211,6 +211,20 @@ def test_withdrawing_from_another_tab_settles_a_request_that_hangs(new_tab, site
         assert (other(late_copy, first), site.arrived) == (410, [2])
 
 
+def test_an_item_that_got_a_new_key_is_not_said_to_be_withdrawn(tab, site):
+    """A copy under its old key may have arrived."""
+    site.faults["/notes"] = [Response('{"code": "key_conflict"}', 422)]
+    item = tab("""
+        const added = await outbox.add("/notes", 1);
+        await outbox.flush();
+        const { key } = await outbox.retry(added.key);
+        await outbox.withdraw(key);
+        await outbox.flush();
+        return outbox.get(key);
+    """)
+    assert (item["reason"], site.lines[-1]) == ("unclear", "OPTIONS /api/notes")
+
+
 def test_where_nobody_can_withdraw_it_the_item_stays_and_its_content_goes_no_more(tab, site):
     site.faults["/notes"] = [Response(headers={"allow": "POST"})]
     items, calls = tab("""

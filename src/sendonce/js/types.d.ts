@@ -157,6 +157,8 @@ export interface Item {
   refs: Reference[];
   /** Its attempts ask the server to close its key, and carry no content. */
   withdrawing: boolean;
+  /** It may have arrived under a key that was replaced or forgotten. */
+  outlivedKey: boolean;
   droppedAt: number | null;
   dropReason: DropReason | null;
 }

@@ -42,6 +42,7 @@ export function approve(item, moment, spareKey) {
   const [fresh, done] = startAgain(item, spareKey);
   if (questionFor(item, moment) === "key_expired") {
     fresh.keyExpiresAt = null;
+    fresh.outlivedKey = true;
     done.mayArriveTwice = true;
   }
   return [{ ...fresh, approvedAt: moment.now, held: false }, done];
@@ -52,7 +53,7 @@ function startAgain(item, spareKey) {
   // The old key can only conflict again. A new one can publish a second copy, so it is reported.
   const newKey = item.stuckReason === "conflict";
   const keyed = newKey && { key: spareKey, keyGiven: false, keyExpiresAt: null, tries: NO_TRIES };
-  const fresh = { ...restarted(item), ...keyed };
+  const fresh = { ...restarted(item), ...keyed, outlivedKey: item.outlivedKey || newKey };
   const mayArriveTwice = (newKey || item.stuckReason === "unclear") && !item.withdrawing;
   return [fresh, { ...resultFor(fresh), newKey, mayArriveTwice }];
 }

@@ -25,6 +25,7 @@ export const UNUSED = {
   replaces: null,
   refs: [],
   withdrawing: false,
+  outlivedKey: false,
   droppedAt: null,
   dropReason: null,
 };

@@ -114,7 +114,11 @@ export function unresolved(item, error) {
  * A withdrawal that fails says nothing against the item, which may still have arrived.
  * @param {Item} item @param {Moment} moment @param {Outcome} outcome @returns {Outcome}
  */
-function ofWithdrawal({ keyExpiresAt }, { now }, outcome) {
+function ofWithdrawal({ keyExpiresAt, outlivedKey }, { now }, outcome) {
+  if (outcome.name === "withdrawn" && outlivedKey) {
+    const error = "It may have arrived before its key was replaced or forgotten.";
+    return { name: "unclear", error };
+  }
   if (outcome.name === "withdrawn" && now >= (keyExpiresAt ?? Infinity)) {
     const error = "It may have arrived so long ago that the server forgot its key.";
     return { name: "unclear", error };
