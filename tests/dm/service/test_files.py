@@ -4,8 +4,9 @@ import random
 import pytest
 
 from sendonce.dm.contract import MAX_FILE_BYTES
+from sendonce.dm.service.records import files
 from sendonce.dm.service.records.files import CHUNK_BYTES
-from tests.support.dm import refusal
+from tests.support.dm import at_once, refusal
 
 DATA = random.Random(0).randbytes(CHUNK_BYTES * 2 + 10)
 
@@ -94,3 +95,17 @@ def test_a_player_can_ask_for_a_range(ada):
 def test_the_largest_file_is_taken(ada):
     sha256 = ada.upload(bytes(MAX_FILE_BYTES))
     assert hashlib.sha256(ada.get(f"/files/{sha256}").content).hexdigest() == sha256
+
+
+def test_a_person_and_their_agents_share_a_quota_that_stops_only_new_files(dm, ada, bob, scout):
+    def put(caller, data):
+        return caller.put(f"/files/{hashlib.sha256(data).hexdigest()}", content=data)
+
+    assert ada.fetch("/quota") == {"used": 0, "limit": 5 * 1024**3}
+    dm.database.transact(lambda tx: files.set_quota(tx, ada.id, 10))
+    answers = at_once(lambda: put(ada, b"a" * 6), lambda: put(scout, b"b" * 6))
+    assert sorted(answer.status_code for answer in answers) == [201, 422]
+    assert [put(ada, b"four").status_code for _ in range(2)] == [201, 201]
+    assert refusal(put(ada, b"!")) == (422, "quota_exceeded")
+    assert scout.fetch("/quota") == {"used": 10, "limit": 10}
+    assert ada.send(bob, "Help", emergency=True) and put(bob, b"!").is_success

@@ -112,6 +112,32 @@ def revoke(account: str, password: bool, db: str | None) -> None:
     emit({"id": found, "revoked": ended}, f"Ended {count(ended, 'sign-in')} of {found}.")
 
 
+@admin.command("set-quota")
+@click.argument("account", metavar="ID")
+@click.argument("mebibytes", metavar="MIB", type=click.IntRange(0, 2**40))
+@db_option
+@json_option
+def set_quota(account: str, mebibytes: int, db: str | None) -> None:
+    """Set how many MiB of files a person and their agents may upload in all."""
+    from sendonce.dm.service.records import files
+
+    quota = _transact(db, lambda tx: files.set_quota(tx, _person(tx, account), mebibytes << 20))
+    emit(quota, f"They have used {quota.used >> 20:,} MiB of {mebibytes:,} MiB.")
+
+
+@admin.command("set-maker")
+@click.argument("group")
+@click.argument("account", metavar="ID")
+@db_option
+@json_option
+def set_maker(group: str, account: str, db: str | None) -> None:
+    """Name the member of a group who may remove others."""
+    from sendonce.dm.service.records import groups
+
+    maker = _transact(db, lambda tx: groups.set_maker(tx, group, account))
+    emit({"maker": maker}, f"{maker} can now remove members of it.")
+
+
 @admin.command()
 @click.argument("path", type=click.Path(dir_okay=False))
 @db_option

@@ -47,8 +47,10 @@ def _show(summary: Mapping[str, Any]) -> None:
         "Address": summary["address"],
         "Name": summary["name"],
         "Members": ", ".join(each["id"] for each in summary["participants"]),
+        "Maker": summary.get("maker"),
         "Unread": summary["unread_count"],
         "Draft version": summary["draft_version"],
+        "Displaced drafts": summary.get("displaced_count") or None,
         "Last message": _last_message(summary),
     }
     output.emit_fields(summary, fields)
@@ -56,7 +58,7 @@ def _show(summary: Mapping[str, Any]) -> None:
 
 @click.group()
 def groups() -> None:
-    """Create a group."""
+    """Create a group, change it, or leave it."""
 
 
 @groups.command(short_help="Create a group.")
@@ -73,6 +75,47 @@ def create(slug: str, members: tuple[str, ...], name: str | None, timeout: float
       dm groups create crew c:ada si:scout
     """
     _show(open_client().create_group(slug, members, name=name, timeout=timeout))
+
+
+@groups.command()
+@click.argument("group")
+@click.argument("name")
+@timeout_option
+@output.json_option
+def rename(group: str, name: str, timeout: float) -> None:
+    """Give a group another name."""
+    _show(open_client().rename_group(group, name, timeout=timeout))
+
+
+@groups.command(short_help="Add members to a group.")
+@click.argument("group")
+@click.argument("members", metavar="MEMBER...", nargs=-1, required=True)
+@timeout_option
+@output.json_option
+def add(group: str, members: tuple[str, ...], timeout: float) -> None:
+    """Add members to a group that you are in. They can read its earlier messages."""
+    _show(open_client().add_members(group, members, timeout=timeout))
+
+
+@groups.command()
+@click.argument("group")
+@click.argument("member")
+@timeout_option
+@output.json_option
+def remove(group: str, member: str, timeout: float) -> None:
+    """Remove someone from a group that you made."""
+    open_client().remove_member(group, member, timeout=timeout)
+    output.emit({"removed": True}, "Removed.")
+
+
+@groups.command(short_help="Leave a group.")
+@click.argument("group")
+@timeout_option
+@output.json_option
+def leave(group: str, timeout: float) -> None:
+    """Leave a group. You can no longer read it, until a member adds you again."""
+    open_client().leave_group(group, timeout=timeout)
+    output.emit({"left": True}, "You have left it.")
 
 
 @click.group()

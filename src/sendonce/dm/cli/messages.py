@@ -1,5 +1,10 @@
 """`dm messages`."""
 
+import math
+import os
+import select
+import sys
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
@@ -8,7 +13,7 @@ from typing import Any
 import click
 
 from sendonce.cli import options, output
-from sendonce.cli.errors import CommandError, bad_input
+from sendonce.cli.errors import STILL_QUEUED, CommandError, bad_input
 from sendonce.dm.cli.common import in_words, open_client, read_content, report_queued, when
 from sendonce.dm.client.content import checked_address
 
@@ -85,6 +90,7 @@ def watch(after: str | None) -> None:
 
     Piped, each is a line of JSON, with an `event_id` for --after.
     """
+    _exit_when_stdout_closes()
     with suppress(KeyboardInterrupt):
         for event in open_client().events(after):
             if event.name == "ready" and not output.wants_json():
@@ -96,6 +102,52 @@ def watch(after: str | None) -> None:
                 CommandError("reset", lost, "For what came before, see `dm messages list`.").show()
             if event.name == "message":
                 _print_message(event.data | {"event_id": event.id})
+
+
+def _exit_when_stdout_closes() -> None:
+    """Otherwise `watch | head -1` would end only when a further message failed to print."""
+
+    def wait() -> None:
+        poll = select.poll()
+        poll.register(sys.stdout, select.POLLERR | select.POLLHUP)
+        if any(happened != select.POLLNVAL for _, happened in poll.poll()):
+            os._exit(0)  # Nothing is left to save, and the main thread is waiting on the network.
+
+    if sys.platform != "win32":
+        threading.Thread(target=wait, daemon=True).start()
+
+
+@messages.command("next", short_help="Wait for the next message from someone else.")
+@click.option("--from", "from_", metavar="ID", help="Only from this account, such as c:ada.")
+@click.option(
+    "--timeout", type=options.Seconds(), default=math.inf, help="Exit 3 if none comes this soon."
+)
+@output.json_option
+def next_message(from_: str | None, timeout: float) -> None:
+    """Print the oldest message from others that is not done, and wait for one if need be.
+
+    It prints the same one until `dm messages done`, so a program that crashes misses none.
+
+    \b
+    Example:
+      dm messages next --from c:ada --timeout 10m
+      dm messages done MESSAGE_ID
+    """
+    message = open_client().next_message(from_=from_, timeout=timeout)
+    if message is None:
+        raise CommandError("timeout", "No message came in that time.", None, STILL_QUEUED)
+    _print_message(message)
+    if not output.wants_json():
+        output.say(f"When you have dealt with it: dm messages done {message['id']}")
+
+
+@messages.command(short_help="Let `next` go past a message.")
+@click.argument("message_id", metavar="ID")
+@output.json_option
+def done(message_id: str) -> None:
+    """Say that you have dealt with the message that `next` printed. It sends no receipt."""
+    open_client().done(message_id)
+    output.emit({"done": True}, "Done.")
 
 
 def _print_message(message: Mapping[str, Any]) -> None:

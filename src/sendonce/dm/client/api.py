@@ -1,5 +1,6 @@
 """Calls that need their answer now, and so are not queued: reads, events and signing in."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,8 +13,10 @@ from sendonce.dm.client.errors import DmError
 from sendonce.transports.blocking import Call
 
 TIMEOUT_SECONDS = 30.0
-# The service writes to an event stream every 20 seconds, so this much silence is a dead link.
-_STREAM_TIMEOUT_SECONDS = 50.0
+# The service writes to an event stream every 15 seconds, so this much silence is a dead link.
+_STREAM_TIMEOUT_SECONDS = 40.0
+_LATE_SECONDS = 5  # How long past a deadline the service may take to answer.
+_LONGEST_STREAM_SECONDS = 86400
 _RECONNECT_DELAYS = (0.2, 1.0, 2.0, 5.0)
 # Above a full page of the longest messages.
 _MAX_ANSWER_BYTES = 256 * 1024 * 1024
@@ -51,26 +54,37 @@ class Api:
             if (cursor := page["next_cursor"]) is None:
                 return
 
-    def events(self, after: str | None) -> Iterator[Event]:
-        """Without end, and missing none: a broken stream is resumed where it stopped.
+    def events(self, after: str | None, deadline: float = math.inf) -> Iterator[Event]:
+        """Missing none: a broken stream is resumed where it stopped.
 
-        Beside the service's events there is `offline`, once for each outage.
+        Beside the service's events there is `offline`, once for each outage. They end once they
+        have caught up after `deadline`, a monotonic time. An outage then raises its error.
         """
         failures, is_offline = 0, False
         while True:
+            left, is_ready = max(deadline - time.monotonic(), 0), False
+            query = {"after": after, "seconds": f"{min(left, _LONGEST_STREAM_SECONDS):.3f}"}
+            silence = math.ceil(min(left + _LATE_SECONDS, _STREAM_TIMEOUT_SECONDS))
             try:
-                query = {"after": after}
-                with self._open("GET", "/events", None, query, _STREAM_TIMEOUT_SECONDS) as stream:
+                with self._open("GET", "/events", None, query, silence) as stream:
                     for event in self._parse(stream):
                         after, failures, is_offline = event.id or after, 0, False
-                        yield event
+                        is_ready = is_ready or event.name == "ready"
+                        if event.name != "heartbeat":
+                            yield event
+                if not is_ready:
+                    raise self._not_dm("an event stream that ended before it had caught up")
+                if time.monotonic() >= deadline:
+                    return
             except DmError as error:
-                if error.code not in ("unreachable", "unavailable", "rate_limited", "bad_answer"):
+                is_passing = ("unreachable", "unavailable", "rate_limited", "bad_answer")
+                if error.code not in is_passing or time.monotonic() >= deadline:
                     raise
                 if not is_offline:
                     is_offline = True
                     yield Event(after, "offline", {"detail": str(error)})
-            time.sleep(_RECONNECT_DELAYS[min(failures, len(_RECONNECT_DELAYS) - 1)])
+            delay = _RECONNECT_DELAYS[min(failures, len(_RECONNECT_DELAYS) - 1)]
+            time.sleep(max(min(delay, deadline - time.monotonic()), 0))
             failures += 1
 
     def _parse(self, stream: Call) -> Iterator[Event]:

@@ -1,6 +1,7 @@
 """DM for Python programs and agents. The `dm` command is a thin front on this."""
 
 import heapq
+import math
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -71,10 +72,36 @@ class Client:
         name: str | None = None,
         timeout: float = ANSWER_WAIT_SECONDS,
     ) -> Json:
-        address = checked_address(f"g:{slug.lower().removeprefix('g:')}")
+        address = checks.checked_group(slug)
         group = {"slug": address[2:], "members": list(map(checked_address, members))}
         key = self._queue("POST", "/groups", address, group | ({"name": name} if name else {}))
         return self.answer(key, timeout).result or self.conversation(address)
+
+    def rename_group(self, group: str, name: str, *, timeout: float = ANSWER_WAIT_SECONDS) -> Json:
+        """Give `group` this `name`. Returns its summary, after up to `timeout` seconds."""
+        address = checks.checked_group(group)
+        key = self._queue("PATCH", f"/groups/{address}", address, {"name": name})
+        return self.answer(key, timeout).result or self.conversation(address)
+
+    def add_members(
+        self, group: str, members: Iterable[str], *, timeout: float = ANSWER_WAIT_SECONDS
+    ) -> Json:
+        """Add `members` to `group`. Returns its summary, after up to `timeout` seconds."""
+        address, ids = checks.checked_group(group), list(map(checks.checked_account, members))
+        key = self._queue("POST", f"/groups/{address}/members", address, {"members": ids})
+        return self.answer(key, timeout).result or self.conversation(address)
+
+    def remove_member(
+        self, group: str, member: str, *, timeout: float = ANSWER_WAIT_SECONDS
+    ) -> None:
+        """Remove `member` from a `group` that you made, waiting up to `timeout` seconds."""
+        address = checks.checked_group(group)
+        path = f"/groups/{address}/members/{checks.checked_account(member)}"
+        self.answer(self._queue("DELETE", path, address, {}), timeout)
+
+    def leave_group(self, group: str, *, timeout: float = ANSWER_WAIT_SECONDS) -> None:
+        """Leave `group`, after what you have queued for it. Waits up to `timeout` seconds."""
+        self.remove_member(group, self.relay.login().account or "", timeout=timeout)
 
     def send(
         self,
@@ -116,6 +143,24 @@ class Client:
         """Messages, receipts and drafts as they happen, from now or from after an event's id."""
         return self._api().events(after)
 
+    def next_message(self, *, from_: str | None = None, timeout: float = math.inf) -> Json | None:
+        """The oldest message from others that is not `done`, also after a crash.
+
+        Args:
+            from_: Only this account's. The others' stay for a later call.
+            timeout: How many seconds to wait for one. Then the result is None.
+        """
+        from sendonce.dm.client.inbox import ANYONE, Inbox
+
+        sender = ANYONE if from_ is None else checks.checked_account(from_)
+        return Inbox(self.relay).next(sender, timeout)
+
+    def done(self, message_id: str) -> None:
+        """Let `next_message` go past the message with this id. It needs no connection."""
+        from sendonce.dm.client.inbox import Inbox
+
+        Inbox(self.relay).done(message_id)
+
     def download(self, sha256: str, *, for_: str | None = None) -> bytes:
         if not re.fullmatch("[0-9a-f]{64}", sha256 := sha256.lower()):
             raise InvalidInputError("A file is named by its SHA-256: 64 hexadecimal digits.")
@@ -155,10 +200,24 @@ class Client:
             return None
 
     def put_draft(
-        self, address: str, content: Content, version: int, *, timeout: float = ANSWER_WAIT_SECONDS
+        self,
+        address: str,
+        content: Content,
+        version: int,
+        *,
+        displace: bool = False,
+        timeout: float = ANSWER_WAIT_SECONDS,
     ) -> Json:
-        """`version` is the one that this is based on; 0 where there was no draft."""
-        saved = self._change_draft("PUT", address, checks.fields_of(content), version, timeout)
+        """Save `content` as your draft at `address`, and return it.
+
+        Args:
+            version: The one that this is based on; 0 where there was no draft.
+            displace: If the draft has changed since, keep that as a displaced draft and save all
+                the same. Otherwise that raises `DraftConflictError`.
+            timeout: How many seconds to wait for the answer.
+        """
+        fields = checks.fields_of(content) | ({"displace": True} if displace else {})
+        saved = self._change_draft("PUT", address, fields, version, timeout)
         return saved.result or self.draft(address) or {}
 
     def delete_draft(
@@ -168,6 +227,32 @@ class Client:
         if version is None:
             version = (self.draft(address) or {"version": 0})["version"]
         self._change_draft("DELETE", address, {}, version, timeout)
+
+    def displaced_drafts(self, address: str, *, for_: str | None = None) -> list[Json]:
+        """The drafts at `address` that another device's save displaced, the oldest first."""
+        return list(self._api().get(f"{_path(address)}/drafts", for_=for_)["displaced"])
+
+    def restore_draft(
+        self, address: str, version: int, *, timeout: float = ANSWER_WAIT_SECONDS
+    ) -> Json:
+        """Swap the draft at `address` with the displaced one of this `version`, and return it."""
+        _, displaced = self._draft_and_displaced(address, version)
+        return self.put_draft(address, displaced, version, displace=True, timeout=timeout)
+
+    def append_draft(
+        self, address: str, version: int, *, timeout: float = ANSWER_WAIT_SECONDS
+    ) -> Json:
+        """Add the displaced draft of this `version` to the draft at `address`, and return that."""
+        draft, displaced = self._draft_and_displaced(address, version)
+        both = checks.joined(draft, displaced) | {"discard": [version]}
+        return self.put_draft(address, both, draft["version"], displace=True, timeout=timeout)
+
+    def dismiss_draft(
+        self, address: str, version: int, *, timeout: float = ANSWER_WAIT_SECONDS
+    ) -> None:
+        """Discard the draft of this `version` at `address`, on every device."""
+        path = f"{_path(address)}/drafts/{checks.checked_version(version)}"
+        self.answer(self._queue("DELETE", path, address, {}), timeout)
 
     @cached_property
     def emergency(self) -> "Emergencies":
@@ -240,6 +325,15 @@ class Client:
         self.relay.start_or_warn()
         return item.key
 
+    def _draft_and_displaced(self, address: str, version: int) -> tuple[Json, Json]:
+        state = self._api().get(f"{_path(address)}/drafts")
+        for displaced in state["displaced"]:
+            if displaced["version"] == version:
+                return state["draft"] or {"version": 0}, displaced
+        raise DmError(
+            "not_found", f"{state['address']} has no displaced draft of version {version}."
+        )
+
     def _change_draft(
         self, method: str, address: str, body: Json, version: int, timeout: float
     ) -> Request:
@@ -249,6 +343,8 @@ class Client:
         item = self.relay.outbox.get(key)
         if request.error and item and item.answer and item.answer.status == 409:
             problem = request.error
+            if problem["code"] == "too_many_drafts":
+                return completed(request)
             if item.answer.truncated:  # The draft in it is too long to have been kept.
                 detail = "The draft has changed."
                 problem = {"code": "draft_conflict", "detail": detail, "draft": self.draft(address)}

@@ -71,3 +71,28 @@ def read_attachment(path: Path) -> tuple[dict[str, Any], bytes]:
         "type": media_type_of(path),
         "size": len(data),
     }, data
+
+
+def checked_group(group: str) -> str:
+    """Its address, with or without the `g:`."""
+    return checked_address(f"g:{group.strip().lower().removeprefix('g:')}")
+
+
+def checked_account(account: str) -> str:
+    parsed = parse_address(account)
+    if parsed is None or parsed.startswith("g:"):
+        raise InvalidInputError(
+            f"{account!r:.60} is not an account's id, such as c:ada or si:scout."
+        )
+    return parsed
+
+
+def joined(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    """Two drafts as one. A second voice note or GIF becomes an attachment."""
+    both = {name: first.get(name) or value for name, value in second.items()}
+    for name in ("message_content", "voice_transcript"):
+        both[name] = "\n".join(each[name] for each in (first, second) if each.get(name))
+    extra = [second[name] for name in ("voice", "gif") if first.get(name) and second[name]]
+    both["attachments"] = [*first.get("attachments", ()), *second["attachments"], *extra]
+    both["metadata"] = (second["metadata"] or {}) | (first.get("metadata") or {}) or None
+    return both | {"voice_transcript": both["voice_transcript"] or None}

@@ -8,6 +8,7 @@ import msgspec
 
 from sendonce import Answer, ItemView
 from sendonce.dm.client.errors import DmError, StillQueuedError
+from sendonce.dm.contract import API_PATH
 from sendonce.relay.status import may_have_arrived
 
 State = Literal["pending", "completed", "failed", "dropped"]
@@ -18,7 +19,6 @@ _ACTIONS: dict[str, Action] = {
     "emergency": "emergency",
     "receipts": "receipt",
     "draft": "draft",
-    "groups": "group",
 }
 
 
@@ -42,11 +42,11 @@ def request_of(item: ItemView, signed_in_owner: str | None) -> Request:
         state = "failed"
     if item.status == "dropped":
         state = "dropped"
-    action = "file" if item.is_file else _ACTIONS[item.kind.rpartition("/")[2]]
+    action = _action_of(item)
     return Request(
         request_id=item.key,
         state=state,
-        action="delete_draft" if item.kind.startswith("DELETE") else action,
+        action=action,
         account=(item.owner or "").partition(" ")[0],
         address=item.kind.split("/")[-2] if action == "emergency" else item.lane or "",
         written_at=item.written_at,
@@ -56,6 +56,15 @@ def request_of(item: ItemView, signed_in_owner: str | None) -> Request:
         result=_document(item.answer) if state == "completed" else None,
         error=None if state == "completed" else _error(item, signed_in_owner),
     )
+
+
+def _action_of(item: ItemView) -> Action:
+    path = item.kind.rpartition(API_PATH)[2]
+    if item.is_file:
+        return "file"
+    if path.startswith("/groups"):
+        return "group"
+    return "delete_draft" if item.kind.startswith("DELETE") else _ACTIONS[path.rpartition("/")[2]]
 
 
 def completed(request: Request) -> Request:

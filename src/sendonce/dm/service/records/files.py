@@ -34,8 +34,9 @@ def quota(tx: Transaction, me: str) -> Quota:
     return Quota(*tx.execute(sql, (DEFAULT_QUOTA_BYTES, me))[0])
 
 
-def set_quota(tx: Transaction, account: str, limit: int) -> None:
+def set_quota(tx: Transaction, account: str, limit: int) -> Quota:
     tx.execute(f"UPDATE dm_accounts SET file_quota = ? WHERE id = {_PERSON}", (limit, account))
+    return quota(tx, account)
 
 
 def find(tx: Transaction, me: str, sha256: str) -> File | None:

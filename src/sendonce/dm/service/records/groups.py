@@ -68,10 +68,13 @@ def remove_member(tx: Transaction, me: str, address: str, typed: str) -> None:
         _announce(tx, group, group.members.keys() - {account})
 
 
-def set_maker(tx: Transaction, address: str, account: str) -> None:
-    group = conversations.get_locked(tx, account, _group_address(address))
-    tx.execute("UPDATE dm_groups SET maker = ? WHERE address = ?", (account, group.address))
+def set_maker(tx: Transaction, address: str, typed: str) -> str:
+    """For the operator. Returns the maker's id."""
+    maker = accounts.get(tx, typed).id
+    group = conversations.get_locked(tx, maker, _group_address(address))
+    tx.execute("UPDATE dm_groups SET maker = ? WHERE address = ?", (maker, group.address))
     _announce(tx, group, group.members)
+    return maker
 
 
 def _group_address(typed: str) -> str:

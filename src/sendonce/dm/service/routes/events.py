@@ -1,5 +1,7 @@
 """The live stream. Catching up and staying current are the same loop over the same log."""
 
+import math
+import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Annotated
@@ -23,6 +25,7 @@ async def stream_events(
     request: Call,
     last_event_id: Annotated[int | None, HeaderParameter(name="Last-Event-ID")] = None,
     after: Annotated[int | None, QueryParameter()] = None,
+    seconds: Annotated[float | None, QueryParameter(ge=0, le=86400)] = None,
 ) -> ServerSentEvent:
     """Server-sent events: ready, heartbeat, message, receipt, draft, conversation, left, reset."""
     me, last_id = await request.read(lambda tx, me: (me, events.last_id(tx, me)))
@@ -30,11 +33,12 @@ async def stream_events(
         detail = "This account has too many event streams open. Close some."
         raise ProblemError(429, "rate_limited", detail, retry_after=10)
     asked = next((each for each in (last_event_id, after) if each is not None), last_id)
-    return ServerSentEvent(_stream(request, me, asked, last_id))
+    ends_at = math.inf if seconds is None else time.monotonic() + seconds
+    return ServerSentEvent(_stream(request, me, asked, last_id, ends_at))
 
 
 async def _stream(
-    request: Call, me: str, asked: int, last_id: int
+    request: Call, me: str, asked: int, last_id: int, ends_at: float
 ) -> AsyncGenerator[ServerSentEventMessage]:
     if not 0 <= asked <= last_id:
         yield ServerSentEventMessage("{}", "reset", last_id)
@@ -60,7 +64,9 @@ async def _stream(
                 is_ready = True
                 ready = encode_json({"account": me, "heartbeat_seconds": HEARTBEAT_SECONDS})
                 yield ServerSentEventMessage(ready, "ready", listener.last_seen)
-            if not await wait_for(listener.woken, HEARTBEAT_SECONDS):
+            if (left := ends_at - time.monotonic()) <= 0:
+                return
+            if not await wait_for(listener.woken, min(HEARTBEAT_SECONDS, left)):
                 # An event, since a page's script cannot see a comment.
                 yield ServerSentEventMessage("{}", "heartbeat", listener.last_seen)
 
