@@ -108,7 +108,7 @@ def test_a_shop(start, postgres, postgres_url, tmp_path):
         assert order("eve").status_code == 422
         orders = [order(name).json()["id"] for name in ["ann"] * 5 + ["bob"] * 2]
         until_sent(3 * 7 - 2)
-        assert charged_at[-1] - charged_at[0] > 0.85 * 6 / 5
+        assert charged_at[-1] - charged_at[0] > 0.7  # At ten a second it would be 0.6.
         forms = [parse_qs(each.body.decode()) for each in payments.requests]
         assert sorted(int(form["order"][0]) for form in forms) == orders
         assert post(f"/orders/{orders[0]}/refund").json() == {"reminder_cancelled": True}

@@ -13,8 +13,6 @@ from sendonce import AsyncOutbox, Hooks, Outbox
 from sendonce.operations import loading
 from sendonce.operations.listening import url_of
 
-log = logging.getLogger("sendonce.worker")
-
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -26,7 +24,6 @@ def run_worker(path: str, grace: float, listener: socket.socket | None) -> None:
             found = found()
     # The program's own settings come first: this does nothing if it has made any.
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    log.setLevel(logging.INFO)
     asyncio.run(_run(found, path, grace, listener))
 
 
@@ -35,6 +32,9 @@ async def _run(found: object, path: str, grace: float, listener: socket.socket |
         with loading.explaining(f"Calling {path}"):
             found = await found
     outbox = loading.checked(found, path)
+    # Only now, since a program's `dictConfig` turns off the loggers that it finds.
+    log = logging.getLogger("sendonce.worker")
+    log.setLevel(logging.INFO)
     told_to_stop = _on_signal()
     hooks: list[Hooks] = []
     if os.environ.get("DJANGO_SETTINGS_MODULE"):

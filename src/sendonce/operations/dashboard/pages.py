@@ -42,6 +42,8 @@ def overview(outbox: Outbox, given: QueryParams) -> Page:
     now = datetime.now(UTC)
     has_worker = bool(history) and (now - history[-1].start).total_seconds() < _SILENT_SECONDS
     age = oldest.age if oldest else 0
+    # A program may send without keeping history, so silence alone proves nothing.
+    could_go = oldest is not None and oldest.waits_for == "sender" and age > _SILENT_SECONDS
     values = {
         "counts": counts,
         "need_a_person": counts["stuck"] + counts["needs_confirmation"],
@@ -51,7 +53,7 @@ def overview(outbox: Outbox, given: QueryParams) -> Page:
         "lanes": lanes,
         "oldest": oldest,
         "is_late": age > LATE_SECONDS,
-        "is_unattended": age > _SILENT_SECONDS and not (has_worker or counts["sending"]),
+        "is_unattended": could_go and not (has_worker or counts["sending"]),
         "chart": chart.Chart(history, name),
         "shown": SHOWN,
         "most_lanes": most["lanes"],
