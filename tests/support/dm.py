@@ -38,9 +38,9 @@ class Caller:
     It also has `get`, `post`, `headers` and the rest of an `httpx.Client`.
     """
 
-    def __init__(self, url, account=None, token=None):
+    def __init__(self, url, account=None, token=None, transport=None):
         headers = {"authorization": f"Bearer {token}"} if token else {}
-        options = {"verify": _NO_TLS, "trust_env": False, "timeout": 60}
+        options = {"verify": _NO_TLS, "trust_env": False, "timeout": 60, "transport": transport}
         self.http = httpx.Client(base_url=f"{url}/api/v1", headers=headers, **options)
         self.id = account
         self.token = token
