@@ -487,6 +487,42 @@ def test_a_task_that_holds_a_row_runs_while_its_session_is_open_and_in_order(eng
     assert seen == ["first", 1, "last"]
 
 
+@pytest.mark.parametrize("has_inner_middleware", [False, True])
+def test_a_task_can_go_on_with_a_session_that_was_open_at_the_commit(
+    engine, has_inner_middleware, caplog
+):
+    url = engine.url.set(drivername="sqlite+aiosqlite") if engine.name == "sqlite" else engine.url
+    async_engine, app = create_async_engine(url, poolclass=sa.NullPool), FastAPI()
+    if has_inner_middleware:
+        app.middleware("http")(lambda request, call_next: call_next(request))
+
+    async def open_session():
+        async with AsyncSession(async_engine) as session:
+            yield session
+
+    async def write_more(session):
+        await insert(session, 2)
+        await session.commit()
+        await insert(session, 3)
+
+    @app.post("/numbers")
+    async def add(
+        session: Annotated[AsyncSession, Depends(open_session)], tasks: BackgroundTasks, status: int
+    ):
+        await insert(session, 1)
+        await session.commit()
+        await session.execute(numbers.select())
+        tasks.add_task(write_more, session)
+        return Response(status_code=status)
+
+    with keyed(app, async_engine) as url:
+        assert request(f"{url}/numbers?status=403", {}, KEY).status == 403
+        assert stored(engine) == []
+        assert request(f"{url}/numbers?status=200", {}, KEY).status == 200
+        eventually(lambda: stored(engine) == [1, 2], timeout=10)
+    assert (stored(engine), caplog.text) == ([1, 2], "")
+
+
 @on_sqlite
 def test_litestars_tasks_wait_for_the_answer_too(engine):
     answered, seen = threading.Event(), []

@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, TypeVar
 
+from sendonce.db import Transaction
 from sendonce.logs import log_failure
 from sendonce.protocol.headers import EXPECT, KEY
 from sendonce.server.batch.asgi import AsgiBatches
@@ -112,6 +113,20 @@ class _EngineOnLoop(KeyedEngine):
             return greenlet_spawn(step, *args)
         return asyncio.get_running_loop().run_in_executor(self._threads, step, *args)
 
+    def guard_loop(self, loop_thread: int, tx: Transaction) -> None:
+        """A handler that blocks the loop could wait for a lock whose holder needs the loop."""
+        blocks_loop = not self.engine.dialect.is_async and threading.get_ident() == loop_thread
+        if not blocks_loop or tx.engine != "postgresql":
+            return
+        tx.execute("SET LOCAL lock_timeout = '1s'")
+        tx.execute("SET LOCAL idle_in_transaction_session_timeout = '30s'")
+        if self.one_at_a_time is None:
+            self.one_at_a_time = asyncio.Lock()
+            logging.getLogger("sendonce.server").warning(
+                "An async handler uses a blocking engine, so keyed requests now run one at a time. "
+                "Make the handler a plain function, or use an async engine."
+            )
+
 
 class _RolledBackError(OSError):
     """Raised from the app's last `send`, as if the client had left, so that no task runs."""
@@ -132,7 +147,6 @@ class _Call:
         self._pipeline = pipeline
         self._request = request
         self._send = send
-        self._loop_thread = threading.get_ident()
         self._answer = HeldAnswer(cuts_off=True)
         self._held = AsyncExitStack()
         self._final: Response | None = None  # Once it is decided.
@@ -141,7 +155,8 @@ class _Call:
 
     async def transact(self, app: App, scope: Scope, ticket: Ticket) -> Response:
         engine = self._engine
-        self._transaction = transaction = RequestTransaction(engine, ticket, self._guard_loop)
+        guard = partial(engine.guard_loop, threading.get_ident())
+        self._transaction = transaction = RequestTransaction(engine, ticket, guard)
         self._held.callback(self._pipeline.leave, ticket)
         async with self._held:
             for limit in filter(None, (engine.slots, engine.one_at_a_time)):
@@ -196,20 +211,6 @@ class _Call:
             if sys.exception():  # An error page. Its error has skipped the tasks already.
                 return None
         raise _RolledBackError
-
-    def _guard_loop(self) -> None:
-        """A handler that blocks the loop could wait for a lock whose holder needs the loop."""
-        tx, is_async = self._transaction.tx, self._engine.engine.dialect.is_async
-        if is_async or tx.engine != "postgresql" or threading.get_ident() != self._loop_thread:
-            return
-        tx.execute("SET LOCAL lock_timeout = '1s'")
-        tx.execute("SET LOCAL idle_in_transaction_session_timeout = '30s'")
-        if self._engine.one_at_a_time is None:
-            self._engine.one_at_a_time = asyncio.Lock()
-            logging.getLogger("sendonce.server").warning(
-                "An async handler uses a blocking engine, so keyed requests now run one at a time. "
-                "Make the handler a plain function, or use an async engine."
-            )
 
 
 def _stems_from_rollback(error: BaseException | None) -> bool:

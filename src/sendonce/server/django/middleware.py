@@ -1,5 +1,6 @@
 """The request's transaction is `transaction.atomic`, so every write of the ORM is in it."""
 
+import threading
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import Any, cast
@@ -48,6 +49,7 @@ class IdempotencyMiddleware:
         request_started.connect(count_upload)
         self._pipeline = Pipeline()
         self._alias = chosen.database
+        self._last = threading.local()
 
     def __call__(self, native: HttpRequest) -> HttpResponseBase:
         method, path, meta = native.method or "", native.path_info, native.META
@@ -80,7 +82,7 @@ class IdempotencyMiddleware:
         connection = connections[self._alias]
         is_outermost = connection.get_autocommit()  # Not so in a TestCase, for one.
         with transaction.atomic(using=self._alias):
-            tx = join_driver(connection.connection, cast(JoinedTransaction, join(connection)))
+            tx = self._joined(connection)
             if known := steps.before(tx, ticket):
                 return known, None
             answer = self._get_response(native)
@@ -96,6 +98,14 @@ class IdempotencyMiddleware:
         if answer.streaming:
             answer.streaming_content = [held.body]  # type: ignore[attr-defined]
         return response, answer if response is held else None
+
+    def _joined(self, connection: Any) -> JoinedTransaction:
+        """Kept for as long as the thread has that connection, since a cursor is slow to make."""
+        last, driver = self._last, connection.connection
+        if getattr(last, "pair", None) != (connection, driver):
+            last.tx = join_driver(driver, cast(JoinedTransaction, join(connection)))
+            last.pair = connection, driver
+        return cast(JoinedTransaction, last.tx)
 
 
 class _OurAnswer(HttpResponse):

@@ -13,6 +13,7 @@ from sqlalchemy.pool import PoolProxiedConnection
 from sqlalchemy.schema import CreateTable
 from sqlalchemy.util import await_only
 
+from sendonce.db import Transaction
 from sendonce.db.joined import JoinedTransaction, explain, explaining, run_dbapi
 from sendonce.db.joined_psycopg import join_driver
 from sendonce.db.migrations import FORMATS_TABLE
@@ -48,6 +49,13 @@ class KeyedEngine:
             return _UNPOOLED_CONCURRENCY
         return max(1, pool.size() + pool._max_overflow - 1)  # One is left for the other routes.
 
+    def backend_for(self, connection: PoolProxiedConnection) -> Backend:
+        dialect, driver = self.engine.dialect, connection.driver_connection
+        run = partial(run_dbapi, connection.dbapi_connection)
+        resolve = await_only if dialect.is_async else lambda result: result
+        tx = join_driver(driver, JoinedTransaction(dialect.name, dialect.paramstyle, run), resolve)
+        return (Sqlite if tx.engine == "sqlite" else Postgres)(tx, driver, resolve)
+
     def create_table(self, tx: JoinedTransaction) -> None:
         if not tx.has_table(keys.name):
             if tx.engine == "postgresql":
@@ -58,12 +66,15 @@ class KeyedEngine:
 class RequestTransaction:
     """Call `begin`. If that gives no answer, run the app in `shared_with_app` and call `finish`."""
 
-    tx: JoinedTransaction
+    _tx: JoinedTransaction
     _backend: Backend
     _shared: SharedConnection
 
     def __init__(
-        self, keyed: KeyedEngine, ticket: Ticket, on_begin: Callable[[], object] = object
+        self,
+        keyed: KeyedEngine,
+        ticket: Ticket,
+        on_begin: Callable[[Transaction], object] = lambda _: None,
     ) -> None:
         self._keyed = keyed
         self._ticket = ticket
@@ -128,8 +139,8 @@ class RequestTransaction:
         return bool(self._shared.unsaved_sessions()) or self._shared.transaction.has_open_writes()
 
     def _finish(self, response: Response) -> Response:
-        with self.tx.last_writes():
-            response = steps.after(self.tx, self._ticket, response)
+        with self._tx.last_writes():
+            response = steps.after(self._tx, self._ticket, response)
             if response.is_success:
                 self._backend.allow_commit()
         if response.is_success:
@@ -148,19 +159,18 @@ class RequestTransaction:
             self._connection = connection = pool.own.connect()
         except (engine.dialect.loaded_dbapi.Error, OSError, exc.TimeoutError) as error:
             raise explain(error) from None
-        driver, run = connection.driver_connection, partial(run_dbapi, connection)
-        plain = JoinedTransaction(engine.dialect.name, engine.dialect.paramstyle, run)
-        resolve = await_only if engine.dialect.is_async else lambda result: result
-        self.tx = join_driver(driver, plain, resolve)
-        self._backend = (Sqlite if self.tx.engine == "sqlite" else Postgres)(
-            self.tx, driver, resolve
-        )
+        # Kept with the connection, since a psycopg cursor is slow to make.
+        if (backend := connection.info.get(Backend)) is None:
+            backend = connection.info[Backend] = self._keyed.backend_for(connection)
+        self._backend, self._tx = backend, backend.tx
         transaction = SharedTransaction(self._backend)
-        self._shared = SharedConnection(pool, connection, transaction, self._on_begin)
+        self._shared = SharedConnection(
+            pool, connection, transaction, partial(self._on_begin, self._tx)
+        )
         if getattr(connection.dbapi_connection, "autocommit", False) is True:
             raise MisuseError("Keyed requests need transactions. Turn AUTOCOMMIT off.")
         if not self._keyed.has_table:
-            self._keyed.create_table(self.tx)
+            self._keyed.create_table(self._tx)
             connection.commit()
             self._keyed.has_table = True
         if known := self._backend.begin(self._ticket):
