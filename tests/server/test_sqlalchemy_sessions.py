@@ -501,6 +501,10 @@ def test_a_task_can_go_on_with_a_session_that_was_open_at_the_commit(
             yield session
 
     async def write_more(session):
+        for _ in range(5):  # Behind an inner middleware, these race with the commit.
+            async with AsyncSession(async_engine) as other:
+                await other.execute(numbers.select())
+            await session.execute(numbers.select())
         await insert(session, 2)
         await session.commit()
         await insert(session, 3)
@@ -512,7 +516,8 @@ def test_a_task_can_go_on_with_a_session_that_was_open_at_the_commit(
         await insert(session, 1)
         await session.commit()
         await session.execute(numbers.select())
-        tasks.add_task(write_more, session)
+        if status == 200:
+            tasks.add_task(write_more, session)
         return Response(status_code=status)
 
     with keyed(app, async_engine) as url:
@@ -521,6 +526,27 @@ def test_a_task_can_go_on_with_a_session_that_was_open_at_the_commit(
         assert request(f"{url}/numbers?status=200", {}, KEY).status == 200
         eventually(lambda: stored(engine) == [1, 2], timeout=10)
     assert (stored(engine), caplog.text) == ([1, 2], "")
+
+
+def test_a_task_that_holds_the_drivers_connection_keeps_the_request_open(engine):
+    app = FastAPI()
+
+    def open_connection():
+        with engine.connect() as connection:
+            yield connection
+            connection.connection.commit()
+
+    @app.post("/numbers")
+    def add(connection: Annotated[sa.Connection, Depends(open_connection)], tasks: BackgroundTasks):
+        insert(connection, 1)
+        connection.commit()
+        tasks.add_task(
+            connection.connection.driver_connection.execute, "INSERT INTO numbers VALUES (2)"
+        )
+
+    with keyed(app, engine) as url:
+        assert request(f"{url}/numbers", {}, KEY).status == 200
+    assert stored(engine) == [1, 2]
 
 
 @on_sqlite

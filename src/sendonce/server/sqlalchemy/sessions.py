@@ -73,11 +73,13 @@ class SharedConnection:
             if session.new or session.deleted or any(map(session.is_modified, session.dirty))
         ]
 
-    def expects_commit(self) -> bool:
-        """A `begin()` block is open, or a connection is and the app has committed nothing yet."""
+    def is_still_needed(self) -> bool:
+        """Whether the app may yet commit something, or holds the driver's own connection."""
         blocks = filter(None, (session.get_transaction() for session in self.sessions))
-        return (self.checked_out > 0 and not self.has_commits) or any(
-            block.origin is SessionTransactionOrigin.BEGIN for block in blocks
+        return (
+            (self.checked_out > 0 and not self.has_commits)
+            or any(block.origin is SessionTransactionOrigin.BEGIN for block in blocks)
+            or any(not work.end for work in self.transaction.unwatched)
         )
 
 
@@ -147,11 +149,7 @@ class _StandIn:
         shared.checked_out += 1
 
     def cursor(self, *args: Any, **kwargs: Any) -> Any:
-        if self._shared.state != "open":
-            return self._real().cursor(*args, **kwargs)
-        # Only a cursor on the server takes arguments, and there a fetch is a statement too.
-        verbs = ("execute", "callproc", "copy", "stream", *(["fetch"] if args or kwargs else []))
-        return _Cursor(self._real().cursor(*args, **kwargs), self._run, verbs)
+        return _Cursor(self._real, self._run, args, kwargs)
 
     def commit(self) -> None:
         self._shared.has_commits = True
@@ -183,22 +181,26 @@ class _StandIn:
         was_unwatched, self.work.end = self.work in unwatched, how
         vars(self)["work"] = Work()
         if was_unwatched and self._shared.state == "open":  # Its next write will not tell us.
-            self._run_unwatched(object)
+            self._stop_watching()
 
     def _run(self, statement: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with self._shared.lock:
-            if self._shared.state != "open":
-                raise MisuseError("This cursor outlived its keyed request.")
-            self._shared.transaction.switch_to(self.work)
-            if not self.work.has_begun:
-                self.work.has_begun = True
-                self._shared.on_begin()
-            return statement(*args, **kwargs)
+            if self._shared.state == "open":
+                self._shared.transaction.switch_to(self.work)
+                if not self.work.has_begun:
+                    self.work.has_begun = True
+                    self._shared.on_begin()
+                return statement(*args, **kwargs)
+        self._real()
+        return statement(*args, **kwargs)
 
-    def _run_unwatched(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _stop_watching(self) -> None:
         """From now on the app may hold one of the driver's own objects."""
         self._run(lambda: self._shared.transaction.unwatched.add(self.work))
-        return self._run(method, *args, **kwargs)
+
+    def _call(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        self._stop_watching()
+        return self._run(getattr(self._real().dbapi_connection, name), *args, **kwargs)
 
     def _real(self) -> PoolProxiedConnection:
         if self._shared.state == "open":
@@ -221,14 +223,19 @@ class _StandIn:
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._real().dbapi_connection, name)
-        return partial(self._run_unwatched, value) if callable(value) and not self._own else value
+        return partial(self._call, name) if callable(value) else value
 
 
 class _Cursor:
-    """Passes each method whose name starts with one of `verbs` through `run`."""
+    """Passes each statement through `run`, to the connection that `real` then gives."""
 
-    def __init__(self, cursor: Any, run: Callable[..., Any], verbs: tuple[str, ...]) -> None:
-        vars(self).update(_cursor=cursor, _run=run, _verbs=verbs)
+    def __init__(
+        self, real: Callable[[], Any], run: Callable[..., Any], args: Any, kwargs: Any
+    ) -> None:
+        # Only a cursor on the server takes arguments, and there a fetch is a statement too.
+        verbs = ("execute", "callproc", "copy", "stream", *(["fetch"] if args or kwargs else []))
+        vars(self).update(_real=real, _run=run, _verbs=verbs, _arguments=(args, kwargs))
+        self._open()
 
     def __enter__(self) -> "_Cursor":
         return self
@@ -244,10 +251,16 @@ class _Cursor:
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._cursor, name)
-        return partial(self._call, value) if name.startswith(self._verbs) else value
+        return partial(self._run, self._call, name) if name.startswith(self._verbs) else value
 
-    def _call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        result = self._run(method, *args, **kwargs)
+    def _open(self) -> None:
+        connection, (args, kwargs) = self._real(), self._arguments
+        vars(self).update(_connection=connection, _cursor=connection.cursor(*args, **kwargs))
+
+    def _call(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        if self._connection is not self._real():  # The request committed while it waited its turn.
+            self._open()
+        result = getattr(self._cursor, name)(*args, **kwargs)
         return self if result is self._cursor else result
 
 

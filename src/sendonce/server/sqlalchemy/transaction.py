@@ -109,7 +109,7 @@ class RequestTransaction:
     def finish_early(self, response: Response) -> Response | None:
         """`finish` while the app runs on, unless it has yet to commit something."""
         with self._busy, self._shared.lock:
-            if self._shared.expects_commit() or self._has_open_writes():
+            if self._shared.is_still_needed() or self._has_open_writes():
                 return None
             return self._finish(response)
 
