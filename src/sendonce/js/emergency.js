@@ -28,8 +28,12 @@ export class EmergencyOutbox {
     this.outbox = new Outbox(store, { ...rest, policy });
   }
 
-  /** @param {string} text */
-  async write(text, { kind = "POST /emergency" } = {}) {
+  /**
+   * @param {string} text
+   * @param {{kind?: string, writtenAt?: Date}} options `writtenAt` is for a message that is queued
+   * again, so that it does not read as newer than those written since.
+   */
+  async write(text, { kind = "POST /emergency", writtenAt } = {}) {
     const { autoSend, dedupeWithin, maxLength } = this.#options;
     text = typeof text === "string" ? text.trim() : "";
     demand(
@@ -51,7 +55,8 @@ export class EmergencyOutbox {
       return repeated ?? (goes ? null : "hold");
     };
     const askAfter = this.outbox.policy.confirmAfter;
-    const item = await this.outbox.add(kind, { text }, { lane: "emergency", askAfter, decide });
+    const options = { lane: "emergency", askAfter, writtenAt, decide };
+    const item = await this.outbox.add(kind, { text }, options);
     return { item, duplicate: !!repeated, held: item.status === "needs_confirmation" };
   }
 

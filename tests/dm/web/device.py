@@ -97,7 +97,7 @@ class Tab:
         is_settled = """() => Object.entries(localStorage)
             .filter(([name]) => name.startsWith("draft "))
             .map(([, value]) => JSON.parse(value))
-            .every((draft) => !draft.isDirty && !draft.save)"""
+            .every((draft) => !draft.isDirty && !draft.request && !draft.discard.length)"""
         self.until(lambda: self.page.evaluate(is_settled), QUIET_MS)
 
     def sent(self, method, ending):

@@ -132,7 +132,7 @@ def test_a_failed_messages_draft_does_not_return_after_signing_in_again(tab, ada
     bob.send(ada, "Still there?")
     tab.sees("Still there?")
     expect(tab.composer).to_have_value("")
-    assert tab.sent("GET", "/draft") == []
+    assert ada.draft(bob)["message_content"] == "Only once"
 
 
 def test_words_that_the_browser_cannot_store_are_not_said_to_be_kept(tab):
@@ -146,19 +146,29 @@ def test_words_that_the_browser_cannot_store_are_not_said_to_be_kept(tab):
     tab.sees("Signing out destroys it.")
 
 
-def test_a_lapsed_sign_in_pauses_the_queue_until_it_is_renewed(tab, dm, ada, bob):
+def test_a_browser_whose_session_has_ended_is_locked_and_keeps_what_is_unsent(tab, dm, ada, bob):
     tab.go_offline()
     tab.send("Patient")
+    tab.composer.fill("Half written")
     dm.revoke(ada)
     tab.go_online()
-    tab.sees("You are signed out.")
-    tab.shows(("Hello", ""), ("Patient", "Waiting"))
 
-    tab.page.get_by_role("link", name="Sign in").click()
-    with tab.page.expect_navigation(url=f"{dm.url}/", wait_until="load"):
-        sign_in_by_hand(tab, "ada")
+    tab.sees("You were signed out.")
+    tab.open("c:bob").page.reload()
+    tab.sees("Forgot your password?")
+    expect(tab.page.get_by_text("Hello")).to_have_count(0)
+    expect(tab.composer).to_have_count(0)
+    assert "Hello" not in str(tab.context.storage_state(indexed_db=True))
+    assert tab.page.evaluate("caches.keys()") == []
 
+    sign_in_by_hand(tab, "ada")
+    expect(tab.composer).to_have_value("Half written")  # The link was kept through the sign-in.
     assert tab.until(lambda: bob.texts(ada)[1:], resting=2000) == ["Patient"]
+
+
+def test_settings_show_the_quota(device, ada):
+    ada.upload(bytes(2**19))
+    device(ada, "settings").sees("0.5 MiB of")
 
 
 def test_a_group_is_made_and_names_its_senders(device, dm, ada, bob):
@@ -194,4 +204,6 @@ def test_a_custodian_makes_an_agent_reads_its_drafts_and_revokes_it(device, dm, 
     tab.press("Revoke", tab.page.get_by_role("dialog"))
     expect(tab.button("Revoke")).to_have_count(0)
     assert scout.get("/me").status_code == 401
+    assert tab.page.evaluate("document.activeElement !== document.body")
+    expect(tab.page.get_by_label("Back")).to_have_attribute("href", "#/settings")
     assert tab.errors == []

@@ -1,11 +1,26 @@
 """Drafts across tabs and devices: no words are lost, and sent words stay sent."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.dm.web.device import DRAFT, MESSAGES, lose_answer
+from tests.dm.web.device import DRAFT, MESSAGES, QUIET_MS, lose_answer
 
 LONG = "The whole packing list, written at length on the laptop"
+
+
+def displaced(person, address):
+    drafts = person.fetch(f"/conversations/{address}/drafts")
+    return [each["message_content"] for each in drafts["displaced"]]
+
+
+def all_are_empty(person, address, *tabs):
+    for tab in tabs:
+        tab.settles()
+        expect(tab.composer).to_have_value("")
+        expect(tab.offer).to_have_count(0)
+    assert (person.draft(address), displaced(person, address)) == (None, [])
 
 
 @pytest.fixture
@@ -43,6 +58,7 @@ def test_no_draft_is_requested_when_the_versions_match(tab, ada, bob):
     tab.composer.fill("Held here")
     tab.saves(ada, bob, "Held here")
     tab.settles()
+    tab.requests.clear()
 
     with tab.page.expect_response("**/conversations?*"):
         tab.page.reload()
@@ -50,7 +66,7 @@ def test_no_draft_is_requested_when_the_versions_match(tab, ada, bob):
     tab.composer.fill("Held here still")
     tab.saves(ada, bob, "Held here still")
 
-    assert tab.sent("GET", "/draft") == []
+    assert tab.sent("GET", "/drafts") == []
     assert tab.errors == []
 
 
@@ -66,8 +82,8 @@ def test_an_old_short_draft_and_a_new_long_one_both_survive(laptop, phone, ada, 
 
     expect(phone.composer).to_have_value("Short")
     expect(phone.offer).to_contain_text(LONG)
-    expect(laptop.composer).to_have_value(LONG)
-    expect(laptop.offer).to_contain_text("Short")
+    expect(laptop.composer).to_have_value("Short")
+    expect(laptop.offer).to_contain_text(LONG)
 
 
 @pytest.mark.parametrize(
@@ -90,26 +106,100 @@ def test_a_conflict_keeps_the_typing_and_offers_the_rest(tab, ada, bob, choice, 
     tab.saves(ada, bob, kept)
 
 
-@pytest.mark.parametrize("how", ["written offline", "typed over them", "saved over them"])
-def test_a_quick_message_from_the_phone_leaves_the_laptops_words(laptop, phone, ada, bob, how):
-    if how == "written offline":
-        phone.go_offline()
+def test_a_quick_message_written_offline_leaves_the_laptops_words(laptop, phone, ada, bob):
+    phone.go_offline()
     laptop.composer.fill(LONG)
     laptop.saves(ada, bob, LONG)
-    if how != "written offline":
-        expect(phone.composer).to_have_value(LONG)
-    if how == "saved over them":
-        phone.composer.fill("Running late")
-        phone.saves(ada, bob, "Running late")
-        expect(laptop.offer).to_be_visible()
 
     phone.send("Running late")
     phone.go_online()
 
     laptop.shows(("Hello", ""), ("Running late", "Sent"))
-    laptop.saves(ada, bob, LONG)
+    expect(phone.composer).to_have_value(LONG)
     expect(laptop.composer).to_have_value(LONG)
     expect(laptop.offer).to_have_count(0)
+
+
+def test_a_draft_corrected_and_sent_on_the_phone_is_gone_from_both(laptop, phone, ada, bob):
+    laptop.composer.fill("Thnaks Dee")
+    laptop.saves(ada, bob, "Thnaks Dee")
+    expect(phone.composer).to_have_value("Thnaks Dee")
+
+    phone.send("Thanks, Di")
+
+    laptop.shows(("Hello", ""), ("Thanks, Di", "Sent"))
+    all_are_empty(ada, bob, laptop, phone)
+
+
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [("Dismiss", "Milk, cheese"), ("Append", "Milk, cheese\nMilk and insulin")],
+)
+def test_a_choice_on_one_device_holds_on_the_other(laptop, phone, ada, bob, choice, message):
+    ada.save_draft(bob, "Milk", 0)
+    expect(phone.composer).to_have_value("Milk")
+    expect(laptop.composer).to_have_value("Milk")
+    phone.go_offline()
+    phone.composer.fill("Milk, cheese")
+    laptop.composer.fill("Milk and insulin")
+    laptop.saves(ada, bob, "Milk and insulin")
+    phone.go_online()
+    phone.saves(ada, bob, "Milk, cheese")
+    for each in (laptop, phone):
+        expect(each.offer.locator(".text")).to_have_text(["Milk and insulin"])
+
+    phone.press(choice)
+    phone.press("Send")
+
+    assert phone.until(lambda: bob.texts(ada)[1:]) == [message]
+    all_are_empty(ada, bob, laptop, phone)
+
+
+def test_a_double_tap_dismisses_one_offer_and_it_can_be_had_back(tab, ada, bob):
+    for text in ("One", "Two"):
+        ada.keyed(f"/conversations/{bob}/drafts", {"message_content": text}).raise_for_status()
+    texts = tab.offer.locator(".text")
+    expect(texts).to_have_text(["One", "Two"])
+
+    tab.button("Dismiss").first.dblclick(delay=60)
+    tab.until(lambda: displaced(ada, bob) == ["Two"], QUIET_MS)
+    tab.press("Undo")
+
+    tab.until(lambda: displaced(ada, bob) == ["Two", "One"], QUIET_MS)
+    expect(texts).to_have_text(["Two", "One"])
+
+
+def test_drafts_of_format_1_open_whole(device, dm, ada, bob):
+    def words(text, **more):
+        none = dict.fromkeys(
+            ["voice", "voice_transcript", "gif", "metadata", "reply_to_message_id"]
+        )
+        return {"message_content": text, "attachments": [], **none, **more}
+
+    version = ada.save_draft(bob, "Typed elsewhere", 0).json()["version"]
+    mine = words("Typed here", attachments=[{"url": "https://files.test/map.pdf"}])
+    stored = {
+        "content": mine,
+        "messageKey": "0190a000-0000-7000-8000-000000000001",
+        "version": 0,
+        "isDirty": False,
+        "wasTypedHere": True,
+        "lastEdit": {"tab": "closed", "at": 0},
+        "save": None,
+        "sending": None,
+        "stray": None,
+        "elsewhere": {"version": version, "content": words("Typed elsewhere")},
+        "displaced": [words("Only in this browser")],
+    }
+    script = f"localStorage['draft c:ada c:bob'] ??= {json.dumps(json.dumps(stored))}"
+
+    tab = device(ada, "c:bob", script=script)
+
+    tab.saves(ada, bob, "Typed here")
+    assert mine.items() <= ada.draft(bob).items()
+    assert displaced(ada, bob) == ["Typed elsewhere", "Only in this browser"]
+    expect(tab.composer).to_have_value("Typed here")
+    expect(tab.offer).to_have_count(2)
 
 
 @pytest.mark.parametrize("fate", ["sent", "deleted"])
@@ -206,7 +296,9 @@ def test_a_slow_acknowledgement_leaves_the_next_message_alone(tab, ada, bob, beg
     held = tab.hold_first(MESSAGES, "POST")
     tab.send("ok")
     tab.composer.fill(begun)
-    tab.saves(ada, bob, begun)
+    tab.rest()
+    # A repeat is saved only afterwards, since the message would remove it.
+    tab.saves(ada, bob, None if begun == "ok" else begun)
 
     held[0].fallback()
 
@@ -215,13 +307,19 @@ def test_a_slow_acknowledgement_leaves_the_next_message_alone(tab, ada, bob, beg
     expect(tab.composer).to_have_value(begun)
 
 
-def test_a_crash_between_storing_and_clearing_does_not_bring_the_words_back(tab, ada, bob):
+@pytest.mark.parametrize("crash", ["before storing", "after storing"])
+def test_a_crash_between_send_and_the_outbox_sends_the_words_once(tab, ada, bob, crash):
     tab.go_offline()
     tab.composer.fill("Stored")
+    if crash == "before storing":
+        tab.page.evaluate("""async () => {
+            (await import("/sendonce/index.js")).Outbox.prototype.add = () => new Promise(() => {});
+        }""")
     tab.page.evaluate("() => { Storage.prototype.removeItem = () => {}; }")
     tab.press("Send")
-    tab.shows(("Hello", ""), ("Stored", "Waiting"))
-    assert "Stored" in tab.page.evaluate("localStorage['draft c:ada c:bob']")
+    if crash == "after storing":
+        tab.shows(("Hello", ""), ("Stored", "Waiting"))
+    assert "Stored" in tab.page.evaluate("JSON.stringify(localStorage)")
     tab.page.close()
     tab.go_online()
 
@@ -254,26 +352,20 @@ def test_emptying_the_field_deletes_the_version_that_was_shown(tab, ada, bob):
     tab.composer.fill("")
 
     tab.saves(ada, bob, None)
-    assert [r.headers["if-match"] for r in tab.sent("DELETE", "/draft")] == [str(version)]
+    assert len(tab.sent("DELETE", f"/drafts/{version}")) == 1
 
 
 def test_a_send_during_a_save_over_another_draft_keeps_that_draft(tab, ada, bob):
-    saves, sends = [], tab.hold_first(MESSAGES, "POST")
-    stop = tab.intercept(DRAFT, "PUT", lambda route: saves.append(route))
+    saves, sends = tab.hold_first(DRAFT, "PUT"), tab.hold_first(MESSAGES, "POST")
     tab.composer.fill("Quick")
-    tab.until(lambda: saves, resting=1500)
+    [save] = tab.until(lambda: saves, resting=1500)
     ada.save_draft(bob, LONG, 0)
-    saves[0].fallback()
-    tab.until(lambda: saves[1:], resting=1500)
 
     tab.press("Send")
     tab.shows(("Hello", ""), ("Quick", "Waiting"))
-    saves[1].fallback()
+    save.fallback()
     tab.saves(ada, bob, "Quick")
-    stop()
-    tab.until(lambda: sends)
-    tab.shows(("Hello", ""), ("Quick", ""))
-    sends[0].fallback()
+    tab.until(lambda: sends)[0].fallback()
 
     tab.shows(("Hello", ""), ("Quick", "Sent"))
     tab.saves(ada, bob, None)
@@ -299,7 +391,7 @@ def test_a_late_answer_to_a_save_that_another_tab_repeated_is_ignored(tab, ada, 
     expect(tab.composer).to_have_value("Three")
 
     with tab.page.expect_request_finished(lambda request: request.method == "PUT"):
-        stale = {"code": "draft_conflict", "draft": {"message_content": "Old", "version": 1}}
+        stale = {"code": "too_many_drafts", "detail": "There are too many drafts."}
         save.fulfill(status=409, json=stale) if is_refusal else save.fallback()
 
     other.saves(ada, bob, "Three")

@@ -95,9 +95,8 @@ def test_the_form_says_beforehand_that_a_second_message_will_be_held(sos):
 
 
 def test_case_spacing_and_unicode_form_make_no_new_message(sos):
-    for text in ("caf\u00e9", "cafe\u0301", "HELP  me", "help me"):
+    for text in ("caf\u00e9 now", "cafe\u0301 now", "CAF\u00c9  now", "help"):
         write(sos, text)
-    sos.sees("You already wrote this.")
     lists(sos, "Waiting", "Held")
 
 
@@ -192,7 +191,7 @@ def test_a_hand_off_after_an_attempt_withdraws_it_and_says_how_that_ended(
     tab.intercept("**/emergency", "POST", attempt)
     mend = tab.intercept("**/emergency", "OPTIONS", lambda route: route.abort())
     write(tab.open("emergency/c:bob"), "Water rising")
-    expect(tab.button("Discard")).to_be_visible()
+    tab.until(lambda: tab.sent("POST", "/emergency"))
     hand_off(tab, "5550100")
     tab.sees("could arrive twice")
     tab.press("Close")
@@ -212,7 +211,7 @@ def test_a_message_that_cannot_be_withdrawn_says_so_and_holds_no_other_back(tab)
     mend = tab.intercept("**/emergency", "POST", lambda route: route.abort())
     tab.intercept("**/emergency", "OPTIONS", lambda route: route.fulfill(status=405))
     write(tab.open("emergency/c:bob"), "Water rising")
-    expect(tab.button("Discard")).to_be_visible()
+    tab.until(lambda: tab.sent("POST", "/emergency"))
     hand_off(tab, "5550100")
     tab.press("Close")
     tab.sees("cannot find out")
@@ -284,3 +283,88 @@ def test_signed_out_it_still_offers_sms(device):
     expect(tab.page.get_by_role("link", name="Open my")).to_have_attribute(
         "href", "sms:5550100?body=Help"
     )
+
+
+def test_words_typed_while_signed_out_are_not_left_for_the_next_person(device):
+    tab = device(path="emergency")
+    words_of(tab).fill("   ")
+    tab.press("Use SMS")
+    expect(tab.page.get_by_role("dialog")).to_have_count(0)
+    words_of(tab).fill("At 12 Mill Lane")
+
+    expect(words_of(tab.another("emergency"))).to_have_value("")
+    tab.page.get_by_role("link", name="Back").click()
+    tab.page.get_by_role("link", name="Emergency").click()
+    expect(words_of(tab)).to_have_value("")
+
+
+def test_a_double_tap_cancels_or_removes_one_and_it_can_be_had_back(sos, ada, bob):
+    for text in ("Fire", "Flood"):
+        write(sos, text)
+
+    sos.button("Cancel").first.dblclick(delay=60)
+    lists(sos, "Held", "Cancelled")
+    sos.button("Cancel").press("Enter")
+    lists(sos, "Cancelled", "Cancelled")
+    assert sos.page.evaluate("document.activeElement !== document.body")
+    sos.button("Remove").first.dblclick(delay=60)
+    lists(sos, "Cancelled")
+    sos.press("Undo")
+    expect(sos.page.locator("article .text")).to_have_text(["Flood", "Fire"])
+    sos.button("Queue again").last.click()
+    sos.go_online()
+
+    lists(sos, "Cancelled", "Sent")
+    assert bob.texts(ada) == ["Hello", "Fire"]
+
+
+def test_a_message_that_is_queued_again_keeps_its_first_time(sos, ada, bob):
+    write(sos, "Trapped")
+    hand_off(sos, "5550100")
+    sos.press("Close")
+    sos.rest(60_000)
+    write(sos, "Safe")
+
+    sos.press("Queue again")
+    sos.sees("This message is held.")
+    sos.go_online()
+    sos.press("Send")
+
+    lists(sos, "Sent", "Sent")
+    expect(sos.page.locator("article .text")).to_have_text(["Safe", "Trapped"])
+    safe, trapped = bob.messages(ada)[1:]
+    assert trapped["message_content"] == "Trapped"
+    assert trapped["written_at"] < safe["written_at"]
+
+
+def test_a_held_message_that_is_typed_again_says_so_and_offers_send(sos, ada, bob):
+    for text in ("Fire", "Flood", "flood"):
+        write(sos, text)
+    sos.sees("You already wrote this, and it is held.")
+
+    sos.press("Send", sos.page.get_by_role("dialog"))
+    sos.go_online()
+
+    lists(sos, "Sent", "Sent")
+    assert bob.texts(ada) == ["Hello", "Fire", "Flood"]
+
+
+@pytest.mark.parametrize("path", ["emergency", "emergency/c:bob"])
+def test_a_reload_keeps_the_words_and_their_recipient(device, dm, ada, bob, path):
+    dm.person("cy", "Cy").send(ada, "Morning")
+    tab = device(ada, path)
+    tab.page.get_by_role("combobox").select_option("c:cy")
+    words_of(tab).fill("Leg hurt")
+
+    tab.page.reload()
+
+    expect(tab.page.get_by_role("combobox")).to_have_value("c:cy")
+    expect(words_of(tab)).to_have_value("Leg hurt")
+
+
+def test_back_closes_a_dialog(sos):
+    write(sos, "Fire")
+    sos.press("SMS")
+    sos.page.go_back()
+    expect(sos.composer).to_be_visible()
+    expect(sos.page.get_by_role("dialog")).to_have_count(0)

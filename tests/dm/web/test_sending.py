@@ -260,7 +260,9 @@ def test_two_tabs_that_add_at_the_same_instant_send_both(tab, ada, bob):
 
     for each in (tab, other):
         expect(each.page.locator(".mine[data-state=sent]")).to_have_count(2)
-    # Not checked: the composer. Tabs share it through localStorage, where the last write wins.
+        each.settles()
+        expect(each.composer).to_have_value("")
+    assert ada.draft(bob) is None
     assert sorted(bob.texts(ada)) == ["Hello", "Left", "Right"]
 
 

@@ -7,6 +7,8 @@ import { emergencyScreen } from "./views/emergency.js";
 import { shell } from "./views/shell.js";
 import { codeScreen, signInScreen } from "./views/sign-in.js";
 
+const CODE = /^#(join|reset)=(.+)/;
+
 const app = /** @type {HTMLElement} */ (document.getElementById("app"));
 /** @type {Session | undefined} */
 let session;
@@ -17,27 +19,45 @@ let outside;
 
 /** @param {Account} account */
 async function begin(account) {
-  session = new Session(account, () => messenger?.update());
+  session = new Session(account, () =>
+    session?.link === "lapsed" ? lock(session) : messenger?.update(),
+  );
   await session.start();
   messenger = shell(session, () => changeAccount(null));
+}
+
+/** The service has ended the session, so whoever sits here may be a stranger. @param {Session} ended */
+async function lock(ended) {
+  if (!messenger) return;
+  messenger = undefined;
+  app.replaceChildren();
+  await ended.lock();
+  // Another tab may have signed in as someone else.
+  if (recall("account")?.id === ended.me.id) {
+    remember("locked", { id: ended.me.id, hasEmergency: ended.emergency.items.length > 0 });
+    remember("account", false);
+  }
+  location.reload();
 }
 
 /** A page serves one account in its life, so nothing of one can show under another. @param {Account | null} account */
 async function changeAccount(account) {
   remember("account", account ?? false);
-  history.replaceState(null, "", "/");
+  remember("locked", null);
+  // A link to a conversation waits through signing in, and a link with a code through signing out.
+  if (CODE.test(location.hash) === !!account) history.replaceState(null, "", "/");
   if (session || !account) return location.reload();
   await begin(account);
   route();
 }
 
 function route() {
-  const [, purpose, code] = /^#(join|reset)=(.+)/.exec(location.hash) ?? [];
+  const [, purpose, code] = CODE.exec(location.hash) ?? [];
   const path = location.hash.slice(2);
   outside = undefined;
-  if (purpose) outside = codeScreen(code, changeAccount);
+  if (purpose) outside = codeScreen(code, changeAccount, session);
   else if (!messenger && path.startsWith("emergency")) outside = emergencyScreen(null);
-  else if (!messenger || path === "sign-in") outside = signInScreen(changeAccount, session?.me);
+  else if (!messenger) outside = signInScreen(changeAccount);
   const { element } = /** @type {View} */ (outside ?? messenger);
   if (!element.isConnected) app.replaceChildren(element);
   messenger?.open(outside ? "" : path);

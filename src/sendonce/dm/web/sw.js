@@ -1,6 +1,7 @@
 // Opens the site with no network, and sends what is queued after the page has closed.
 import { drainOnSync } from "/sendonce/index.js";
 import { openByName } from "./model/queues.js";
+import "./push-worker.js";
 
 const worker = /** @type {ServiceWorkerGlobalScope} */ (/** @type {unknown} */ (self));
 

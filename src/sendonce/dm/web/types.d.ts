@@ -9,6 +9,8 @@ export interface Account {
   id: string;
   kind: "person" | "agent";
   name: string;
+  /** Only on one's own account. */
+  invited_by?: Account | null;
 }
 
 export interface Attachment {
@@ -49,7 +51,10 @@ export interface Summary {
   participants: Account[];
   last_message: Message | null;
   unread_count: number;
+  maker: string | null;
   draft_version: number | null;
+  draft_revision: number;
+  displaced_count: number;
   delivered_seq: number;
   read_seq: number;
 }
@@ -61,12 +66,22 @@ export interface SavedDraft extends Content {
   updated_at: string;
 }
 
-/** One request to save or delete a draft. It is repeated as it stands until it is answered. */
-export interface Save {
+/** All that the service keeps of one conversation's drafts. */
+export interface ServiceDrafts {
+  revision: number;
+  draft: (Content & { version: number }) | null;
+  displaced: (Content & { version: number })[];
+  missing_files: string[];
+}
+
+/** PUT saves the composer, and POST a displaced draft. It is repeated as it is until answered. */
+export interface DraftRequest {
   key: string;
-  basedOn: number;
+  method: "PUT" | "POST";
   content: Content;
-  messageKey: string;
+  discard: number[];
+  messageKey?: string;
+  version?: number;
 }
 
 /** A draft as this browser holds it, shared by its tabs. */
@@ -78,18 +93,24 @@ export interface DraftState {
   version: number;
   /** The service has yet to hear of the latest edit. */
   isDirty: boolean;
-  wasTypedHere: boolean;
   lastEdit: { tab: string; at: number } | null;
-  save: Save | null;
-  /** What was being put in the outbox, in case the page dies before the composer clears. */
-  sending: Content | null;
-  /** Words that were sent while their save was unanswered, so the service may still show them. */
-  stray: Content | null;
-  /** The service's draft, where another device wrote other words than the ones shown here. */
-  elsewhere: { version: number; content: Content } | null;
-  /** Words that are nowhere else any more, kept until the person chooses. */
+  /** Words that were put aside here, for the service to keep as displaced drafts. */
   displaced: Content[];
+  /** Versions that were dealt with here, and that the service may still have. */
+  discard: number[];
+  request: DraftRequest | null;
+  /** The latest that was heard. */
+  service: ServiceDrafts;
 }
+
+/** A message between the composer and the outbox. */
+export interface Outgoing
+  extends Pick<DraftState, "content" | "messageKey" | "version" | "discard"> {
+  /** False while a file is still being attached to it. */
+  isWhole: boolean;
+}
+
+export type Slot = "attachments" | "voice" | "gif";
 
 export type Choice = "restore" | "append" | "dismiss";
 
@@ -109,12 +130,13 @@ export interface Entry {
   message?: Message;
 }
 
-/** The copy of an emergency message that was handed to SMS. */
+/** The copy of an emergency message that was cancelled or handed to SMS. */
 export interface HandOff {
   key: string;
   address: string;
   text: string;
   writtenAt: string;
+  isCancelled?: boolean;
   /** What became of the message that was queued for the internet, as far as is known. */
   fate?: "stopped" | "arrived" | "asking" | "unknown";
 }

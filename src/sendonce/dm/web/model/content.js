@@ -1,4 +1,8 @@
-/** @import { Attachment, Content } from "../types.js" */
+/** @import { Attachment, Content, Slot } from "../types.js" */
+
+const MAX_CHARACTERS = 100_000;
+const MAX_TRANSCRIPT = 20_000;
+export const MAX_ATTACHMENTS = 20;
 
 /** @type {Content} */
 export const EMPTY = {
@@ -36,19 +40,23 @@ const sorted = (/** @type {object} */ value) =>
 /** @param {Content} a @param {Content} b */
 export const isSame = (a, b) => canonical(a) === canonical(b);
 
-/** Whether `next` is `old` carried on or corrected: it has most of its words. @param {Content} next @param {Content} old */
-export function grewFrom(next, old) {
-  const split = (/** @type {Content} */ content) =>
-    wordsOf(content)
-      .toLowerCase()
-      .split(/[\s\p{P}]+/u);
-  const kept = new Set(split(next));
-  const words = split(old);
-  return (
-    wordsOf(next).includes(wordsOf(old)) ||
-    words.filter((word) => kept.has(word)).length * 2 > words.length
-  );
+/** @param {string | null} text @param {number} limit In code points, as the service counts. */
+const isLonger = (text, limit) => !!text && text.length > limit && [...text].length > limit;
+
+/** The limit that it is past, in words, or "". @param {Content} content */
+export function excessOf({ message_content, voice_transcript, attachments }) {
+  if (isLonger(message_content, MAX_CHARACTERS))
+    return "A message can have 100,000 characters at most.";
+  if (isLonger(voice_transcript, MAX_TRANSCRIPT))
+    return "A transcript can have 20,000 characters at most.";
+  return attachments.length > MAX_ATTACHMENTS ? "A message can have 20 files at most." : "";
 }
+
+/** A file takes the place of no other: a second voice note or GIF is an attachment. @param {Content} content @param {Slot} slot @param {Attachment} file @returns {Content} */
+export const withFile = (content, slot, file) =>
+  slot === "attachments" || content[slot]
+    ? { ...content, attachments: [...content.attachments, file] }
+    : { ...content, [slot]: file };
 
 /** Both in one, with nothing left out. @param {Content} first @param {Content} second @returns {Content} */
 export function joined(first, second) {

@@ -33,7 +33,10 @@ export class Conversation {
       participants: [],
       last_message: null,
       unread_count: 0,
+      maker: null,
       draft_version: null,
+      draft_revision: 0,
+      displaced_count: 0,
       delivered_seq: 0,
       read_seq: 0,
     };

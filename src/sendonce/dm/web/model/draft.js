@@ -1,17 +1,15 @@
-/** @import { Choice, Content, DraftState, Message, SavedDraft, Session } from "../types.js" */
+/** @import { Attachment, Choice, Content, DraftRequest, DraftState, Outgoing, ServiceDrafts, Session, Slot, Summary } from "../types.js" */
 import { newKey } from "/sendonce/index.js";
 import { ApiError } from "./api.js";
-import { grewFrom, isEmpty } from "./content.js";
+import { excessOf, filesOf, isEmpty, joined, withFile } from "./content.js";
 import * as rules from "./draft-rules.js";
-import { recall, remember } from "./storage.js";
+import { namesAfter, recall, remember } from "./storage.js";
 
 const QUIET_MS = 1500;
 const RETRY_MS = 10_000;
-// A send's message and its removal of a draft are heard of together.
-const OVERTAKEN_MS = 10_000;
 const TAB = newKey();
 
-/** @typedef {{version: number, draft?: SavedDraft | null, wasOvertaken: boolean}} News */
+/** @typedef {{slot: Slot, stored: Promise<Attachment>}} Attaching */
 
 /** @param {string} owner */
 export const draftPrefix = (owner) => `draft ${owner} `;
@@ -20,34 +18,51 @@ export const draftPrefix = (owner) => `draft ${owner} `;
 export class Draft {
   /** False while the browser refuses to store it. */
   isStored = true;
-  isTouched = false;
+  /** Why the service refused the last save. */
+  refusal = "";
+  /** Files on their way into the composer. @type {Set<Attaching>} */
+  attaching = new Set();
+  /** Messages on their way from the composer to the outbox. @type {Set<Outgoing>} */
+  outgoing = new Set();
+  /** What the service has announced. A bare revision has yet to be fetched. @type {ServiceDrafts | {revision: number} | null} */
+  #news = null;
+  #timer = 0;
+  /** Requests go one at a time, and so does work on the outbox. @type {Promise<unknown>} */
+  #requests;
+  /** @type {Promise<unknown>} */
+  #outboxWork;
   #session;
   #address;
   #name;
-  #path;
-  #timer = 0;
-  #lastSend = { at: 0, isFromHere: false };
-  /** The text shown here, if another tab or device has sent it. @type {string | null} */
-  #sentWords = null;
-  /** @type {News | null} */
-  #heard = null;
-  /** Requests go one at a time. @type {Promise<unknown>} */
-  #turn;
 
   /** @param {Session} session @param {string} address */
   constructor(session, address) {
     this.#session = session;
     this.#address = address;
     this.#name = draftPrefix(session.me.id) + address;
-    this.#path = `/conversations/${address}`;
-    /** @type {DraftState} */
-    this.state = recall(this.#name) ?? rules.blank();
-    this.#turn = this.#finishInterruptedSend();
+    const stored = recall(this.#name);
+    this.state = rules.opened(stored);
+    this.#requests = this.#outboxWork = this.#finishInterruptedSends(stored).catch(() => {});
+  }
+
+  /** Files that another device has yet to upload. */
+  get missingFiles() {
+    const { content, service } = this.state;
+    const isMissing = (/** @type {Attachment} */ file) =>
+      service.missing_files.includes(`${file.sha256}`) && !this.#session.sending.blobOf(file);
+    return filesOf(content).filter(isMissing);
+  }
+
+  /** Every content whose files must be kept. */
+  get contents() {
+    const outgoing = [...this.outgoing].map(({ content }) => content);
+    return [this.state.content, ...rules.offers(this.state), ...outgoing];
   }
 
   /** Another tab may have changed it. */
   reread() {
-    if (this.isStored) this.state = recall(this.#name) ?? rules.blank();
+    const stored = this.isStored && recall(this.#name);
+    if (stored) this.state = rules.opened(stored);
   }
 
   /** @param {Partial<Content>} changes */
@@ -65,36 +80,54 @@ export class Draft {
     this.#byHand((state) => rules.returned(state, content));
   }
 
-  /** The words leave the composer only once the outbox has them. */
-  async send() {
-    const { content, messageKey, version } = this.state;
-    this.#byHand((state) => ({ ...state, sending: content }));
-    await this.#session.sending.add(this.#address, content, messageKey, version);
-    this.#change((state) => rules.queued(state, content));
+  /** @param {Content} content */
+  putAside(content) {
+    this.#byHand((state) => rules.putAside(state, content));
   }
 
-  /** @param {number | null | undefined} version The service's. @param {SavedDraft | null} [draft] */
-  hear(version, draft) {
-    // Only an event shows that a removal came just after a message from elsewhere.
-    const { at, isFromHere } = this.#lastSend;
-    const wasOvertaken =
-      (draft === null || isFromHere) &&
-      Date.now() - at < OVERTAKEN_MS &&
-      this.#sentWords !== this.state.content.message_content;
-    this.#heard = { version: version ?? 0, draft, wasOvertaken };
+  /** Adds it to the composer, or to the message that is sent meanwhile. @param {File | Promise<File>} file @param {Slot} slot */
+  async attach(file, slot) {
+    const stored = this.#inTurn(async () =>
+      this.#session.sending.attach(this.#address, await file),
+    );
+    const job = { slot, stored };
+    this.attaching.add(job);
+    this.#session.changed();
+    try {
+      const attachment = await stored;
+      if (this.attaching.has(job)) this.edit(withFile(this.state.content, slot, attachment));
+    } finally {
+      this.attaching.delete(job);
+      this.#session.changed();
+    }
+  }
+
+  /**
+   * The message is what stands in the composer now. It moves to a record of its own in the same
+   * instant, so later typing and other tabs cannot change it. If it cannot be queued, it comes back.
+   */
+  async send() {
+    this.reread();
+    const { content, messageKey, version, discard } = this.state;
+    const files = [...this.attaching];
+    if (isEmpty(content) && !files.length) return;
+    const message = { content, messageKey, version, discard, isWhole: !files.length };
+    const name = this.#outgoingPrefix + newKey();
+    remember(name, message);
+    this.outgoing.add(message);
+    this.attaching.clear();
+    this.#byHand(rules.sent);
+    await this.#inTurn(() => this.#queue(name, message, files));
+  }
+
+  /** @param {ServiceDrafts | {revision: number}} news An event, or the revision in a summary. */
+  hear(news) {
+    if (news.revision > (this.#news?.revision ?? -1)) this.#news = news;
     this.sync();
   }
 
-  /** One of this account's messages has arrived. @param {Message} message @param {boolean} isFromHere */
-  notice(message, isFromHere) {
-    const { content, messageKey } = this.state;
-    const isTheseWords = isFromHere ? message.key === messageKey : grewFrom(message, content);
-    if (isTheseWords) this.#sentWords = content.message_content;
-    this.#lastSend = { at: Date.now(), isFromHere };
-  }
-
   sync() {
-    this.#turn = this.#turn
+    this.#requests = this.#requests
       .then(() => this.#exchange())
       .catch((error) => {
         if (!(error instanceof ApiError)) reportError(error);
@@ -102,80 +135,113 @@ export class Draft {
       });
   }
 
+  /** Erases what the service has. */
+  signOut() {
+    this.#change(rules.signedOut);
+  }
+
   async #exchange() {
     for (;;) {
       this.reread();
-      const { lastEdit, save, isDirty } = this.state;
-      const quietFor = Math.abs(Date.now() - (lastEdit?.at ?? 0));
+      const { lastEdit } = this.state;
       // The tab that is being typed in goes first, so that no other writes over its keystrokes.
+      const quietFor = Math.abs(Date.now() - (lastEdit?.at ?? 0));
       const wait = QUIET_MS * (lastEdit?.tab === TAB ? 1 : 2) - quietFor;
-      if (wait > 0 && (isDirty || lastEdit?.tab !== TAB)) return this.#syncIn(wait);
-      if (save) await this.#save(save);
-      else if (this.#heard) await this.#catchUp(this.#heard);
-      else if (isDirty && navigator.onLine) this.#change(rules.saving);
-      else return;
+      if (wait > 0) return this.#syncIn(wait);
+      const news = this.#news;
+      if (news && "draft" in news) this.#change((state) => rules.heard(state, news));
+      const unsent = this.#session.unsent(this.#address).map((entry) => entry.content);
+      this.#change((state) => rules.advanced(state, unsent));
+      const { request, discard, service } = this.state;
+      if (request) {
+        await this.#save(request);
+        continue;
+      }
+      const mustFetch =
+        discard.length || (news && !("draft" in news) && news.revision !== service.revision);
+      if (mustFetch) await this.#discardAndFetch(discard);
+      if (this.#news === news) this.#news = null;
+      if (!mustFetch) return this.state.isDirty && this.#syncIn(RETRY_MS);
     }
   }
 
-  /** @param {import("../types.js").Save} save */
-  async #save(save) {
-    const { api } = this.#session;
-    const headers = { "If-Match": save.basedOn, "Idempotency-Key": save.key };
-    const body = { ...save.content, message_key: save.messageKey };
-    const path = `${this.#path}/draft`;
+  /** @param {DraftRequest} request */
+  async #save(request) {
     try {
-      let version = 0;
-      if (!isEmpty(body)) ({ version } = await api("PUT", path, body, headers));
-      else if (save.basedOn) await api("DELETE", path, undefined, headers);
-      this.#change((state) => rules.saved(state, save, version));
+      const { version } = await this.#session.api(...rules.asCall(this.#address, request));
+      this.refusal = "";
+      this.#change((state) => rules.answered(state, request, version));
     } catch (error) {
       if (!(error instanceof ApiError) || error.isPassing) throw error;
-      const { code, draft } = error.problem;
-      this.reread();
-      if (!rules.isAwaited(this.state, save)) return;
-      this.#change((state) => ({ ...state, save: null }));
-      if (draft === undefined) throw error;
-      if (code === "draft_sent" && save.messageKey === this.state.messageKey) {
-        this.#change((state) => rules.queued(state, state.sending ?? save.content));
-      }
-      this.#meet(draft);
+      const { code } = error.problem;
+      this.refusal = code === "draft_sent" ? "" : error.message;
+      this.#change((state) => rules.refused(state, request, code));
+      if (this.refusal) throw error;
     }
   }
 
-  /** @param {News} heard */
-  async #catchUp(heard) {
+  /** @param {number[]} versions */
+  async #discardAndFetch(versions) {
     const { api } = this.#session;
-    const held = this.state.elsewhere?.version ?? this.state.version;
-    let { version, draft } = heard;
-    // News of a removal may be older than our last save. Ask before emptying a composer.
-    if (!version && held && !isEmpty(this.state.content)) {
-      version = (await api("GET", this.#path)).draft_version ?? 0;
-    }
-    if (version > held) {
-      draft ??= await api("GET", `${this.#path}/draft`).catch((error) => {
-        if (error.status !== 404) throw error;
-      });
-    }
-    if (version > held || (held && !version)) this.#meet(draft ?? null, heard.wasOvertaken);
-    if (this.#heard === heard) this.#heard = null;
+    const path = `/conversations/${this.#address}/drafts`;
+    const known = rules.revisionOf(this.state);
+    for (const version of versions) await api("DELETE", `${path}/${version}`);
+    const drafts = await api("GET", path);
+    this.#change((state) => rules.heard(state, drafts, known));
   }
 
-  /** @param {SavedDraft | null} draft */
-  #meet(draft, wasOvertaken = false) {
-    this.#change((state) => rules.met(state, draft, { isTouched: this.isTouched, wasOvertaken }));
+  get #outgoingPrefix() {
+    return `outgoing ${this.#session.me.id} ${this.#address} `;
   }
 
-  async #finishInterruptedSend() {
-    const { sending, messageKey } = this.state;
-    if (sending && (await this.#session.sending.has(messageKey))) {
-      this.#change((state) => rules.queued(state, sending));
+  /** @param {string} name Of its record. @param {Outgoing} message @param {Attaching[]} files */
+  async #queue(name, message, files = []) {
+    const { messageKey, version, discard } = message;
+    try {
+      const results = await Promise.allSettled(files.map(({ stored }) => stored));
+      for (const [at, result] of results.entries()) {
+        if (result.status === "fulfilled")
+          message.content = withFile(message.content, files[at].slot, result.value);
+      }
+      const failed = results.find((result) => result.status === "rejected");
+      if (failed) throw failed.reason;
+      if (excessOf(message.content)) throw new Error(excessOf(message.content));
+      remember(name, { ...message, isWhole: true });
+      const carries = { draft_version: version || undefined, discard };
+      await this.#session.sending.add(this.#address, message.content, messageKey, carries);
+    } catch (error) {
+      this.edit(joined(message.content, this.state.content));
+      throw error;
+    } finally {
+      remember(name, null);
+      this.outgoing.delete(message);
+      this.#session.changed();
     }
+  }
+
+  /** A page may have closed between Send and the outbox. Adding twice is safe. @param {any} stored */
+  async #finishInterruptedSends(stored) {
+    const records = namesAfter(this.#outgoingPrefix)
+      .sort()
+      .map((id) => [this.#outgoingPrefix + id, recall(this.#outgoingPrefix + id)]);
+    // Format 1 left the words in the composer, with a copy as `sending`.
+    const wasQueued = await (stored?.sending && this.#session.sending.has(stored.messageKey));
+    if (wasQueued) this.#change((state) => rules.sentInFormat1(state, stored.sending));
+    for (const [name, message] of records) {
+      if (message.isWhole) await this.#queue(name, message);
+      else if (remember(name, null)) this.takeBack(message.content);
+    }
+  }
+
+  /** @template T @param {() => Promise<T>} work */
+  #inTurn(work) {
+    const done = this.#outboxWork.then(work, work);
+    this.#outboxWork = done;
+    return done;
   }
 
   /** @param {(state: DraftState) => DraftState} rule */
   #byHand(rule) {
-    this.isTouched = true;
-    this.#sentWords = null;
     this.#change((state) => ({ ...rule(state), lastEdit: { tab: TAB, at: Date.now() } }));
     this.#syncIn(QUIET_MS);
   }
@@ -183,8 +249,10 @@ export class Draft {
   /** @param {(state: DraftState) => DraftState} rule */
   #change(rule) {
     this.reread();
-    this.state = rule(this.state);
-    this.isStored = remember(this.#name, rules.isBlank(this.state) ? null : this.state);
+    const before = this.state;
+    this.state = rule(before);
+    if (this.state === before) return;
+    this.isStored = remember(this.#name, this.state);
     this.#session.changed();
   }
 

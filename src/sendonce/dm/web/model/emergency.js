@@ -1,20 +1,13 @@
 /** @import { HandOff, Item, Session } from "../types.js" */
 import { holdsBack } from "/sendonce/emergency.js";
 import { requestBackgroundSync } from "/sendonce/index.js";
+import { fateOf, newestFirst } from "./emergency-rules.js";
 import { openEmergency, queueName } from "./queues.js";
 import { namesAfter, recall, remember } from "./storage.js";
 import { addressOf, Unsent } from "./unsent.js";
 
 // An iPad says that it is a Mac.
 export const PLATFORM = /iPhone|iPad|Macintosh/.test(navigator.userAgent) ? "ios" : "other";
-
-/** @param {Item} item @returns {HandOff["fate"]} */
-function fateOf({ status, touched, withdrawing }) {
-  if (status === "sent") return "arrived";
-  if (status === "dropped" || (status === "removed" && !touched)) return "stopped";
-  if (status === "removed" || (withdrawing && status === "stuck")) return "unknown";
-  return withdrawing ? "asking" : undefined;
-}
 
 /** Urgent messages, on a store and a sender of their own. */
 export class Emergency extends Unsent {
@@ -50,23 +43,23 @@ export class Emergency extends Unsent {
     return this.items.some((item) => holdsBack(item, Date.now() / 1000));
   }
 
-  /** @returns {HandOff[]} */
+  /** The messages that were cancelled or handed to SMS. @returns {HandOff[]} */
   get handOffs() {
-    return namesAfter(this.#prefix).map((key) => recall(this.#prefix + key));
+    const copies = namesAfter(this.#prefix).map((key) => recall(this.#prefix + key));
+    return newestFirst(copies, (copy) => copy.writtenAt);
   }
 
   /** This account's, newest first. @param {number} time */
   arrivedSince(time) {
     const { conversations, me } = this.#session;
-    return [...conversations.values()]
-      .flatMap((conversation) =>
-        conversation.messages
-          .filter(
-            (each) => each.emergency && each.sender === me.id && Date.parse(each.created_at) > time,
-          )
-          .map((message) => ({ ...message, state: conversation.stateOf(message) })),
-      )
-      .sort((a, b) => Date.parse(b.created_at) - Date.parse(a.created_at));
+    const arrived = [...conversations.values()].flatMap((conversation) =>
+      conversation.messages
+        .filter(
+          (each) => each.emergency && each.sender === me.id && Date.parse(each.created_at) > time,
+        )
+        .map((message) => ({ ...message, state: conversation.stateOf(message) })),
+    );
+    return newestFirst(arrived, (each) => each.written_at ?? each.created_at);
   }
 
   async findRoute() {
@@ -74,10 +67,10 @@ export class Emergency extends Unsent {
     this.#session.changed();
   }
 
-  /** @param {string} address @param {string} text */
-  async write(address, text) {
+  /** @param {string} address @param {string} text @param {Date} [writtenAt] */
+  async write(address, text, writtenAt) {
     const kind = `POST /conversations/${address}/emergency`;
-    const written = await this.#queue.write(text, { kind });
+    const written = await this.#queue.write(text, { kind, writtenAt });
     this.findRoute();
     return written;
   }
@@ -90,33 +83,59 @@ export class Emergency extends Unsent {
     this.findRoute();
   }
 
-  /** The copy is stored before the item is withdrawn. @param {string} key @param {string[]} numbers */
+  /** @param {string} key @param {string[]} numbers */
   async handOff(key, numbers) {
-    const handed = await this.#queue.handOff(key, numbers, PLATFORM, {
-      keepCopy: (item) => {
-        this.#session.changed();
-        const { payload, writtenAt } = item;
-        const copy = { key, address: addressOf(item), text: payload.text, writtenAt };
-        if (remember(this.#prefix + key, copy)) return;
-        throw new Error("This browser cannot store a copy, so the message stays queued. Use Copy.");
-      },
-    });
+    const keepCopy = (/** @type {Item} */ item) => this.#keepCopy(item, false);
+    const handed = await this.#queue.handOff(key, numbers, PLATFORM, { keepCopy });
     // It may have arrived just before the copy was stored.
     await this.#lookUpFate(key).catch(() => {});
     return handed;
   }
 
-  /** @param {HandOff} copy */
-  async queueAgain({ key, address, text }) {
+  /** Withdraws it. Its copy tells how that ended, and can be queued again. @param {string} key */
+  async cancel(key) {
+    const item = await this.outbox.get(key);
+    if (!item?.payload) throw new Error("Too late: that message has left the queue.");
+    this.#keepCopy(item, true);
+    await this.outbox.withdraw(key);
+    await this.#lookUpFate(key);
+  }
+
+  /** With the time when it was first written. @param {HandOff} copy */
+  async queueAgain({ key, address, text, writtenAt }) {
+    await this.#lookUpFate(key);
+    if (recall(this.#prefix + key)?.fate === "arrived")
+      throw new Error("It had already arrived, so it was not queued again.");
     // The original is still queued if the page died before it was withdrawn.
-    if (!this.items.some((item) => item.key === key)) await this.write(address, text);
+    const item = this.items.find((each) => each.key === key);
+    const written = item
+      ? { item, duplicate: true, held: item.status === "needs_confirmation" }
+      : await this.write(address, text, new Date(writtenAt));
     this.forget(key);
+    return written;
+  }
+
+  /** Undoes `forget`. @param {HandOff} copy */
+  async restore(copy) {
+    remember(this.#prefix + copy.key, copy);
+    this.#session.changed();
+    await this.#lookUpFate(copy.key);
   }
 
   /** @param {string} key */
   forget(key) {
     remember(this.#prefix + key, null);
     this.#session.changed();
+  }
+
+  /** Stored before the item is withdrawn, so that a crash loses no words. @param {Item} item @param {boolean} isCancelled */
+  #keepCopy(item, isCancelled) {
+    const { key, payload, writtenAt } = item;
+    const copy = { key, address: addressOf(item), text: payload.text, writtenAt, isCancelled };
+    this.#session.changed();
+    // With full storage, it must still be possible to stop a false alarm.
+    if (remember(this.#prefix + key, copy) || isCancelled) return;
+    throw new Error("This browser cannot store a copy, so the message stays queued. Use Copy.");
   }
 
   /** @param {string} key */

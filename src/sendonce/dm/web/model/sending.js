@@ -2,7 +2,6 @@
 import { KeyInUseError, requestBackgroundSync } from "/sendonce/index.js";
 import { API } from "./api.js";
 import { contentOf, filesOf } from "./content.js";
-import { offers } from "./draft-rules.js";
 import { openMessages, queueName } from "./queues.js";
 import { Unsent } from "./unsent.js";
 
@@ -34,19 +33,19 @@ export class Sending extends Unsent {
     });
   }
 
-  /** @param {string} address @param {Content} content @param {string} unusedKey @param {number} draftVersion */
-  async add(address, content, unusedKey, draftVersion) {
+  /** @param {string} address @param {Content} content @param {string} unusedKey @param {{draft_version?: number, discard: number[]}} drafts Those that it takes the place of. */
+  async add(address, content, unusedKey, drafts) {
     const kind = `POST /conversations/${address}/messages`;
     const payload = {
       ...content,
       message_content: content.message_content.replace(/^\s*\n/, "").trimEnd(),
-      draft_version: draftVersion || undefined,
+      ...drafts,
     };
     const isFirst = this.#lane(address).every((item) => item.file);
     await this.outbox.add(kind, payload, { lane: address, unusedKey }).catch((error) => {
       if (!(error instanceof KeyInUseError)) throw error;
       // Another tab sent other words from this draft at the same instant.
-      return this.outbox.add(kind, payload, { lane: address });
+      return this.outbox.add(kind, payload, { lane: address, unusedKey: `${unusedKey}.2` });
     });
     this.#continueInBackground();
     // An upload that failed or grew old while the message was being written gets a fresh start with it.
@@ -70,10 +69,15 @@ export class Sending extends Unsent {
     return { sha256, name, size, type: type || undefined, duration_ms };
   }
 
+  /** Its bytes, while they wait here to be uploaded. @param {Attachment} file */
+  blobOf(file) {
+    return this.items.find((item) => item.kind === kindFor(file))?.file;
+  }
+
   /** Where to show a file from. @param {Attachment} file */
   urlOf(file) {
     const kind = kindFor(file);
-    const blob = this.items.find((item) => item.kind === kind)?.file;
+    const blob = this.blobOf(file);
     if (blob && !this.#localUrls.has(kind)) {
       // HTML or SVG at such an address could run as a page of this site.
       const type = /^(audio|image)\/\w+$/.test(blob.type) ? blob.type : "application/octet-stream";
@@ -128,10 +132,9 @@ export class Sending extends Unsent {
 
   /** @param {string} address */
   async dropUnusedUploads(address) {
-    const { state } = this.#session.draft(address);
     const lane = this.#lane(address);
     const queued = lane.flatMap((item) => (item.payload ? [contentOf(item.payload)] : []));
-    const contents = [state.content, ...offers(state), ...queued];
+    const contents = [...this.#session.draft(address).contents, ...queued];
     for (const item of lane) {
       const isUnused = item.file && !contents.some((content) => needs(content, item));
       if (isUnused) await this.outbox.discard(item.key);

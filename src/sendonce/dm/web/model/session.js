@@ -1,13 +1,13 @@
 /** @import { Account, Entry, Message, Summary } from "../types.js" */
 import { apiFor, ignoreApiError, listAll } from "./api.js";
-import { isEmpty } from "./content.js";
 import { Conversation } from "./conversation.js";
 import { Draft, draftPrefix } from "./draft.js";
-import { offers } from "./draft-rules.js";
+import { isOnlyHere } from "./draft-rules.js";
 import { Emergency } from "./emergency.js";
+import { closeNotifications } from "./notifications.js";
 import { forgetSent, isKept } from "./queues.js";
 import { Sending } from "./sending.js";
-import { copyFor, namesAfter, remember } from "./storage.js";
+import { copyFor, namesAfter } from "./storage.js";
 import { listen } from "./stream.js";
 
 const THREADS_FETCHED_AHEAD = 8;
@@ -24,9 +24,6 @@ export class Session {
   conversations = new Map();
   /** @type {Map<string, Draft>} */
   drafts = new Map();
-  /** Whose draft changed while the list was on its way, so that the list is out of date. @type {Set<string>} */
-  #newerThanList = new Set();
-  #isListFresh = false;
   #isChanged = false;
   #copyTimer = 0;
   #stopListening = () => {};
@@ -80,11 +77,10 @@ export class Session {
       message: (message) => this.receive(message),
       receipt: (receipt) => this.conversation(receipt.address).learn(receipt),
       conversation: (summary) => this.conversation(summary.address).learn(summary),
-      draft: ({ address, draft }) => {
-        this.#newerThanList.add(address);
-        this.conversation(address).learn({ draft_version: draft?.version ?? null });
-        this.conversation(address).describe().catch(ignoreApiError);
-        this.draft(address).hear(draft?.version, draft);
+      left: ({ address }) => this.leave(address),
+      draft: (drafts) => {
+        this.conversation(drafts.address).describe().catch(ignoreApiError);
+        this.draft(drafts.address).hear(drafts);
       },
     });
   }
@@ -108,14 +104,16 @@ export class Session {
 
   /** @param {string} address */
   draft(address) {
-    let draft = this.drafts.get(address);
-    if (!draft) {
-      draft = new Draft(this, address);
-      this.drafts.set(address, draft);
-      const { draft_version } = this.conversation(address).summary;
-      if (this.#isListFresh) draft.hear(draft_version);
-    }
+    const draft = this.drafts.get(address) ?? new Draft(this, address);
+    this.drafts.set(address, draft);
     return draft;
+  }
+
+  /** This account is no longer in the group. Its unsent words there stay. @param {string} address */
+  leave(address) {
+    const conversation = this.conversation(address);
+    conversation.forget();
+    conversation.learn({ name: address, participants: [], last_message: null, unread_count: 0 });
   }
 
   /** What is still to go in a conversation. @param {string} address @returns {Entry[]} */
@@ -126,11 +124,9 @@ export class Session {
 
   /** @param {Message} message */
   receive(message) {
-    const { address, key, seq, sender } = message;
+    const { address, seq, sender } = message;
     const conversation = this.conversation(address);
-    if (sender === this.me.id) {
-      this.drafts.get(address)?.notice(message, this.sending.keys.has(key ?? ""));
-    } else if (seq > conversation.lastSeq) conversation.summary.unread_count++;
+    if (sender !== this.me.id && seq > conversation.lastSeq) conversation.summary.unread_count++;
     conversation.add([message]);
     conversation.describe().catch(ignoreApiError);
     conversation.giveReceipt();
@@ -143,23 +139,20 @@ export class Session {
 
   async refresh() {
     this.changed();
-    this.#newerThanList.clear();
     const held = [...this.conversations].map(([address, { lastSeq }]) => ({ address, lastSeq }));
     try {
       /** @type {Summary[]} */
       const summaries = await listAll(this.api, "/conversations");
-      this.isListed = this.#isListFresh = true;
+      this.isListed = true;
       const listed = new Map(summaries.map((summary) => [summary.address, summary]));
       for (const { address, lastSeq } of held) {
         const listedSeq = listed.get(address)?.last_message?.seq ?? 0;
-        if (listedSeq < lastSeq) this.conversation(address).forget();
+        if (address.startsWith("g:") && !listed.has(address)) this.leave(address);
+        else if (listedSeq < lastSeq) this.conversation(address).forget();
       }
       for (const summary of summaries) this.conversation(summary.address).learn(summary);
-      for (const [address, draft] of this.drafts) {
-        if (!this.#newerThanList.has(address)) draft.hear(listed.get(address)?.draft_version);
-      }
-      for (const [place, { address, draft_version }] of summaries.entries()) {
-        if (draft_version) this.draft(address); // Fetched now, to be there when the link is not.
+      this.#catchUpDrafts(listed);
+      for (const [place, { address }] of summaries.entries()) {
         const conversation = this.conversation(address);
         if (place < THREADS_FETCHED_AHEAD) await conversation.catchUp();
         await conversation.giveReceipt();
@@ -193,23 +186,36 @@ export class Session {
     return [...this.drafts.values()].some(({ state, isStored }) => !isStored && isOnlyHere(state));
   }
 
-  /** Unsent words stay for the account's return. Copies of what the service has are erased. */
   async signOut() {
     await this.api("DELETE", "/session").catch((error) => {
       if (error.status !== 401) throw error;
     });
+    await this.lock();
+  }
+
+  /** Unsent words stay for the account's return. Copies of what the service has are erased. */
+  async lock() {
     this.#stopListening();
     clearTimeout(this.#copyTimer);
     this.#copyTimer = -1;
     await this.#copy.erase();
     await Promise.allSettled([
+      closeNotifications(),
       forgetSent("messages", this.sending.outbox),
       forgetSent("emergency", this.emergency.outbox),
     ]);
-    for (const [address, { state }] of this.drafts) {
-      // An emptied composer's version shows that the service's draft is already in the outbox.
-      const wasQueued = isEmpty(state.content) && this.unsent(address).length > 0;
-      if (!isOnlyHere(state) && !wasQueued) remember(draftPrefix(this.me.id) + address, null);
+    for (const draft of this.drafts.values()) draft.signOut();
+  }
+
+  /** Drafts are fetched now, to be there when the link is not. @param {Map<string, Summary>} listed */
+  #catchUpDrafts(listed) {
+    for (const { address, draft_version, displaced_count } of listed.values())
+      if (draft_version || displaced_count) this.draft(address);
+    for (const [address, draft] of this.drafts) {
+      const revision = listed.get(address)?.draft_revision;
+      // A conversation that had only a draft leaves the list with it.
+      if (revision !== undefined || draft.state.version) draft.hear({ revision: revision ?? 0 });
+      else draft.sync();
     }
   }
 
@@ -222,7 +228,3 @@ export class Session {
     if (this.isListed) this.#copy.write([...this.conversations.values()]);
   }
 }
-
-/** @param {import("../types.js").DraftState} state */
-const isOnlyHere = (state) =>
-  (state.isDirty && !isEmpty(state.content)) || offers(state).length > 0;

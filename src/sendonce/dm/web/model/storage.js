@@ -21,6 +21,13 @@ export const remember = (name, value) =>
       : localStorage.setItem(name, JSON.stringify(value)),
   ) !== null;
 
+/** The same for text that only this tab may see, and only until it closes. */
+export const keptInTab = {
+  recall: (/** @type {string} */ name) => orNull(() => sessionStorage.getItem(name)),
+  remember: (/** @type {string} */ name, /** @type {string | null} */ text) =>
+    orNull(() => sessionStorage.setItem(name, text ?? "")) !== null,
+};
+
 /** What follows the prefix in each name that has it. @param {string} prefix */
 export const namesAfter = (prefix) =>
   (orNull(() => Object.keys(localStorage)) ?? [])

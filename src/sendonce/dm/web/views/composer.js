@@ -1,69 +1,74 @@
-/** @import { Attachment, Content, Session } from "../types.js" */
-import { gist, isEmpty } from "../model/content.js";
+/** @import { Attachment, Choice, Content, Session, Slot } from "../types.js" */
+import { excessOf, gist, isEmpty, MAX_ATTACHMENTS, withFile } from "../model/content.js";
 import { offers } from "../model/draft-rules.js";
 import { drawQuote, quoted } from "./bubble.js";
 import { fileDetail, fileName, player } from "./content.js";
-import { h, icon, set, show } from "./dom.js";
+import { h, icon, ignoreTapsBriefly, set, show } from "./dom.js";
 import { button, dialog, field, form, iconButton } from "./parts.js";
 import { recorder } from "./recorder.js";
 
-const MAX_CHARACTERS = 100_000;
-const MAX_ATTACHMENTS = 20;
 const UNSTORED =
   "This browser’s storage is full or blocked, so these words will not survive a reload.";
+
+const ONLY_HERE = "Until then, this draft stays on this device.";
+
+/** Why the draft cannot be sent as it stands, or "". @param {import("../types.js").Draft} draft */
+function obstacleIn({ state, missingFiles: [missing] }) {
+  if (excessOf(state.content)) return `${excessOf(state.content)} Shorten it. ${ONLY_HERE}`;
+  if (!missing) return "";
+  return `“${fileName(missing)}” has not finished uploading from your other device. Wait for it, or remove it.`;
+}
 
 /** @param {Session} session @param {string} address @param {() => void} onSend */
 export function composer(session, address, onSend) {
   const { sending } = session;
   const draft = session.draft(address);
   const hasKeyboard = matchMedia("(pointer: fine)").matches;
-  /** Sends and attachments go one after another, so a second click finds the composer empty. */
-  let turn = Promise.resolve();
-  let problem = "";
+  /** What went wrong since the last action. @type {string[]} */
+  let problems = [];
+  /** What was taken out since the last send. @type {{name: string, restore: () => unknown}[]} */
+  let removed = [];
   /** @type {string | undefined} */
   let shownText;
-  draft.isTouched = false;
 
-  /** @param {string} failure @param {() => Promise<void>} work */
-  function inTurn(failure, work) {
-    turn = turn.then(async () => {
-      problem = "";
-      await work().catch((error) => {
-        problem = `${failure} ${error.message}`;
-      });
-      session.changed();
-    });
+  /** @param {string} words */
+  function complain(words) {
+    problems.push(words);
+    session.changed();
   }
 
   function send() {
-    if (isEmpty(draft.state.content) && !voiceNote.isRecording()) return;
+    voiceNote.keep();
+    if (isEmpty(draft.state.content) && !draft.attaching.size) return;
+    problems = [];
+    if (obstacleIn(draft)) return complain("Not sent.");
+    removed = [];
     onSend();
-    inTurn("Not sent. Your words are still here.", async () => {
-      const recording = await voiceNote.finish();
-      if (recording) draft.edit({ voice: await sending.attach(address, recording) });
-      const { content } = draft.state;
-      if ([...content.message_content].length > MAX_CHARACTERS) {
-        throw new Error("A message can have 100,000 characters at most.");
-      }
-      if (!isEmpty(content)) await draft.send();
-    });
+    draft
+      .send()
+      .catch((error) => complain(`Not sent. Your words are still here. ${error.message}`));
+    update(); // Now, so that the next keystroke lands in an empty field.
   }
 
-  /** @param {Iterable<File>} files @param {"voice" | "gif"} [slot] */
-  function attach(files, slot) {
-    const chosen = [...files];
-    inTurn("Not attached.", async () => {
-      if (!slot && draft.state.content.attachments.length + chosen.length > MAX_ATTACHMENTS) {
-        throw new Error("A message can have 20 files at most.");
-      }
-      for (const each of chosen) {
-        const file = await sending.attach(address, each);
-        draft.edit(
-          slot ? { [slot]: file } : { attachments: [...draft.state.content.attachments, file] },
-        );
-      }
-      await sending.dropUnusedUploads(address);
-    });
+  /** Each file succeeds or fails by itself. @param {Iterable<File | Promise<File>>} files @param {Slot} slot */
+  function attach(files, slot = "attachments") {
+    problems = [];
+    for (const file of files) {
+      const name = file instanceof File ? `“${file.name}”` : "The voice note";
+      const refuse = (/** @type {string} */ why) => complain(`${name} was not attached. ${why}`);
+      const count = draft.state.content.attachments.length + draft.attaching.size;
+      if (slot === "attachments" && count >= MAX_ATTACHMENTS)
+        refuse("A message can have 20 files at most.");
+      else draft.attach(file, slot).catch((error) => refuse(error.message));
+    }
+  }
+
+  /** @param {string} name @param {() => unknown} restore */
+  function offerUndo(name, restore) {
+    removed.push({ name, restore });
+    ignoreTapsBriefly(extras);
+    text.focus();
+    session.changed();
   }
 
   /** @param {"gif"} [slot] */
@@ -81,7 +86,7 @@ export function composer(session, address, onSend) {
       placeholder: "https://",
     });
     const fromLink = form([link], "Add GIF", ({ url }) => {
-      draft.edit({ gif: { url } });
+      draft.edit(withFile(draft.state.content, "gif", { url }));
       box.close();
     });
     const fromFile = button("Choose a file instead", () => {
@@ -97,7 +102,11 @@ export function composer(session, address, onSend) {
     placeholder: "Message",
     "aria-label": "Message",
   });
-  text.oninput = () => draft.edit({ message_content: text.value });
+  text.oninput = () => {
+    problems = [];
+    shownText = undefined;
+    draft.edit({ message_content: text.value });
+  };
   text.onkeydown = (event) => {
     // Safari ends a composition before the Enter that confirms it, which then has only this code.
     if (event.isComposing || event.keyCode === 229) return;
@@ -116,11 +125,14 @@ export function composer(session, address, onSend) {
   const transcript = h("input", { dir: "auto", maxlength: 20_000 });
   transcript.oninput = () => draft.edit({ voice_transcript: transcript.value || null });
   const transcriptField = field("Transcript, for those who can’t listen", transcript);
-  const voiceNote = recorder((file) => attach([file], "voice"));
+  const voiceNote = recorder(
+    (file) => attach([file], "voice"),
+    (file) => offerUndo("the recording", () => attach([file], "voice")),
+  );
   const tray = h(
     "div.actions",
     { hidden: true, onclick: () => openTray(false) },
-    button([icon("file"), "File"], pickFiles),
+    button([icon("file"), "File"], () => pickFiles()),
     button([icon("image"), "GIF"], pickGif),
     button([icon("voice"), "Voice note"], () => {
       if (draft.state.content.voice) throw new Error("Send or remove this voice note first.");
@@ -137,34 +149,65 @@ export function composer(session, address, onSend) {
   const sendButton = iconButton("send", "Send", send);
   // Focus stays in the field, and so a phone's keyboard stays up.
   sendButton.onmousedown = (event) => event.preventDefault();
-  const [offered, chips, alert] = [
-    h("div.stack"),
-    h("div.chips"),
-    h("p.problem", { role: "alert" }),
-  ];
+  const [offered, chips, undo] = [h("div.stack"), h("div.chips"), h("div.stack")];
+  const alert = h("p.problem", { role: "alert" });
+  const extras = h("div.extras", [
+    offered,
+    chips,
+    undo,
+    transcriptField,
+    voiceNote.element,
+    alert,
+    tray,
+  ]);
 
-  /** @param {any} parts @param {string} name @param {Partial<Content>} without */
-  const chip = (parts, name, without) =>
+  /** @param {any} parts @param {string} name @param {() => unknown} remove */
+  const chip = (parts, name, remove) =>
+    h("div.chip", parts, iconButton("close", `Remove ${name}`, remove));
+
+  /** Its bytes are kept for Undo, since its upload is dropped. @param {Attachment} file @param {Slot} slot @param {string} name */
+  function removeFile(file, slot, name) {
+    const { attachments, voice_transcript } = draft.state.content;
+    const blob = sending.blobOf(file);
+    const others = attachments.filter((each) => JSON.stringify(each) !== JSON.stringify(file));
+    draft.edit({ [slot]: slot === "attachments" ? others : null });
+    if (slot === "voice") draft.edit({ voice_transcript: null });
+    offerUndo(name, () => {
+      if (slot === "voice") draft.edit({ voice_transcript: transcript.value || voice_transcript });
+      if (!blob) return draft.edit(withFile(draft.state.content, slot, file));
+      const again = new File([blob], file.name ?? name, { type: file.type });
+      attach([Object.assign(again, { duration_ms: file.duration_ms })], slot);
+    });
+    return sending.dropUnusedUploads(address);
+  }
+
+  /** @param {Attachment} file @param {Slot} slot @param {string} name @param {any} [parts] */
+  const fileChip = (file, slot, name, parts) =>
+    chip(parts ?? h("span.lines", h("bdi.name", name), h("bdi.hint", fileDetail(file))), name, () =>
+      removeFile(file, slot, name),
+    );
+
+  /** @param {string} name */
+  const drawUndo = (name) =>
     h(
-      "div.chip",
-      parts,
-      iconButton("close", `Remove ${name}`, () => {
-        draft.edit(without);
+      "div.actions",
+      h("span.lines", h("span.hint", "Removed ", h("bdi", name))),
+      button("Undo", () => {
+        removed.pop()?.restore();
+        ignoreTapsBriefly(extras);
         text.focus();
-        return sending.dropUnusedUploads(address);
+        session.changed();
       }),
     );
 
-  /** @param {Attachment} file @param {string} name @param {Partial<Content>} without */
-  const fileChip = (file, name, without) =>
-    chip(h("span.lines", h("bdi.name", name), h("bdi.hint", fileDetail(file))), name, without);
-
   /** @param {Content} offer */
   function drawOffer(offer) {
-    /** @param {string} label @param {import("../types.js").Choice} choice */
+    /** @param {string} label @param {Choice} choice */
     const option = (label, choice) =>
       button(label, () => {
         draft.choose(offer, choice);
+        if (choice === "dismiss") offerUndo("another draft", () => draft.putAside(offer));
+        ignoreTapsBriefly(extras);
         text.focus();
       });
     return h(
@@ -196,30 +239,35 @@ export function composer(session, address, onSend) {
     transcriptField.hidden = !voice && !voice_transcript;
     sendButton.classList.toggle("primary", !isEmpty(content));
     show(offered, offers(draft.state), () => offers(draft.state).map(drawOffer));
-    show(chips, [quote, attachments, voice, gif], () => [
-      quote && chip(drawQuote(quote), "reply", { reply_to_message_id: null }),
-      attachments.map((file) =>
-        fileChip(file, fileName(file), {
-          attachments: attachments.filter((each) => each !== file),
-        }),
-      ),
-      gif && fileChip(gif, "GIF", { gif: null }),
+    const dropReply = () => {
+      draft.edit({ reply_to_message_id: null });
+      ignoreTapsBriefly(extras);
+      text.focus();
+    };
+    const isAttaching = draft.attaching.size > 0 || [...draft.outgoing].some((m) => !m.isWhole);
+    show(chips, [quote, attachments, voice, gif, isAttaching], () => [
+      quote && chip(drawQuote(quote), "reply", dropReply),
+      attachments.map((file) => fileChip(file, "attachments", fileName(file))),
+      gif && fileChip(gif, "gif", "GIF"),
       voice &&
-        chip(player(voice, voice.url ?? sending.urlOf(voice)), "voice note", {
-          voice: null,
-          voice_transcript: null,
-        }),
+        fileChip(voice, "voice", "voice note", player(voice, voice.url ?? sending.urlOf(voice))),
+      isAttaching && h("p.hint", "Attaching…"),
     ]);
-    const words = problem || (!draft.isStored && !isEmpty(content) && UNSTORED);
+    const lastRemoved = removed.at(-1)?.name;
+    show(undo, lastRemoved, () => lastRemoved && drawUndo(lastRemoved));
+    const standing = isEmpty(content)
+      ? []
+      : [
+          obstacleIn(draft),
+          draft.refusal && `This draft is on this device only. ${draft.refusal}`,
+          !draft.isStored && UNSTORED,
+        ];
+    const words = [...problems, ...standing].filter(Boolean).join(" ");
     show(alert, words, () => words);
   }
 
   return {
-    element: h(
-      "div.composer",
-      h("div.extras", offered, chips, transcriptField, voiceNote.element, alert, tray),
-      h("div.write", more, text, sendButton),
-    ),
+    element: h("div.composer", extras, h("div.write", more, text, sendButton)),
     update,
     focus: () => text.focus(),
     dropTarget: {
@@ -232,9 +280,6 @@ export function composer(session, address, onSend) {
         attach(/** @type {any} */ (event.dataTransfer.files));
       },
     },
-    close() {
-      draft.isTouched = false;
-      voiceNote.keep();
-    },
+    close: voiceNote.keep,
   };
 }

@@ -32,8 +32,30 @@ export function show(element, facts, draw) {
   const signature = JSON.stringify([facts]);
   if (drawn.get(element) === signature) return;
   drawn.set(element, signature);
-  element.replaceChildren(...[draw()].flat(3).filter(Boolean));
+  refill(element, draw());
 }
+
+/**
+ * Replaces the children. Focus that was among them goes to the control of the same label in the
+ * same card or, failing that, stays on the element, so that a keyboard keeps its place.
+ * @param {Element} element @param {any} parts
+ */
+export function refill(element, parts) {
+  const focused = element.contains(document.activeElement) ? document.activeElement : null;
+  const placeOf = (/** @type {Element} */ each) =>
+    `${each.closest("[id]")?.id} ${each.textContent}`;
+  const place = focused && placeOf(focused);
+  element.replaceChildren(...[parts].flat(3).filter(Boolean));
+  if (!focused || focused.isConnected) return;
+  const same = [...element.querySelectorAll("button")].find((each) => placeOf(each) === place);
+  const next = same ?? element.closest(":not(:empty)");
+  if (!same && next && !next.hasAttribute("tabindex")) set(next, "tabindex", -1);
+  /** @type {HTMLElement} */ (next).focus({ preventScroll: true });
+}
+
+/** After a tap that moves things, the second half of a double tap must hit nothing. @param {Element} element */
+export const ignoreTapsBriefly = (element) =>
+  element.animate({ pointerEvents: ["none", "none"] }, 700);
 
 /**
  * Keeps one child of `parent` for each item, the same one for as long as its id is listed.

@@ -1,9 +1,10 @@
 /** @import { Entry, HandOff, Session } from "../types.js" */
 import { smsLink } from "/sendonce/emergency.js";
 import { PLATFORM } from "../model/emergency.js";
-import { recall, remember } from "../model/storage.js";
+import { newestFirst, outcomeOf, recipientFor, recipients } from "../model/emergency-rules.js";
+import { keptInTab, recall, remember } from "../model/storage.js";
 import { addressOf } from "../model/unsent.js";
-import { h, icon, show } from "./dom.js";
+import { h, icon, ignoreTapsBriefly, show } from "./dom.js";
 import {
   announce,
   askFirst,
@@ -24,11 +25,10 @@ const ROUTES = {
     "It goes over the internet as soon as there is a connection. If you close this page, the browser tries only a few more times, so keep it open or use SMS.",
   foreground:
     "It goes over the internet only while this page is open and connected. If you can’t keep it open, use SMS.",
-  lapsed: "You are signed out, so it cannot go until you sign in again. Use SMS.",
 };
 const FATES = {
   stopped: "It did not arrive over the internet, and it never will.",
-  arrived: "It had already arrived over the internet, so an SMS is a second copy.",
+  arrived: "It had already arrived over the internet.",
   asking: "It may have arrived over the internet. DM has stopped sending it, and is finding out.",
   unknown: "It may have arrived over the internet. DM has stopped sending it, and cannot find out.",
 };
@@ -37,7 +37,23 @@ const WILL_BE_HELD =
 const UNSTORED = "This browser cannot store these words. They are lost if you leave this screen.";
 
 /** @param {Session} session */
-const routeOf = ({ link, emergency }) => ROUTES[link === "lapsed" ? link : emergency.route];
+const routeOf = ({ emergency }) => ROUTES[emergency.route];
+
+/** @param {Session} session @param {string} chosen */
+function recipientsOf({ conversations, me }, chosen) {
+  const summaries = [...conversations.values()].map(({ summary }) => summary);
+  return recipients(summaries, me, chosen);
+}
+
+/** Says what became of a message that was just queued. A held one can go at once. @param {Session} session @param {Awaited<ReturnType<Session["emergency"]["write"]>>} written */
+function tell({ emergency }, written) {
+  const { item, held, duplicate } = written;
+  const words = outcomeOf(written);
+  if (held && duplicate) askFirst("Not sent yet", words, "Send", () => emergency.release(item.key));
+  else if (words) toast(words);
+  else announce("Waiting to go.");
+  document.getElementById(item.key)?.scrollIntoView({ block: "nearest" });
+}
 
 /**
  * @param {string} text
@@ -78,6 +94,19 @@ function smsDialog(
 function pastMessages(session) {
   const { emergency } = session;
   const element = h("div.stack");
+  /** Copies that were removed from this screen, each of which leaves an Undo. @type {HandOff[]} */
+  let removed = [];
+
+  /** A button whose action moves the cards. @param {string} label @param {() => unknown} action @param {string} [style] */
+  const moving = (label, action, style) =>
+    button(
+      label,
+      () => {
+        ignoreTapsBriefly(element);
+        return action();
+      },
+      style,
+    );
 
   /** @param {any} status @param {string} address @param {string} text @param {Date} written @param {...any} parts */
   const note = (status, address, text, written, ...parts) =>
@@ -88,30 +117,22 @@ function pastMessages(session) {
       h(
         "p.hint",
         "To ",
-        h("bdi", session.conversation(address).summary.name),
+        h("bdi", recipientsOf(session, address).get(address) ?? address),
         ` · written ${fullTime(written)}`,
       ),
       parts,
     );
 
   /** @param {Entry & {address: string}} entry */
-  function drawUnsent({ id, address, content, state, time, note: why, canCancel }) {
+  function drawUnsent({ id, address, content, state, time, note: why }) {
     const text = content.message_content;
-    const remove = async () => {
-      const { ok } = await emergency.outbox[canCancel ? "cancel" : "discard"](id);
-      if (!ok) throw new Error("Too late: that message is already on its way.");
-    };
     const actions = h(
       "div.actions",
       state !== "waiting" &&
-        button(state === "held" ? "Send" : "Retry", () => emergency.release(id), ".alarm"),
+        moving(state === "held" ? "Send" : "Retry", () => emergency.release(id), ".alarm"),
       button("SMS", () => smsDialog(text, (numbers) => emergency.handOff(id, numbers))),
       copyButton(() => text),
-      canCancel
-        ? button("Cancel", remove)
-        : button("Discard", () =>
-            askFirst("Stop trying?", "It may have arrived already.", "Discard", remove),
-          ),
+      moving("Cancel", () => emergency.cancel(id)),
     );
     return note(
       stateMark(state),
@@ -126,27 +147,33 @@ function pastMessages(session) {
 
   /** @param {HandOff} copy */
   function drawHandOff(copy) {
-    const { key, address, text, writtenAt, fate } = copy;
+    const { key, address, text, writtenAt, fate, isCancelled } = copy;
+    const again = async () => tell(session, await emergency.queueAgain(copy));
+    const remove = () => {
+      removed.push(copy);
+      emergency.forget(key);
+    };
+    const undo = () => {
+      removed = removed.filter((each) => each !== copy);
+      return emergency.restore(copy);
+    };
+    if (removed.includes(copy)) {
+      const words = h("span.lines", h("span.hint", "Removed: ", h("bdi", text)));
+      return h("div.row", { id: key }, words, moving("Undo", undo));
+    }
     const actions = h(
       "div.actions",
-      fate !== "arrived" && button("Queue again", () => emergency.queueAgain(copy)),
+      fate !== "arrived" && moving("Queue again", again),
       button("SMS", () => smsDialog(text)),
       copyButton(() => text),
-      button("Remove", () => emergency.forget(key)),
+      moving("Remove", remove),
     );
-    const words = h(
-      "p",
-      fate && `${FATES[fate]} `,
-      "Only your SMS app knows whether the SMS went.",
-    );
-    return note(
-      h("span.state", icon("phone"), "Handed to SMS"),
-      address,
-      text,
-      new Date(writtenAt),
-      words,
-      actions,
-    );
+    const status = isCancelled
+      ? h("span.state", icon("close"), fate === "arrived" ? "Too late to cancel" : "Cancelled")
+      : h("span.state", icon("phone"), "Handed to SMS");
+    const sms = !isCancelled && " Only your SMS app knows whether the SMS went.";
+    const words = h("p", fate && FATES[fate], sms);
+    return note(status, address, text, new Date(writtenAt), { id: key }, words, actions);
   }
 
   function update() {
@@ -156,10 +183,10 @@ function pastMessages(session) {
     }));
     const held = unsent.filter(({ state }) => state === "held").length;
     const arrived = emergency.arrivedSince(Date.now() - RECENT_MS);
-    const { handOffs } = emergency;
-    show(element, [unsent, handOffs, arrived, routeOf(session)], () => [
+    const handOffs = newestFirst([...emergency.handOffs, ...removed], (copy) => copy.writtenAt);
+    show(element, [unsent, handOffs, removed, arrived, routeOf(session)], () => [
       unsent.map(drawUnsent),
-      held > 1 && button(`Send all ${held} held messages`, () => emergency.release(), ".alarm"),
+      held > 1 && moving(`Send all ${held} held messages`, () => emergency.release(), ".alarm"),
       handOffs.map(drawHandOff),
       arrived.map(({ state, address, message_content, written_at, created_at }) =>
         note(stateMark(state), address, message_content, new Date(written_at ?? created_at)),
@@ -175,27 +202,23 @@ function sender(session, text, wanted, keepText) {
   const route = h("p.hint");
   const past = pastMessages(session);
   const reminder = h("div.stack");
-  let chosen = wanted || recall(`emergency-to ${session.me.id}`) || "";
+  const name = `emergency-to ${session.me.id}`;
+  let chosen = recipientFor({ text: text.value, to: recall(name) ?? "" }, wanted);
   to.onchange = () => {
     chosen = to.value;
+    remember(name, chosen);
+    history.replaceState(null, "", `#/emergency/${chosen}`);
   };
+  text.addEventListener("input", () => remember(name, chosen));
   const element = form(
     [field("To", to), field("What is happening, and where are you?", text), route],
     "Send emergency message",
     async ({ address }) => {
       const words = text.value;
-      const { item, duplicate, held } = await session.emergency.write(address, words);
-      remember(`emergency-to ${session.me.id}`, address);
+      const written = await session.emergency.write(address, words);
       if (text.value === words) text.value = "";
       keepText();
-      if (duplicate) toast("You already wrote this. It will go once.");
-      else
-        announce(
-          held
-            ? "Held, as another is still waiting. It has its own Send button."
-            : "Waiting to go.",
-        );
-      document.getElementById(item.key)?.scrollIntoView({ block: "nearest" });
+      tell(session, written);
     },
     ".alarm",
   );
@@ -205,17 +228,14 @@ function sender(session, text, wanted, keepText) {
     reminder,
     past: past.element,
     update() {
-      const known = [...session.conversations.values()]
-        .filter(({ summary }) => summary.participants.length || summary.address === chosen)
-        .map(({ summary }) => [summary.address, summary.name]);
+      const known = [...recipientsOf(session, chosen)];
       show(to, known, () => [
         h("option", { value: "" }, known.length ? "Choose…" : "No conversations yet: use SMS"),
         known.map(([value, name]) =>
           h("option", { value, selected: value === chosen }, `\u2068${name}\u2069 (${value})`),
         ),
       ]);
-      const willBeHeld = session.emergency.wouldHold && session.link !== "lapsed";
-      route.textContent = willBeHeld ? WILL_BE_HELD : routeOf(session);
+      route.textContent = session.emergency.wouldHold ? WILL_BE_HELD : routeOf(session);
       past.update();
       const count = session.emergency.items.length;
       const words =
@@ -233,9 +253,15 @@ function sender(session, text, wanted, keepText) {
 /** Signed out, it still offers SMS. @param {Session | null} session */
 export function emergencyScreen(session, address = "") {
   const name = `emergency-text ${session?.me.id ?? ""}`;
+  // Signed out, the words outlast a reload, but are not there for the next person.
+  const store = session ? { recall, remember } : keptInTab;
+  if (!session) {
+    remember(name, null); // Where format 1 kept them.
+    addEventListener("hashchange", () => store.remember(name, null), { once: true });
+  }
   const warning = h("div", { role: "alert" });
   const keepText = () => {
-    const isLost = !remember(name, text.value || null) && text.value !== "";
+    const isLost = !store.remember(name, text.value || null) && text.value !== "";
     show(warning, isLost, () => isLost && h("p.problem", UNSTORED));
     warning.hidden = !isLost;
   };
@@ -243,8 +269,12 @@ export function emergencyScreen(session, address = "") {
   const text = h(
     "textarea",
     { rows: 3, dir: "auto", required: true, oninput: keepText },
-    recall(name),
+    store.recall(name),
   );
+  const useSms = () => {
+    if (!text.value.trim()) text.value = ""; // So that the browser asks for words.
+    if (text.reportValidity()) smsDialog(text.value.trim());
+  };
   const queue = session && sender(session, text, address, keepText);
   const callFirst = h(
     "div.call-first",
@@ -264,7 +294,7 @@ export function emergencyScreen(session, address = "") {
     warning,
     h(
       "div.actions",
-      button("Use SMS", () => text.reportValidity() && smsDialog(text.value)),
+      button("Use SMS", useSms),
       copyButton(() => text.value),
     ),
   );

@@ -1,7 +1,7 @@
 // Controls and wording that several screens share.
 /** @import { Entry } from "../types.js" */
 /** @import { Icon } from "./dom.js" */
-import { h, icon } from "./dom.js";
+import { h, icon, refill } from "./dom.js";
 
 let toastTimer = 0;
 
@@ -61,6 +61,13 @@ export const page = (title, ...parts) =>
     bar(h("h1", { tabindex: -1 }, title), sosLink()),
     h("div.scroll", h("div.page", parts)),
   );
+
+/** Leads a page's Back elsewhere than to the list. @param {string} path @param {HTMLElement} element */
+export function backTo(path, element) {
+  element.querySelector(".bar > a")?.setAttribute("href", `#/${path}`);
+  element.classList.add("inner");
+  return element;
+}
 
 /** @param {string} title @param {...any} parts */
 export const card = (title, ...parts) => h("section.card", h("h2", title), parts);
@@ -133,7 +140,7 @@ export function loaded(draw) {
       button("Try again", reload),
     ];
     const parts = await draw().catch(failed);
-    if (turn === latest) element.replaceChildren(...h("div", parts).childNodes);
+    if (turn === latest) refill(element, parts);
   };
   reload();
   return { element, reload };
@@ -147,12 +154,16 @@ export function dialog(title, ...parts) {
     h("h2", title),
     iconButton("close", "Close", () => element.close()),
   );
-  const element = h(
-    "dialog",
-    { "aria-label": title, onclose: () => element.remove() },
-    head,
-    parts,
-  );
+  const close = () => element.close();
+  function onclose() {
+    removeEventListener("hashchange", close);
+    element.remove();
+    // What opened it may have gone meanwhile.
+    if (document.activeElement === document.body)
+      /** @type {HTMLElement | null} */ (document.querySelector("main h1"))?.focus();
+  }
+  const element = h("dialog", { "aria-label": title, onclose }, head, parts);
+  addEventListener("hashchange", close);
   document.body.append(element);
   element.showModal();
   element.querySelector("input")?.focus();

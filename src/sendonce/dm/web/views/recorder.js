@@ -7,8 +7,8 @@ const BITS_PER_SECOND = 24_000;
 
 /** @typedef {File & {duration_ms?: number}} Recording */
 
-/** Records a voice note. @param {(file: Recording) => void} onKept */
-export function recorder(onKept) {
+/** Records a voice note. @param {(file: Promise<Recording>) => void} onKept @param {(file: Promise<Recording>) => void} onDeleted */
+export function recorder(onKept, onDeleted) {
   /** @type {(() => Promise<Recording>) | null} */
   let stop = null;
   const time = h("span.name", { role: "timer" });
@@ -17,7 +17,7 @@ export function recorder(onKept) {
     "div.actions.recording",
     { hidden: true },
     time,
-    button("Delete", finish),
+    button("Delete", () => finish(onDeleted)),
     done,
   );
 
@@ -54,18 +54,17 @@ export function recorder(onKept) {
     done.focus();
   }
 
-  /** Gives the recording, if one was running. */
-  async function finish() {
+  /** @param {(file: Promise<Recording>) => void} take Called at once, if a recording was running. */
+  function finish(take) {
     const file = stop?.();
     stop = null;
     element.hidden = true;
-    return file;
+    if (file) take(file);
   }
 
-  async function keep() {
-    const file = await finish();
-    if (file) onKept(file);
+  function keep() {
+    finish(onKept);
   }
 
-  return { element, start, finish, keep, isRecording: () => !!stop };
+  return { element, start, keep };
 }

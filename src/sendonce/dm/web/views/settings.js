@@ -1,9 +1,11 @@
 /** @import { Account, SavedDraft, Session } from "../types.js" */
 import { API, listAll } from "../model/api.js";
+import { pushState, turnPushOff, turnPushOn } from "../model/notifications.js";
 import { drawContent } from "./content.js";
 import { h } from "./dom.js";
 import {
   askFirst,
+  backTo,
   button,
   card,
   copyButton,
@@ -17,7 +19,16 @@ import {
   toast,
   VERBATIM,
 } from "./parts.js";
-import { newPassword } from "./sign-in.js";
+import { newPassword, signOutButton } from "./sign-in.js";
+
+const PUSH = {
+  on: "On. Messages are shown while DM is closed. An emergency stays on screen, where the browser allows that.",
+  off: "Off. While DM is closed, nothing tells you of a message, not even of an emergency.",
+  blocked: "Blocked. Allow notifications in the browser’s settings for this site.",
+  unavailable: "Not available here. They need https, and on an iPhone, DM on the home screen.",
+};
+const megabytes = (/** @type {number} */ bytes) =>
+  `${(bytes / 2 ** 20).toLocaleString(undefined, { maximumFractionDigits: 1 })} MiB`;
 
 /** @param {string} title @param {string} secret @param {string} words */
 const showSecret = (title, secret, words) =>
@@ -124,26 +135,39 @@ function passwordCard({ api }) {
   return h("details.card", h("summary", "Change password"), change);
 }
 
+/** @param {Session} session */
+function notificationsCard({ api }) {
+  const part = loaded(async () => {
+    const state = await pushState(api);
+    const turn = () => (state === "on" ? turnPushOff : turnPushOn)(api).then(part.reload);
+    const label = `Turn ${state === "on" ? "off" : "on"} notifications`;
+    return [h("p.hint", PUSH[state]), ["on", "off"].includes(state) && button(label, turn)];
+  });
+  return card("Notifications", part.element);
+}
+
+/** @param {Session} session */
+function filesCard({ api }) {
+  const { element } = loaded(async () => {
+    const { used, limit } = await api("GET", "/quota");
+    const words = `${megabytes(used)} of ${megabytes(limit)} used, by you and your agents.`;
+    return [
+      h("meter", { value: used, max: limit, high: limit * 0.9, "aria-label": "Space used" }),
+      h("p.hint", words, " Messages without files always go."),
+    ];
+  });
+  return card("Files", element);
+}
+
 /** @param {Session} session @param {() => void} signedOut */
 export function settingsScreen(session, signedOut) {
-  const signOut = () => session.signOut().then(signedOut);
-  const leave = button("Sign out", () => {
-    if (session.hasUnstoredDraft) {
-      const words =
-        "This browser could not store a draft, and it has not left this device. Signing out destroys it. Send or copy it first.";
-      return askFirst("Sign out and lose a draft?", words, "Sign out", signOut);
-    }
-    const count = session.countUnsent();
-    if (!count) return signOut();
-    const what = count > 1 ? `${count} messages or drafts have` : "A message or draft has";
-    const words = `${what} not left this device. Unsent words stay in this browser, and go only when you sign in here again as ${session.me.id}.`;
-    askFirst("Sign out with unsent words?", words, "Sign out", signOut);
-  });
   return {
     element: page(
       "Settings",
-      h("div.card", h("div.row", person(session.me), leave)),
+      h("div.card", h("div.row", person(session.me), signOutButton(session, signedOut))),
+      notificationsCard(session),
       invitationCard(session),
+      filesCard(session),
       agentsCard(session),
       tokensCard(session),
       passwordCard(session),
@@ -169,16 +193,7 @@ export function agentScreen(session, agent) {
     button("Refresh", drafts.reload),
     h("a.button", { href: `#/${agent}` }, "Write to it"),
   );
-  return {
-    element: page(
-      agent,
-      card(
-        "Drafts",
-        h("p.hint", "What it is writing. You can read these, and cannot change them."),
-        drafts.element,
-        actions,
-      ),
-      tokensCard(session, agent),
-    ),
-  };
+  const hint = h("p.hint", "What it is writing. You can read these, and cannot change them.");
+  const parts = [card("Drafts", hint, drafts.element, actions), tokensCard(session, agent)];
+  return { element: backTo("settings", page(agent, parts)) };
 }

@@ -3,6 +3,7 @@
 import { conversationList } from "./conversation-list.js";
 import { h, icon, show } from "./dom.js";
 import { emergencyScreen } from "./emergency.js";
+import { groupScreen } from "./group.js";
 import { newConversationScreen } from "./new-conversation.js";
 import { empty } from "./parts.js";
 import { agentScreen, settingsScreen } from "./settings.js";
@@ -14,7 +15,6 @@ const MAY_LOSE = "This browser may delete what is unsent if space is short or DM
 /** @param {Session} session */
 function linkNotice({ link, canQueue }) {
   if (!canQueue) return "This browser blocks storage for this site, so nothing can be sent.";
-  if (link === "lapsed") return "You are signed out. What you wrote is kept.";
   if (!navigator.onLine) return "Offline. You can keep writing.";
   return link === "lost" ? "Reconnecting. You can keep writing." : "";
 }
@@ -35,6 +35,7 @@ export function shell(session, signedOut) {
     const address = ADDRESS.test(more) ? more : "";
     if (ADDRESS.test(name)) return threadScreen(session, name);
     if (name === "emergency") return emergencyScreen(session, address);
+    if (name === "group" && address) return groupScreen(session, address);
     if (name === "new") return newConversationScreen(session);
     if (name === "settings") return settingsScreen(session, signedOut);
     return name === "agents" && address ? agentScreen(session, address) : null;
@@ -42,8 +43,7 @@ export function shell(session, signedOut) {
 
   function update() {
     const words = `${linkNotice(session)} ${session.mayLoseUnsent ? MAY_LOSE : ""}`.trim();
-    const signIn = session.link === "lapsed" && h("a", { href: "#/sign-in" }, "Sign in");
-    show(notice, words, () => words && [icon("offline"), h("span", words, " ", signIn)]);
+    show(notice, words, () => words && [icon("offline"), h("span", words)]);
     screen?.update?.();
     list.update(current);
     let unread = 0;

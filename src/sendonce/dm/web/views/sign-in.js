@@ -1,7 +1,8 @@
-/** @import { Account } from "../types.js" */
+/** @import { Account, Session } from "../types.js" */
 import { apiFor } from "../model/api.js";
+import { recall } from "../model/storage.js";
 import { h, icon } from "./dom.js";
-import { field, form, loaded, VERBATIM } from "./parts.js";
+import { askFirst, button, field, form, loaded, VERBATIM } from "./parts.js";
 
 /** @typedef {(account: Account) => unknown} Enter */
 
@@ -38,24 +39,56 @@ const entering = (enter, path, more) => async (/** @type {Record<string, string>
   await enter(await api("POST", path, body));
 };
 
-/** @param {Enter} enter @param {Account} [lapsed] Whose sign-in has ended. */
-export function signInScreen(enter, lapsed) {
+/** @param {Enter} enter */
+export function signInScreen(enter) {
+  /** Set when the service ended this browser's session. @type {{id: string, hasEmergency: boolean} | null} */
+  const locked = recall("locked");
   const password = { name: "password", type: "password", autocomplete: "current-password" };
-  const fields = [username(lapsed?.id), field("Password", password)];
+  const fields = [username(locked?.id), field("Password", password)];
   return door(
     welcome(
       "Sign in",
-      lapsed
-        ? `What you wrote as ${lapsed.id} is still here, and goes only under that account.`
+      locked
+        ? `You were signed out. What you wrote as ${locked.id} is kept, and goes only under that account.`
         : "Write now, even with no signal. Each message arrives once, when it can.",
+      locked?.hasEmergency &&
+        h("p.problem", "An emergency message has not gone. Sign in, or use SMS."),
       form(fields, "Sign in", entering(enter, "/session")),
+      h("p.hint", "Forgot your password? Ask whoever runs this service for a reset link."),
       h("p.hint", "New here? Ask a member for an invitation link."),
     ),
   );
 }
 
-/** A link to join or to set a password. @param {string} code @param {Enter} enter */
-export function codeScreen(code, enter) {
+/** Asks first if words are unsent. @param {Session} session @param {() => unknown} signedOut */
+export function signOutButton(session, signedOut) {
+  async function signOut() {
+    element.textContent = "Signing out…";
+    try {
+      await session.signOut();
+      await signedOut();
+    } catch (/** @type {any} */ error) {
+      element.textContent = "Sign out";
+      throw new Error(`You are still signed in. ${error.message}`);
+    }
+  }
+  const element = button("Sign out", () => {
+    if (session.hasUnstoredDraft) {
+      const words =
+        "This browser could not store a draft, and it has not left this device. Signing out destroys it. Send or copy it first.";
+      return askFirst("Sign out and lose a draft?", words, "Sign out", signOut);
+    }
+    const count = session.countUnsent();
+    if (!count) return signOut();
+    const what = count > 1 ? `${count} messages or drafts have` : "A message or draft has";
+    const words = `${what} not left this device. Unsent words stay in this browser, and go only when you sign in here again as ${session.me.id}.`;
+    askFirst("Sign out with unsent words?", words, "Sign out", signOut);
+  });
+  return element;
+}
+
+/** A link to join or to set a password. @param {string} code @param {(account: Account | null) => unknown} enter @param {Session} [session] */
+export function codeScreen(code, enter, session) {
   const { element } = loaded(async () => {
     const link = await api("POST", "/invitations/check", { code }).catch((error) => {
       if (error.isPassing) throw error;
@@ -66,6 +99,19 @@ export function codeScreen(code, enter) {
         "This link no longer works",
         "A link works once, for seven days. Ask for a new one.",
         onward,
+      );
+    }
+    if (session) {
+      const stay = h("a.button.primary", { href: "#/" }, "Stay signed in");
+      const purpose = link.kind === "reset" ? "set a password" : "make a new account";
+      return welcome(
+        "You are already signed in",
+        `This link is to ${purpose}. To use it here, first sign out as ${session.me.id}.`,
+        h(
+          "div.actions",
+          stay,
+          signOutButton(session, () => enter(null)),
+        ),
       );
     }
     const who = h("bdi", link.account);

@@ -4,6 +4,7 @@ import { gist } from "../model/content.js";
 import { bubble } from "./bubble.js";
 import { composer } from "./composer.js";
 import { h, keyed, show } from "./dom.js";
+import { groupLink } from "./group.js";
 import {
   announce,
   avatar,
@@ -201,7 +202,7 @@ export function threadScreen(session, address) {
     element: h(
       "div.pane",
       writer.dropTarget,
-      bar(picture, title, sosLink(address)),
+      bar(picture, title, groupLink(address), sosLink(address)),
       scroller,
       latest,
       writer.element,
