@@ -78,7 +78,8 @@ class PlainServer:
         world = self._world
         truth = "done unclearly" if self._setting.expects_echo else "done"
         for fault, answers in (_BARE | _UNCLEAR).items():
-            if world.strikes(fault, message.key):
+            is_habit = answers == [MISSING_PAGES[self._setting.missing_page]]
+            if is_habit or world.strikes(fault, message.key):
                 self._judge.server_said(message.key, "bare answer")
                 return Reply(
                     world.random.choice(answers), truth if fault in _BARE else "done unclearly"

@@ -44,7 +44,7 @@ FAULTS = {
     **_MAY_DOUBLE,
     # The user's callback.
     "on_sent raises": 0.3,
-    "on_sent is slow": 0.2,
+    "on_sent is slow": 0.3,
     # The device.
     "token expired": 0.15,
     "headers function raises": 0.15,
@@ -65,6 +65,12 @@ FEATURES = [
     *("not_before", "replaces", "edit", "refs", "meta", "on_sent", "expire_after", "max_size"),
     *("bundles", "discard_many", "forms", "withdraw"),
 ]
+# The faults that put a server or a feature to the test, and so come with it more often.
+_LIKELY_WITH = {
+    "ignores keys": _MAY_DOUBLE,
+    "withdraw": ["request delayed", "request doubled"],
+    "on_sent": ["on_sent raises", "on_sent is slow"],
+}
 LONGEST_DELAY = 15.0
 _KEY_LIFETIME = 3.0
 _MAX_SIZE = 256 * 1024  # A few large items fill what the empty tables leave of it.
@@ -149,8 +155,10 @@ class Setting:
 def setting_for(random):
     """A history has only some kinds of fault: with all at once, most would hide the others."""
     [server] = random.choices(list(SERVERS), SERVERS.values())
+    share = random.choice([0, 0.2, 0.4, 0.8])
+    features = {feature for feature in FEATURES if random.random() < share}
     share = random.choice([0.15, 0.3, 0.6])
-    likely = _MAY_DOUBLE if server == "ignores keys" else {}
+    likely = {fault for each in (server, *features) for fault in _LIKELY_WITH.get(each, ())}
     rates = {
         fault: most * random.uniform(0.3, 1)
         for fault, most in FAULTS.items()
@@ -162,8 +170,6 @@ def setting_for(random):
         # Nothing is promised against the first. Lateness would make it keep its keys.
         left_out |= {"clock jumps back"} | (_MAKE_LATE if random.random() < 0.7 else set())
     rates = {fault: rate for fault, rate in rates.items() if fault not in left_out}
-    share = random.choice([0, 0.2, 0.4, 0.8])
-    features = {feature for feature in FEATURES if random.random() < share}
     policy = Policy(
         max_attempts=random.choice([1, 2, 5, math.inf]),
         count_unanswered=random.random() < 0.3,
@@ -174,7 +180,7 @@ def setting_for(random):
         strict_order=random.random() < 0.7,
         claim_timeout=random.choice([4, 10]),
         concurrency=random.choice([1, 2, 64]),
-        keep_sent=random.choice([5, 3600, 3600]),
+        keep_sent=random.choice([0.5, 0.5, 3600] if "refs" in features else [5, 3600, 3600]),
         expire_after=random.choice([15, math.inf]) if "expire_after" in features else math.inf,
         max_size=_MAX_SIZE if "max_size" in features else math.inf,
         when_full=random.choice(["refuse", "drop_oldest"]),
@@ -205,7 +211,7 @@ def setting_for(random):
         sees_dead_senders=random.random() < 0.5,
         server=server,
         expects_echo=server == "sendonce" or (server == "ignores keys" and random.random() < 0.2),
-        missing_page=random.choice(["not found", *MISSING_PAGES]),
+        missing_page=random.choice([*MISSING_PAGES, "not found", "not found", "not found"]),
         knows_withdrawals=server == "sendonce" and random.random() < 0.85,
         largest_bundle=random.choice([1, 2, math.inf, math.inf, math.inf]),
         batches=server == "sendonce" and random.random() < 0.7,

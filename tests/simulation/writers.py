@@ -94,7 +94,9 @@ class Writers:
         random, content = self._random, {"n": number}
         if random.random() < (0.1 if "edit" in self._setting.features else 0.04):
             content["invalid"] = "yes"
-        if random.random() < 0.06 or self._uses("max_size", 0.5):
+        if self._uses("max_size", 0.4):
+            content["padding"] = "x" * random.choice([5000, 30000])
+        elif random.random() < 0.06:
             content["padding"] = "x" * random.choice([5000, 12000])
         return content
 

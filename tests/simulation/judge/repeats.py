@@ -94,8 +94,8 @@ class Repeats:
             return
         for each in story.with_mates:
             del self._raised[each]
-        if action in ("retry", "approve") and before.stuck_reason == "unclear":
-            self._world.note("a person repeated an unclear request", story.number)
-            is_warned = result.may_arrive_twice or story.is_withdrawing
-            self._world.require(is_warned, "a retry warns of a second copy")
+        if action in ("retry", "approve"):
             self._must_not_go.difference_update(story.with_mates)
+            if before.stuck_reason == "unclear" and not story.is_withdrawing:
+                self._world.note("a person repeated an unclear request", story.number)
+                self._world.require(result.may_arrive_twice, "a retry warns of a second copy")
