@@ -13,7 +13,7 @@ from sendonce.db.base import Row
 from sendonce.rules import transitions
 from sendonce.rules.item import ENDED, Bundle, Item
 from sendonce.rules.lanes import Lane, LaneKey, is_passed_over, lane_of
-from sendonce.stores import notices, rows, writing
+from sendonce.stores import rows, writing
 from sendonce.stores.base import Context, Snapshot
 from sendonce.stores.queries import Queries
 from sendonce.stores.reading import Reader
@@ -170,6 +170,8 @@ class UnitOfWork(Reader):
         self.advance()
         changes = [(before, self.items[each]) for each, before in self._stored_items.items()]
         if changes:
+            from sendonce.stores import notices  # A program that only adds starts sooner.
+
             writing.write_changes(self.sql, changes)
             notices.report(self, notices.in_trouble(changes))
         changed, emptied = [], []
