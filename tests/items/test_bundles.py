@@ -172,3 +172,21 @@ def test_an_edit_within_a_bundle_may_refer_only_to_answers_that_are_known(bundli
     assert outbox.edit(second.key, Ref(made.key, "id"))
     outbox.flush()
     assert send.arrived == [[0], [1, 9]]
+
+
+def test_an_edit_cannot_put_a_form_in_an_array(bundling, send):
+    outbox, send.default = bundling(), "refused"
+    keys = [outbox.add("reading", number, lane="a").key for number in range(2)]
+    outbox.flush()
+    with pytest.raises(InvalidInputError, match="must be JSON"):
+        outbox.edit(keys[0], Form(a="b"))
+    assert statuses(outbox) == ["stuck"] * 2
+
+
+def test_its_size_counts_the_values_of_references(bundling, send):
+    outbox = bundling(bundle=100)
+    send.plan(["make"], Outcome.sent("x" * 60_000))
+    made = outbox.add("thing", "make", lane="a")
+    outbox.add_many("reading", [Ref(made.key)] * 20, lane="a")
+    outbox.flush()
+    assert [len(each) for each in send.arrived] == [1, 17, 3]

@@ -1,10 +1,13 @@
 """`replaces`, `edit`, `discard_many` and `cancel(using=)`."""
 
+import threading
+
 import psycopg
 import pytest
 
-from sendonce import Form, InvalidInputError, Outbox, Outcome
+from sendonce import Form, InvalidInputError, Outbox, Outcome, Policy
 from tests.outbox.helpers import PATIENCE, Gate, statuses
+from tests.support.servers import eventually
 
 
 def test_replacing_drops_the_untouched_items_of_that_name_owner_and_lane(outbox, send):
@@ -143,3 +146,32 @@ def test_an_open_transaction_that_cancels_holds_up_only_that_lane(postgres, send
             assert commits or outbox.wait(unseen.key, PATIENCE).status == "sent"
     assert send.tried.count("first") == 1 and ("second" in send.tried) != commits
     assert len(send.tried) == (5 if commits else 7)
+
+
+def test_wake_goes_past_a_lane_that_a_transaction_holds(postgres, send):
+    url, send.default = postgres.new_schema(), "retry"
+    with (
+        Outbox(url, send, Policy(retry_delays=[600])) as outbox,
+        psycopg.connect(url) as connection,
+    ):
+        keys = [outbox.add("note", lane, lane=lane).key for lane in "abb"]
+        outbox.flush()
+        assert outbox.cancel(keys[2], using=connection).ok
+        send.default = "sent"
+        outbox.wake()
+        outbox.flush()
+        assert send.arrived == ["a"]
+
+
+def test_a_sender_that_stops_waits_to_record_a_success_in_such_a_lane(postgres, send):
+    url = postgres.new_schema()
+    with Outbox(url, send) as outbox, psycopg.connect(url) as connection:
+        send.plan("first", gate := Gate())
+        first, second = (outbox.add("note", each, lane="a") for each in ("first", "second"))
+        with outbox.running(grace=PATIENCE):
+            gate.wait_until_reached()
+            assert outbox.cancel(second.key, using=connection).ok
+            gate.open()
+            eventually(lambda: outbox.store._held)
+            threading.Timer(0.2, connection.commit).start()  # It ends well however late this is.
+        assert outbox.get(first.key).status == "sent"

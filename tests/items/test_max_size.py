@@ -41,12 +41,14 @@ def test_drop_oldest_keeps_the_newest_and_counts_the_rest(make_outbox, send):
 
 def test_what_cannot_fit_is_refused_and_drops_nothing(make_outbox):
     outbox = make_outbox(max_size=CAP, when_full="drop_oldest")
-    outbox.add("note", 1)
+    key = outbox.add("note", 1).key
     with pytest.raises(OutboxFullError, match="too small for an item of 290,000"):
         outbox.add_file("file", bytes(290_000))
     with pytest.raises(OutboxFullError):
         outbox.add_many("note", [TEXT] * 1500)
-    assert [item.status for item in outbox.items()] == ["waiting"]
+    with pytest.raises(OutboxFullError):
+        outbox.edit(key, "x" * 1_000_000)
+    assert [(item.status, item.payload) for item in outbox.items()] == [("waiting", 1)]
 
 
 def test_what_is_still_needed_does_not_make_way(store, send, clock):

@@ -30,6 +30,11 @@ def may_be_bundled(item: Item) -> bool:
     return item.content_type is None and item.size > 0 and not item.withdrawing
 
 
+def size_of(item: Item) -> int:
+    """The most that it adds to an array, with the values of its references."""
+    return item.size + 1 + (sum(len(ref.value or b"") for ref in item.refs) if item.refs else 0)
+
+
 def may_join(first: Item, item: Item) -> bool:
     """One that may have left under another key must keep that key, so it joins no new bundle."""
     return (

@@ -307,7 +307,8 @@ class Sender:
 
     def _must_end(self) -> bool:
         is_stopping = self._stop_by != math.inf
-        return is_stopping and (not self._requests or time.monotonic() >= self._stop_by)
+        is_busy = self._requests or self._unsettled
+        return is_stopping and (not is_busy or time.monotonic() >= self._stop_by)
 
 
 def _limits_of(destination: Destination, policy: Policy) -> Limits:

@@ -1,5 +1,6 @@
 """What people do to a store: the actions, and waking it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -9,7 +10,7 @@ from sendonce.rules.actions import Action, Result
 from sendonce.rules.destinations import EVERY_OWNER
 from sendonce.rules.item import Bundle, Item
 from sendonce.rules.lanes import LaneKey, lane_of
-from sendonce.stores import rows, writing
+from sendonce.stores import dropping, rows, writing
 from sendonce.stores.keys import new_key
 from sendonce.stores.pauses import Pauses
 from sendonce.stores.referring import Linker
@@ -28,7 +29,7 @@ def act(
     found = {key: item for key in keys if (item := work.find(key, owner))}
     work.lock(map(lane_of, found.values()))
     work.load(item.id for item in found.values())
-    results, restarted = [], []
+    results, restarted, grown = [], [], []
     spare_keys: dict[object, str] = defaultdict(new_key)  # The items of a bundle share one.
     for key in keys:
         item = work.items[found[key].id] if key in found else None
@@ -43,10 +44,13 @@ def act(
             if shown.lease:  # Only a withdrawal ends one that is still live.
                 work.release(lane)
             work.put(item, after and _with_new_content(work, item, after, parts))
+            grown += [after] if after and after.size > item.size else []
             restarted += [(shown.bundle, after)] if after and not after.withdrawing else []
     _restart_bundles(work, restarted)
     _restart_dependents(work, [after for _, after in restarted])
     work.save()
+    if grown and work.policy.max_size != math.inf:
+        dropping.admit(work, grown, first_id=0)  # An edit drops nothing.
     _signal_senders(work)
     return results
 
@@ -56,6 +60,8 @@ def _with_new_content(work: UnitOfWork, before: Item, after: Item, parts: Iterab
         writing.insert_parts(work.sql, after, parts)
     if references.unresolved(after):
         after = Linker(work).linked(after)
+    if after.bundle and not bundles.may_be_bundled(after):
+        raise InvalidInputError("This item goes again in its bundle's array, so it must be JSON.")
     if after.bundle and (unknown := references.unresolved(after)):
         raise InvalidInputError(
             f"A Ref needs a value from the answer to {unknown[0].key}, which is not known. This "
@@ -67,7 +73,7 @@ def _with_new_content(work: UnitOfWork, before: Item, after: Item, parts: Iterab
 def _restart_bundles(work: UnitOfWork, restarted: list[tuple[Bundle | None, Item]]) -> None:
     done = {after.id for _, after in restarted}
     for bundle, example in {bundle: after for bundle, after in restarted if bundle}.items():
-        for item in work.members(bundle):
+        for item in work.members(work.lanes[lane_of(example)], bundle):
             if item.id not in done:
                 work.put(item, bundles.following(item, example))
 
@@ -86,7 +92,7 @@ def _restart_dependents(work: UnitOfWork, restarted: list[Item]) -> None:
 
 def cut_delays_short(work: UnitOfWork, keys: Sequence[LaneKey]) -> None:
     """Make these delayed lanes ready, but for those that a server asked to wait."""
-    work.lock(keys)
+    work.lock(key for key in keys if key not in work.held_by_others)
     work.load(each for lane in work.lanes.values() for each in lane.front[:1])
     for lane in work.lanes.values():
         head = work.items[lane.front[0]] if lane.delay else None

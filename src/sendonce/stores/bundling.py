@@ -19,24 +19,24 @@ def gathered(fronts: Fronts, lane: Lane, head: Item) -> tuple[list[Item], Bundle
         if (after := head.bundle.after) is not None:
             work.load([after])
             if (earlier := work.items[after]) is None or earlier.state != "sent":
-                for item in work.members(head.bundle):
+                for item in work.members(lane, head.bundle):
                     work.put(item, bundles.unproven(item, head.bundle))
                 return None
         items = []
-        for item in work.members(head.bundle):
+        for item in work.members(lane, head.bundle):
             if is_intact(item):
                 items.append(item)
             else:
                 work.put(item, transitions.damaged(item))
         return items, head.bundle
-    items, size = [head], head.size
+    items, size = [head], bundles.size_of(head)
     if head.lane and not head.touched:
         if _lingers(fronts, lane, head, most):
             return None
         work.read_ahead([lane], most)
         for item in fronts.queue(lane, most):
             if item is not head:
-                size += item.size + 1
+                size += bundles.size_of(item)
                 if size > bundles.MAX_BYTES or not bundles.may_join(head, item):
                     break
                 items.append(item)

@@ -63,7 +63,7 @@ def admit(reader: Reader, new: list[Item], first_id: int) -> None:
         fault = f"The outbox has no room for this within its max_size of {max_size:,.0f} bytes."
     else:
         return
-    raise OutboxFullError(f"{fault} Nothing was added.")
+    raise OutboxFullError(f"{fault} Nothing was changed.")
 
 
 def _drop(reader: Reader, candidates: Iterable[Item], reason: DropReason) -> None:
@@ -76,7 +76,9 @@ def _drop(reader: Reader, candidates: Iterable[Item], reason: DropReason) -> Non
         item = work.items[each.id]
         if item and item.state not in ENDED and _may_drop(item, reason):
             # A bundle that may have left goes again whole, or not at all.
-            together = work.members(item.bundle) if item.bundle else [item]
+            together = (
+                work.members(work.lanes[lane_of(item)], item.bundle) if item.bundle else [item]
+            )
             for member in [] if any(map(work.is_leased, together)) else together:
                 work.put(member, transitions.dropped(member, reason, work.now))
     work.save()

@@ -93,7 +93,7 @@ class PostgresStore(SqlStore):
 
         if had_wakeups := self._has_wakeups:
             self._take_wakeups(context)
-        return self._write_as_sender(context, run)
+        return self._write_around_held_lanes(context, run)
 
     def maintain(
         self, context: Context, sender: str, tokens: Collection[str], due_by: float | None = None
@@ -120,9 +120,9 @@ class PostgresStore(SqlStore):
             work.save()
 
         self._has_wakeups = False
-        self._write_as_sender(context._replace(on_change=None), run)
+        self._write_around_held_lanes(context._replace(on_change=None), run)
 
-    def _write_as_sender(self, context: Context, fn: Callable[[UnitOfWork], T]) -> T:
+    def _write_around_held_lanes(self, context: Context, fn: Callable[[UnitOfWork], T]) -> T:
         """Wait a moment for the lanes that `fn` locks, and then run it without those still held."""
         wanted: list[LaneKey] = []
 

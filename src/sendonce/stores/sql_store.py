@@ -102,8 +102,13 @@ class SqlStore(Store):
         def run(sql: Queries) -> list[Result]:
             return acting.act(UnitOfWork(sql, context), action, keys, owner, parts)
 
+        def run_alone(work: UnitOfWork) -> list[Result]:
+            # A caller's open transaction may hold the lane, and may even be this thread's.
+            work.sql.submit("wait_for_locks", "30s")
+            return run(work.sql)
+
         if using is None:
-            return self._write(context, lambda work: run(work.sql))
+            return self._write(context, run_alone)
         return self._joined(using, run, needs_fresh_reads=True)
 
     def wake(self, context: Context) -> None:
@@ -113,14 +118,14 @@ class SqlStore(Store):
         self._write(quiet, acting.end_pauses)
         lanes = self._read(quiet, lambda reader: reader.sql.run("delayed_lanes"))
         for start in range(0, len(lanes), _WAKE_STEP):
-            self._write(
+            self._write_around_held_lanes(
                 quiet, partial(acting.cut_delays_short, keys=lanes[start : start + _WAKE_STEP])
             )
 
     def settle_and_claim(self, context: Context, plan: Plan) -> Round:
         from sendonce.stores.rounds import run_round
 
-        return self._write_as_sender(context, partial(run_round, plan=plan))
+        return self._write_around_held_lanes(context, partial(run_round, plan=plan))
 
     def maintain(
         self, context: Context, sender: str, tokens: Collection[str], due_by: float | None = None
@@ -132,7 +137,7 @@ class SqlStore(Store):
             is_gone = cache(lambda other: other == sender or self.is_gone(other))
             return maintain(work, tokens, is_gone, due_by)
 
-        return self._write_as_sender(context, run)
+        return self._write_around_held_lanes(context, run)
 
     def is_in_transaction(self) -> bool:
         return self.database.enclosing_transaction() is not None
@@ -148,7 +153,7 @@ class SqlStore(Store):
     def _joined(self, using: object, fn: Callable[[Queries], T], needs_fresh_reads: bool) -> T:
         """Run `fn` in a savepoint of the caller's transaction."""
 
-    def _write_as_sender(self, context: Context, fn: Callable[[UnitOfWork], T]) -> T:
+    def _write_around_held_lanes(self, context: Context, fn: Callable[[UnitOfWork], T]) -> T:
         return self._write(context, fn)
 
     def _read(self, context: Context, fn: Callable[[Reader], T]) -> T:

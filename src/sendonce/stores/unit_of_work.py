@@ -99,12 +99,13 @@ class UnitOfWork(Reader):
         assert head is not None
         return head
 
-    def members(self, bundle: Bundle) -> list[Item]:
-        """The items that are left of a bundle, in order. Their lane must be locked."""
-        self.load(self.tagged(rows.bundle_tag(bundle)))
-        # These include what has changed here, and is not written yet.
-        found = (item for item in self.items.values() if item and item.bundle == bundle)
-        return sorted(found, key=attrgetter("id"))
+    def members(self, lane: Lane, bundle: Bundle) -> list[Item]:
+        """The items that are left of a bundle, in order."""
+        tagged = self.tagged(rows.bundle_tag(bundle))
+        self.load(tagged)
+        # One that has joined it in this transaction has no tag yet, and is at its lane's front.
+        found = map(self.items.get, sorted({*tagged, *lane.front}))
+        return [item for item in found if item and item.bundle == bundle]
 
     def is_leased(self, item: Item) -> bool:
         lease = self.lanes[lane_of(item)].lease

@@ -96,6 +96,8 @@ class Batcher:
             _MAX_RESPONSE_BYTES,
         )
         if isinstance(answer, Outcome):
+            if answer.name == "unclear":  # The server keeps keys, so it is safe to ask again.
+                answer = Outcome.no_answer(answer.error)
             return (
                 [answer] * len(attempts)
                 if answer.name == "offline"

@@ -178,7 +178,7 @@ class Http(Transport):
             headers["content-length"] = str(as_sent.size)
         answer = await self.client.exchange(method, url, headers, body, attempt.timeout)
         if isinstance(answer, Outcome):
-            return answer
+            return self._repeated_if_safe(attempt, answer)
         if self._batcher and wire.KEY in answer.headers:
             self._batcher.note_answer(answer, [attempt], started)
         if self._classify and (outcome := await _ask(self._classify, answer)):

@@ -58,6 +58,8 @@ MAX_CONNECT_SECONDS = 15.0
 # pyreqwest raises ConnectError also when a connection breaks after the request was written.
 # Only this cause, from the layer that opens connections, proves that nothing left.
 _NEVER_OPENED = "client error (Connect)"
+# How its errors end when the head of an answer has come, and cannot be read.
+_UNREADABLE = (" parsed", "message head is too large")
 _BAD_CERTIFICATE = "invalid peer certificate"
 _WRITE_FAILED = "error writing a body"
 _USER_AGENT = "sendonce"
@@ -208,6 +210,10 @@ class HttpClient:
 
     def _with_settings(self, builder: Builder) -> Builder:
         builder.follow_redirects(False).user_agent(_USER_AGENT)
+        # An answer's status decides, so a header that is malformed must not hide it.
+        builder.http1_ignore_invalid_headers_in_responses(True)
+        builder.http1_allow_spaces_after_header_name_in_responses(True)
+        builder.http1_allow_obsolete_multiline_headers_in_responses(True)
         if self._roots:
             builder.add_root_certificate_pem(self._roots)
         elif sys.platform == "linux":
@@ -285,6 +291,8 @@ def failure_of(error: DetailedPyreqwestError, timeout: float) -> Outcome:
         return Outcome.offline(words)
     if isinstance(error, TimeoutError):
         return Outcome.no_answer(f"No answer within {timeout:g} s.", timed_out=True)
+    if words.endswith(_UNREADABLE):
+        return Outcome.unclear(f"An answer came, and it is not valid HTTP: {words}.")
     return Outcome.no_answer(words or error.message)
 
 

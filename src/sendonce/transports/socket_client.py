@@ -253,8 +253,10 @@ def _talk(
             answer = _answer(response, most)
         is_reusable = is_written and not answer.truncated
         return answer
-    except (OSError, HTTPException) as error:
+    except OSError as error:  # Also when the server hangs up before its first line.
         return Outcome.no_answer(f"{type(error).__name__}: {error}")
+    except HTTPException as error:
+        return Outcome.unclear(f"An answer came, and it is not valid HTTP: {error!r:.200}.")
     finally:
         if not is_reusable:
             connection.close()

@@ -1,0 +1,36 @@
+"""An answer that breaks HTTP's rules has still come, so its request is not repeated."""
+
+import pytest
+
+from sendonce import Http, MemoryStore, Outbox
+from sendonce.transports import socket_client
+from tests.outbox.helpers import raw_server
+
+CREATED = b"HTTP/1.1 201 Created\r\nContent-Length: 0\r\n"
+
+
+@pytest.mark.parametrize("is_guarded", [False, True])
+@pytest.mark.parametrize(
+    ("head", "statuses"),
+    [
+        (CREATED + b"Bad Name: 1\r\n", {"sent"}),
+        (CREATED + b"Name : 1\r\n", {"sent"}),
+        (CREATED + b"Name: 1\r\n folded\r\n", {"sent"}),
+        (CREATED + b"Content-Length: 2\r\n", {"sent", "stuck"}),
+        (CREATED + b"Name: 1\r\n" * 200, {"stuck"}),
+        (b"Done\r\n", {"stuck"}),
+    ],
+    ids=["name", "space", "fold", "two lengths", "many", "no status"],
+)
+def test_it_is_sent_or_unclear(monkeypatch, is_guarded, head, statuses):
+    monkeypatch.setattr(socket_client, "is_public", lambda address: address == "127.0.0.1")
+    with raw_server() as server:
+        server.default = head + b"\r\n"
+        url = server.url.replace("127.0.0.1", "localhost")
+        outbox = Outbox(MemoryStore(), Http.any_url(allow_private=not is_guarded))
+        key = outbox.add(f"{url}/notes", 1).key
+        for _ in range(3):
+            outbox.flush()
+            outbox.wake()
+    item = outbox.get(key)
+    assert item.status in statuses and item.reason in (None, "unclear") and len(server.seen) == 1
