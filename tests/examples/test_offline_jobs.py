@@ -167,7 +167,7 @@ def test_the_gateway_stays_under_its_cap_and_doubles_no_reading(tmp_path):
             outbox.wake()
             run(range(700, 800), lambda: link.lost_answers == 2)
             outbox.wake()
-            run((), lambda: outbox.counts()["waiting"] < 125 and not outbox.counts()["sending"])
+            run((), lambda: outbox.counts()["waiting"] < 62 and not outbox.counts()["sending"])
         # What still lingers goes once its ten seconds are over.
         send, later = Destination(Http(url, compress=True), bundle=500), lambda: time.time() + 60
         with Outbox(tmp_path / "readings.db", send, Policy(max_size=cap), clock=later) as outbox:

@@ -1,9 +1,12 @@
 """An answer that breaks HTTP's rules has still come, so its request is not repeated."""
 
+import asyncio
+
 import pytest
 
 from sendonce import Http, MemoryStore, Outbox
 from sendonce.transports import socket_client
+from sendonce.transports.http_client import HttpClient
 from tests.outbox.helpers import raw_server
 
 CREATED = b"HTTP/1.1 201 Created\r\nContent-Length: 0\r\n"
@@ -34,3 +37,15 @@ def test_it_is_sent_or_unclear(monkeypatch, is_guarded, head, statuses):
             outbox.wake()
     item = outbox.get(key)
     assert item.status in statuses and item.reason in (None, "unclear") and len(server.seen) == 1
+
+
+def test_a_body_that_stalls_is_given_up_before_its_attempt_is():
+    def stalling(request):
+        request.wfile.write(b"HTTP/1.1 201 Created\r\nContent-Length: 9\r\n\r\n{")
+        request.rfile.read(1)
+
+    with raw_server() as server:
+        server.default = stalling
+        exchange = HttpClient().exchange("POST", f"{server.url}/", {}, b"1", 1000, spent=948)
+        answer = asyncio.run(exchange)
+    assert (answer.status, answer.truncated) == (201, True)

@@ -72,8 +72,8 @@ def test_what_is_still_needed_does_not_make_way(store, send, clock):
 
 def test_a_bundle_that_may_have_left_makes_way_whole(store, send, clock):
     policy, send.default = Policy(max_size=CAP, when_full="drop_oldest"), "no_answer"
-    outbox = Outbox(store, Destination(send, bundle=50), policy, clock=clock)
-    outbox.add_many("reading", range(50), lane="a")
+    outbox = Outbox(store, Destination(send, bundle=30), policy, clock=clock)
+    outbox.add_many("reading", range(30), lane="a")
     outbox.flush()
     while not outbox.counts()["dropped"]:
         outbox.add("note", TEXT, lane="b")

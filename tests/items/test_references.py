@@ -141,6 +141,7 @@ def test_bad_references_are_refused_by_name(outbox, send):
         ("/things/{id}", 1, {}, r"has \{id\}, and params= has no value"),
         ("/things/{id}", 1, {"params": {"id": ".."}}, r"params\['id'\]"),
         ("/things/{id}", 1, {"params": {"id": 1.5}}, r"params\['id'\]"),
+        ("/users/{user-id}", 1, {"params": {"user-id": 3}}, "got 'user-id'"),
         ("https://{id}/x", 1, {"params": {"id": Ref(key)}, "lane": "a"}, "never its host"),
     ]:
         with pytest.raises(InvalidInputError, match=words):

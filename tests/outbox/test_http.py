@@ -236,7 +236,7 @@ def test_a_reused_connection_that_breaks_after_the_request_leaves_it_touched(mak
     assert outbox.cancel(key).reason == "in_flight"
 
 
-@pytest.mark.parametrize("half", [b"HTTP/1.1 2", b"nonsense\r\n\r\n", b"HTTP/1.1 200 OK\r\nA: 1"])
+@pytest.mark.parametrize("half", [b"HTTP/1.1 2", b"HTTP/1.1 200 OK\r\nA: 1"])
 def test_half_a_head_is_no_answer(make, server, half):
     server.default = lambda request: request.wfile.write(half) and None
     item = send_one(make())

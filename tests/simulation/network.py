@@ -65,7 +65,7 @@ class Network:
             self._portal = world.random.choice(_PORTAL_ANSWERS)
             self._portal_until = world.now + world.random.uniform(1, 10)
 
-    async def exchange(self, method, url, headers, body, timeout, most=None):
+    async def exchange(self, method, url, headers, body, timeout, most=None, spent=0):
         world = self._world
         if world.now < self._down_until:
             world.note("connection refused")

@@ -115,6 +115,11 @@ def _with_params(kind: str, params: Mapping[str, object]) -> tuple[str, tuple[Re
             )
         else:
             segments[name] = segment
+    for name in params:
+        if f"{{{name}}}" in kind and not PLACEHOLDER.fullmatch(f"{{{name}}}"):
+            raise InvalidInputError(
+                f"A name in params= is of letters, digits and _, as in Python; got {name!r:.60}."
+            )
     if "{" in origin_of(kind):
         raise InvalidInputError("params= fills a kind's path and query, and never its host.")
     return fill_kind(kind, segments), tuple(refs)

@@ -20,9 +20,9 @@ MAX_BYTES = 1024 * 1024
 _SHARED_ANSWER_BYTES = 1024
 
 
-def most_under(max_size: float) -> int:
-    """A failure adds some hundreds of bytes to each item, and a capped store must have them."""
-    return int(min(MAX_ITEMS, max_size / 4000))
+def limits_under(max_size: float) -> tuple[int, float]:
+    """The most items and bytes. A failure rewrites them all, and a capped store must have room."""
+    return int(min(MAX_ITEMS, max_size / 8000)), min(MAX_BYTES, max_size / 32)
 
 
 def may_be_bundled(item: Item) -> bool:
@@ -41,6 +41,7 @@ def may_join(first: Item, item: Item) -> bool:
         not (first.touched or item.touched)
         and may_be_bundled(item)
         and item.headers == first.headers
+        and (item.expires_at is None) == (first.expires_at is None)
         and (item.approved_at is None) == (first.approved_at is None)
         and references.kind_of(item) == references.kind_of(first)
     )

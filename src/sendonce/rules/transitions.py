@@ -99,8 +99,7 @@ def called(item: Item, outcome: Outcome, now: float, policy: Policy, chance: flo
     if outcome.name in ("abandoned", "not_run"):
         return item
     delay = _delay_after(item.tries, outcome, now, policy, chance)
-    timeouts = item.tries.timeouts + outcome.timed_out
-    tries = replace(item.tries, failures=item.tries.failures + 1, timeouts=timeouts)
+    tries = replace(item.tries, failures=item.tries.failures + 1)
     return replace(item, tries=tries, delay=delay, error=f"on_sent failed. {outcome.error}")
 
 

@@ -67,7 +67,9 @@ class Requests:
         loop, now = asyncio.get_running_loop(), time.monotonic()
         is_traced = bool(requests) and tracing.is_in_use()
         for request in requests:
-            timeout = timeout_for(request.items[0], self._policy)
+            # A call of `on_sent` that was given up would run beside the next one.
+            first = request.items[0]
+            timeout = math.inf if first.awaits_callback else timeout_for(first, self._policy)
             items = request.items[:1] if request.bundle else request.items
             attempts = [Attempt(item, self._store, timeout) for item in items]
             task = loop.create_task(self._make(request, attempts, is_traced))

@@ -14,7 +14,8 @@ MAX_ITEMS_IN_FLIGHT = 10_000
 def gathered(fronts: Fronts, lane: Lane, head: Item) -> tuple[list[Item], Bundle] | None:
     """The items that go with `head`. None if they wait for more, or have become stuck."""
     work = fronts.work
-    most = min(fronts.group.limits.bundle or 1, bundles.most_under(work.policy.max_size))
+    most, most_bytes = bundles.limits_under(work.policy.max_size)
+    most = min(most, fronts.group.limits.bundle or 1)
     if head.bundle:
         if (after := head.bundle.after) is not None:
             work.load([after])
@@ -37,7 +38,7 @@ def gathered(fronts: Fronts, lane: Lane, head: Item) -> tuple[list[Item], Bundle
         for item in fronts.queue(lane, most):
             if item is not head:
                 size += bundles.size_of(item)
-                if size > bundles.MAX_BYTES or not bundles.may_join(head, item):
+                if size > most_bytes or not bundles.may_join(head, item):
                     break
                 items.append(item)
     return items, bundles.bundle_of(items, head.key if len(items) == 1 else new_key())

@@ -176,7 +176,10 @@ class Http(Transport):
         body = as_sent.body if attempt.is_in_memory else Stream(as_sent)
         if attempt.is_file or type(body) is Stream:  # The client states only a length above 0.
             headers["content-length"] = str(as_sent.size)
-        answer = await self.client.exchange(method, url, headers, body, attempt.timeout)
+        spent = time.monotonic() - started
+        answer = await self.client.exchange(
+            method, url, headers, body, attempt.timeout, spent=spent
+        )
         if isinstance(answer, Outcome):
             return self._repeated_if_safe(attempt, answer)
         if self._batcher and wire.KEY in answer.headers:

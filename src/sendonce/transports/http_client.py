@@ -122,14 +122,19 @@ class HttpClient:
         body: bytes | Stream,
         timeout: float,
         most: int = MAX_ANSWER_BYTES,
+        spent: float = 0.0,
     ) -> Answer | Outcome:
-        """The answer, with what came of its body up to `most` bytes; or why there is none."""
+        """The answer, with what came of its body up to `most` bytes; or why there is none.
+
+        `spent` is how much of the attempt's `timeout` has gone already.
+        """
+        timeouts = _connect_timeout(timeout), max(0.001, timeout * _SHARE_OF_TIMEOUT - spent)
         host = url.split("/", 3)[2]
         if self._public_only or host in self._self_signed:
-            return await self._by_socket(method, url, headers, body, timeout, most)
+            return await self._by_socket(method, url, headers, body, timeouts, most)
         keeps_alive = self._connections.take(host)
         try:
-            request = self._request(method, url, headers, body, timeout, keeps_alive)
+            request = self._request(method, url, headers, body, timeouts, keeps_alive)
             if isinstance(request, Outcome):
                 return request
             async with request as response:
@@ -141,13 +146,13 @@ class HttpClient:
                 self._connections.give_back(host)
 
         if failure.name == "offline" and self._roots and _BAD_CERTIFICATE in (failure.error or ""):
-            answer = await self._by_socket(method, url, headers, body, timeout, most)
+            answer = await self._by_socket(method, url, headers, body, timeouts, most)
             if isinstance(answer, Answer) and len(self._self_signed) < MAX_KEPT:
                 self._self_signed.add(host)
             return answer
         if _WRITE_FAILED in (failure.error or ""):
             # The server did not get the whole request. It may have hung up after a 413.
-            answer = await self._by_socket(method, url, headers, body, timeout, most)
+            answer = await self._by_socket(method, url, headers, body, timeouts, most)
             return answer if isinstance(answer, Answer) else failure
         return failure
 
@@ -157,7 +162,7 @@ class HttpClient:
         url: str,
         headers: Mapping[str, str],
         body: bytes | Stream,
-        timeout: float,
+        timeouts: tuple[float, float],
         most: int,
     ) -> Answer | Outcome:
         try:
@@ -165,7 +170,6 @@ class HttpClient:
         except ValueError as error:
             return Outcome.refused(str(error))
         headers = {"user-agent": _USER_AGENT, "accept": "*/*", **headers}
-        timeouts = _connect_timeout(timeout), timeout * _SHARE_OF_TIMEOUT
         return await self._sockets.exchange(server, method, path, headers, body, *timeouts, most)
 
     @cached_property
@@ -180,15 +184,16 @@ class HttpClient:
         url: str,
         headers: Mapping[str, str],
         body: bytes | Stream,
-        timeout: float,
+        timeouts: tuple[float, float],
         keeps_alive: bool,
     ) -> StreamRequest | Outcome:
         try:
-            client = self._client(_connect_timeout(timeout), keeps_alive)
+            client = self._client(timeouts[0], keeps_alive)
         except (RuntimeError, BuilderError) as error:
             return Outcome.offline(f"Cannot make an HTTP client: {error}")
         try:
-            builder = client.request(method, url).headers(headers).timeout(_total_timeout(timeout))
+            builder = client.request(method, url).headers(headers)
+            builder.timeout(timedelta(seconds=timeouts[1]))
             builder.body_bytes(body) if isinstance(body, bytes) else builder.body_stream(
                 aiter(body)
             )
@@ -227,11 +232,6 @@ class HttpClient:
 
 def _connect_timeout(timeout: float) -> float:
     return min(MAX_CONNECT_SECONDS, timeout / 2)
-
-
-@lru_cache(maxsize=16)
-def _total_timeout(timeout: float) -> timedelta:
-    return timedelta(seconds=timeout * _SHARE_OF_TIMEOUT)
 
 
 @lru_cache(maxsize=4096)
