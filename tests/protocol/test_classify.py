@@ -15,7 +15,7 @@ def answer(status, document=None, **headers):
     [
         ([200, 201, 202, 204, 299], None, "sent"),
         ([410], {"code": "gone"}, "refused"),
-        ([408, 420, 421, 423, 425, 429, 500, 502, 503, 529, 599, 600, 999, None], None, "retry"),
+        ([408, 421, 423, 425, 429, 500, 502, 503, 529, 599, 600, 999, None], None, "retry"),
         ([300, 301, 302, 303, 304, 307, 308], None, "unclear"),
         ([401, 407, 511], None, "busy"),
         ([409, 422], {"status": 422, "errorCode": "704"}, "busy"),

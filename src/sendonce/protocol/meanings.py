@@ -40,6 +40,8 @@ class Meaning(NamedTuple):
 SOURCES = {
     "sendonce": "docs/protocol.md",
     "RFC 9110": "https://www.rfc-editor.org/rfc/rfc9110",
+    "RFC 4918": "https://www.rfc-editor.org/rfc/rfc4918",
+    "RFC 8470": "https://www.rfc-editor.org/rfc/rfc8470",
     "RFC 6585": "https://www.rfc-editor.org/rfc/rfc6585",
     "Idempotency-Key draft": (
         "https://datatracker.ietf.org/doc/draft-ietf-httpapi-idempotency-key-header/"
@@ -120,12 +122,12 @@ MEANINGS = (
     Meaning("refused", "Stripe", (4,), {"stripe-should-retry": "false"}),
     Meaning("unclear", "Stripe", (5,), {"stripe-should-retry": "false"}, note=_SPENT),
     Meaning("retry", "Slack", (429,), pause="rate_limit"),
-    Meaning("retry", "RFC 9110", (503, 529), {"retry-after": "*"}, pause="rate_limit"),
-    Meaning("retry", "GitHub", (403, 420), {"retry-after": "*"}, pause="rate_limit"),
+    Meaning("retry", "RFC 9110", (503,), {"retry-after": "*"}, pause="rate_limit"),
+    Meaning("retry", "GitHub", (403,), {"retry-after": "*"}, pause="rate_limit"),
     Meaning(
         "retry",
         "GitHub",
-        (403, 420),
+        (403,),
         {"x-ratelimit-remaining": "0", "x-ratelimit-reset": "*"},
         pause="rate_limit",
     ),
@@ -144,7 +146,9 @@ MEANINGS = (
     # A 409 for "still running" has many spellings, and cannot be told from any other.
     Meaning("busy", "Idempotency-Key draft", (409,), facts=("may_be_running",)),
     Meaning("retry", "RFC 9110", (4,), {"retry-after": "*"}),
-    Meaning("retry", "RFC 9110", (408, 420, 421, 423, 425)),
+    Meaning("retry", "RFC 9110", (408, 421)),
+    Meaning("retry", "RFC 4918", (423,)),
+    Meaning("retry", "RFC 8470", (425,)),
     Meaning("refused", "RFC 9110", (4,)),
     # RFC 9110 has a client read a status that it does not define as a 5xx.
     Meaning("retry", "RFC 9110", (0, 1, 5, 6, 7, 8, 9)),

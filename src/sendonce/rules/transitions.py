@@ -16,7 +16,7 @@ MAX_TIMEOUT_DOUBLINGS = 4
 
 _NEVER_LEFT = ("offline", "not_run", "postponed", "damaged")
 # What an item gives up when it is sent or dropped.
-_ENDED: dict[str, Any] = {
+_CLEARED: dict[str, Any] = {
     "delay": None,
     "stuck_reason": None,
     "held": False,
@@ -26,7 +26,7 @@ _ENDED: dict[str, Any] = {
     "dropped_at": None,
     "drop_reason": None,
 }
-_NO_BODY = _ENDED | {"body": None, "parts": None}
+_NO_BODY = _CLEARED | {"body": None, "parts": None}
 
 
 def timeout_for(item: Item, policy: Policy) -> float:
@@ -87,7 +87,7 @@ def sent(item: Item, outcome: Outcome, now: float, has_callback: bool = False) -
         error=outcome.error,
         tries=Tries(item.tries.counted) if has_callback else item.tries,
         awaits_callback=has_callback,
-        **(_ENDED if has_callback else _without_body(item)),
+        **(_CLEARED if has_callback else _without_body(item)),
     )
 
 

@@ -28,41 +28,42 @@ _NOT_ANSWERS = ("abandoned", "postponed", "not_run", "damaged", "offline")
 
 def settle_items(work: UnitOfWork, plan: Plan) -> int:
     """The items' lanes must be locked. Returns how many were sent."""
+    return sum(_settle(work, plan, *finished) for finished in plan.finished)
+
+
+def _settle(work: UnitOfWork, plan: Plan, request: Request, outcomes: Sequence[Outcome]) -> int:
     sent, has_callback = 0, CALLBACK in plan.limits
-    for request, outcomes in plan.finished:
-        # For each lane whose lease is still this request's, whether an item of it has failed.
-        ended: dict[LaneKey, bool] = {}
-        chance = None
-        for item, outcome in zip(request.items, outcomes, strict=True):
-            lane = work.lanes[lane_of(item)]
-            lease = lane.lease
-            if lease is None or lease.token != request.token or item.id not in lease.items:
-                if outcome.name == "sent":
-                    sent += _record_late_success(work, lane, item, outcome, has_callback)
-                continue
-            # Nobody changes an item without ending its lease, so the sender's copy is current.
-            if outcome.name == "sent" and not item.awaits_callback:
-                after = transitions.sent(item, outcome, work.now, has_callback)
-                ended.setdefault(lane.key, False)
-                sent += 1
-            else:
-                if ended.get(lane.key) and not request.bundle:
-                    outcome = transitions.behind_a_failure(outcome)
-                ended[lane.key] = outcome.name != "sent"
-                chance = chance if request.bundle and chance is not None else plan.chance()
-                if item.awaits_callback:
-                    after = transitions.called(item, outcome, work.now, work.policy, chance)
-                else:
-                    after = transitions.failed(item, lease, outcome, work.now, work.policy, chance)
-            if after is item:
-                work.items[item.id] = item
-                work.leased.append(item)
-            else:
-                work.put(item, after)
-        for key in ended:
-            work.end_lease(work.lanes[key])
-        if request.bundle and ended and bundles.is_too_large(outcomes[0]):
-            _halve(work, request)
+    ended: dict[LaneKey, Lane] = {}  # Those whose lease is still this request's.
+    failed: set[LaneKey] = set()
+    chance = plan.chance()  # One for all, so that the items of a bundle get the same delay.
+    for item, outcome in zip(request.items, outcomes, strict=True):
+        lane = work.lanes[lane_of(item)]
+        lease = lane.lease
+        if lease is None or lease.token != request.token or item.id not in lease.items:
+            if outcome.name == "sent":
+                sent += _record_late_success(work, lane, item, outcome, has_callback)
+            continue
+        # Nobody changes an item without ending its lease, so the sender's copy is current.
+        ended[lane.key] = lane
+        if item.awaits_callback:
+            after = transitions.called(item, outcome, work.now, work.policy, chance)
+        elif outcome.name == "sent":
+            after = transitions.sent(item, outcome, work.now, has_callback)
+            sent += 1
+        else:
+            if lane.key in failed and not request.bundle:
+                outcome = transitions.behind_a_failure(outcome)
+            failed.add(lane.key)
+            after = transitions.failed(item, lease, outcome, work.now, work.policy, chance)
+        if after is item:
+            work.items[item.id] = item
+            work.leased.append(item)
+        else:
+            work.put(item, after)
+    for lane in ended.values():
+        work.end_lease(lane)
+    if request.bundle and ended and bundles.is_too_large(outcomes[0]):
+        _halve(work, request)
     return sent
 
 

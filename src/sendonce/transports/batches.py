@@ -30,7 +30,7 @@ _FAST_GROWTH, _SLOW_GROWTH = 32, 2
 _SINGLES_SECONDS = 30.0
 _LEFT_BEHIND = Outcome("not_run")
 # It costs no attempt, yet it has left: a second copy of the batch, made on the way, may run it.
-_NOT_RUN = Outcome("abandoned")
+_LEFT_UNANSWERED = Outcome("abandoned")
 
 
 class Batcher:
@@ -109,18 +109,18 @@ class Batcher:
             self.note_answer(answer, ran, started)
             if 2 * len(ran) < len(attempts):  # Or each round would claim many, to send few.
                 self._shrink_to(attempts[: 2 * len(ran)])
-            return [each or _NOT_RUN for each in answers]
+            return [each or _LEFT_UNANSWERED for each in answers]
         return self._not_answered(attempts, answer)
 
     def _not_answered(self, attempts: list[Attempt], answer: Answer) -> list[Outcome]:
         """The answer is about the batch, so it must make no item in it sent or stuck."""
         status = answer.status or 0
         if status in (408, 413):
-            return self._failed(attempts, _NOT_RUN)
+            return self._failed(attempts, _LEFT_UNANSWERED)
         self._path = None  # A single request will show how things stand.
         if 300 <= status < 500 and status != 429:  # A rate limit holds for single requests too.
             self._send_singles()
-            return [_NOT_RUN] * len(attempts)
+            return [_LEFT_UNANSWERED] * len(attempts)
         if status < 300:
             return self._failed(
                 attempts, Outcome.no_answer(f"HTTP {status} is no answer to a batch.")

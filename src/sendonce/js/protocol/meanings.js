@@ -68,11 +68,11 @@ export const MEANINGS = [
   ["refused", [4], { headers: { "stripe-should-retry": "false" } }],
   ["unclear", [5], { headers: { "stripe-should-retry": "false" }, note: SPENT }],
   ["retry", [429], { pause: "rate_limit" }],
-  ["retry", [503, 529], { headers: { "retry-after": "*" }, pause: "rate_limit" }],
-  ["retry", [403, 420], { headers: { "retry-after": "*" }, pause: "rate_limit" }],
+  ["retry", [503], { headers: { "retry-after": "*" }, pause: "rate_limit" }],
+  ["retry", [403], { headers: { "retry-after": "*" }, pause: "rate_limit" }],
   [
     "retry",
-    [403, 420],
+    [403],
     { headers: { "x-ratelimit-remaining": "0", "x-ratelimit-reset": "*" }, pause: "rate_limit" },
   ],
   ["retry", [403], { phrase: "secondary rate limit", pause: "rate_limit", wait: 60 }],
@@ -84,7 +84,9 @@ export const MEANINGS = [
   // A 409 for "still running" has many spellings, and cannot be told from any other.
   ["busy", [409], { facts: ["may_be_running"] }],
   ["retry", [4], { headers: { "retry-after": "*" } }],
-  ["retry", [408, 420, 421, 423, 425]],
+  ["retry", [408, 421]],
+  ["retry", [423]],
+  ["retry", [425]],
   ["refused", [4]],
   // RFC 9110 has a client read a status that it does not define as a 5xx.
   ["retry", [0, 1, 5, 6, 7, 8, 9]],

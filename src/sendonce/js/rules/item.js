@@ -53,5 +53,6 @@ export function withContent(item, { hash: [type, ...hash], ...content }) {
 export function upgraded(stored) {
   if (!stored || "lease" in stored) return stored;
   const { claim, turnAt, ...item } = stored;
-  return { ...UNUSED, ...item, lease: claim, headSince: turnAt };
+  // Format 1 did not note when a key was replaced.
+  return { ...UNUSED, ...item, lease: claim, headSince: turnAt, outlivedKey: item.touched };
 }

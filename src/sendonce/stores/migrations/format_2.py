@@ -160,6 +160,7 @@ def _decoded(
 
 def _converted(sql: Queries, old: _OldItem, item_id: int) -> Item:
     claim = old.claim
+    touched = claim.was_touched if claim else old.touched
     item = Item(
         old.kind,
         0,
@@ -174,7 +175,7 @@ def _converted(sql: Queries, old: _OldItem, item_id: int) -> Item:
         digest=old.digest if old.key_given or old.state == "sent" else None,
         # A claim now lives on the lane, and leaves its items as they were before it.
         state="waiting" if claim else old.state,
-        touched=claim.was_touched if claim else old.touched,
+        touched=touched,
         key_expires_at=claim.was_key_expires_at if claim else old.key_expires_at,
         sent_at=old.sent_at,
         answer=old.answer,
@@ -185,6 +186,7 @@ def _converted(sql: Queries, old: _OldItem, item_id: int) -> Item:
         held=old.held,
         asked_at=None if old.held else old.asked_at,
         approved_at=old.approved_at,
+        outlived_key=touched,  # Format 1 did not note when a key was replaced.
         id=item_id,
         key=old.key,
         owner=old.owner,
