@@ -1,8 +1,10 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 
 from tests.dm.web.device import Tab, sign_in
+from tests.dm.web.proxy import Proxy
 from tests.support.browser import chromium
 from tests.support.dm import running
 
@@ -17,29 +19,9 @@ def browser(request):
             yield launched
 
 
-class Gate:
-    """While shut, the service takes no writes. Unlike a Playwright route, it holds a worker too."""
-
-    is_shut = False
-
-    def around(self, app):
-        async def gated(scope, receive, send):
-            if not (self.is_shut and scope.get("method") == "POST"):
-                return await app(scope, receive, send)
-            await send({"type": "http.response.start", "status": 503})
-            return await send({"type": "http.response.body"})
-
-        return gated
-
-
 @pytest.fixture
-def gate():
-    return Gate()
-
-
-@pytest.fixture
-def dm(tmp_path, gate):
-    with running(tmp_path / "dm.sqlite3", wrap=gate.around) as service:
+def dm(tmp_path):
+    with running(tmp_path / "dm.sqlite3") as service:
         yield service
 
 
@@ -58,8 +40,8 @@ def bob(dm, ada):
 
 @pytest.fixture
 def device(dm, new_context):
-    """Opens the site in a fresh profile. No script may throw in it, whatever else goes wrong."""
-    tabs = []
+    """Opens the site in a fresh profile, behind a proxy of its own. No script may throw in it."""
+    tabs, proxies = [], ExitStack()
 
     def open_site(person=None, path="", worker=False, script=None, **options):
         context = new_context(service_workers="allow" if worker else "block", **options)
@@ -68,12 +50,14 @@ def device(dm, new_context):
             sign_in(context, dm, person)
         if script:
             context.add_init_script(script)
-        tabs.append(Tab(context, dm.url).open(path))
+        proxy = proxies.enter_context(Proxy(dm.url))
+        tabs.append(Tab(context, proxy.url, proxy).open(path))
         if worker:
             tabs[-1].page.evaluate("navigator.serviceWorker.ready.then(() => {})")
         return tabs[-1]
 
-    yield open_site
+    with proxies:
+        yield open_site
     assert [crash for tab in tabs for crash in tab.crashes] == []
 
 

@@ -22,8 +22,8 @@ def sign_in(context, dm, person):
 
 
 class Tab:
-    def __init__(self, context, url):
-        self.context, self.url = context, url
+    def __init__(self, context, url, proxy=None):
+        self.context, self.url, self.proxy = context, url, proxy
         self.page = page = context.new_page()
         self.errors, self.crashes, self.requests = [], [], []
         page.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
@@ -37,8 +37,12 @@ class Tab:
         self.page.goto(f"{self.url}/#/{path}")
         return self
 
+    def visit(self, link):
+        """A link that the service made, through this device's proxy."""
+        self.page.goto(re.sub(r"^http://[^/]+", self.url, link))
+
     def another(self, path=""):
-        return Tab(self.context, self.url).open(path)
+        return Tab(self.context, self.url, self.proxy).open(path)
 
     def button(self, name, within=None):
         return (within or self.page).get_by_role("button", name=name, exact=True)

@@ -12,7 +12,7 @@ def sign_in_by_hand(tab, name, password=PASSWORD):
 
 
 def join(tab, link, name):
-    tab.page.goto(link)
+    tab.visit(link)
     tab.page.get_by_label("Your name").fill(name)
     tab.page.get_by_label("Username").fill(f"{name} ")
     tab.page.get_by_label("Password").fill(PASSWORD)
@@ -47,7 +47,7 @@ def test_two_newcomers_join_and_talk_with_no_error_in_the_console(device, dm):
 
 def test_a_bad_username_is_explained_and_spends_no_invitation(device, dm, ada):
     tab, link = device(), dm.link("invitation", ada).url
-    tab.page.goto(link)
+    tab.visit(link)
     tab.page.get_by_label("Username").fill("Zoë B")
     tab.page.get_by_label("Password").fill(PASSWORD)
     tab.press("Create account")
@@ -58,7 +58,7 @@ def test_a_bad_username_is_explained_and_spends_no_invitation(device, dm, ada):
 
 def test_a_reset_link_sets_a_password(device, dm, ada):
     tab = device()
-    tab.page.goto(dm.link("reset", ada).url)
+    tab.visit(dm.link("reset", ada).url)
     tab.page.get_by_label("New password").fill("another long password")
     tab.press("Save and sign in")
     tab.sees("No conversations yet")

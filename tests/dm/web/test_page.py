@@ -31,7 +31,7 @@ def test_every_screen_passes_axe_and_fits(device, dm, ada, bob, node_modules, wi
         assert tab.page.evaluate(AUDIT) == []
 
     audit("New here?")
-    tab.page.goto(dm.link("invitation", bob).url)
+    tab.visit(dm.link("invitation", bob).url)
     audit("invited you")
 
     dm.agent("scout", ada).save_draft(bob, "Thinking", 0)
@@ -41,7 +41,7 @@ def test_every_screen_passes_axe_and_fits(device, dm, ada, bob, node_modules, wi
     bob.receipt(ada, "read")
     sign_in(tab.context, dm, ada)
     tab.page.evaluate("localStorage.clear()")
-    tab.page.goto(dm.url)
+    tab.page.goto(tab.url)
     audit("Emergency")
     for path, words in [("new", "c:bob"), ("settings", "Revoke"), ("agents/si:scout", "Thinking")]:
         tab.open(path)

@@ -10,16 +10,16 @@ from tests.support.servers import eventually
 NEEDS_WHOLE_BROWSER = True
 
 
-def test_the_worker_sends_after_the_page_has_closed(device, ada, bob, gate):
+def test_the_worker_sends_after_the_page_has_closed(device, ada, bob):
     tab = device(ada, "c:bob", worker=True)
     tab.shows(("Hello", ""))
-    gate.is_shut = True
+    tab.proxy.answer(503, "^POST")
     tab.send("In the background")
     tab.sees("Trying again.")
     tab.page.close()
     assert bob.texts(ada) == ["Hello"]
 
-    gate.is_shut = False
+    tab.proxy.mend()
 
     assert eventually(lambda: bob.texts(ada)[1:]) == ["In the background"]
 
