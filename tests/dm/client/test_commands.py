@@ -81,7 +81,7 @@ def test_bad_input_queues_nothing(tmp_path, arguments, words):
 
 def test_groups_conversations_messages_and_receipts(dm, bob):
     assert dm("groups", "create", "Crew", "c:bob").ok["address"] == "g:crew"
-    assert dm("groups", "create", "crew", "c:bob").error(1)["code"] == "id_taken"
+    assert dm("groups", "create", "crew", "c:ada").error(1)["code"] == "id_taken"
     sent = [bob.send("g:crew", str(n)) for n in range(55)]
     assert dm("conversations", "list").ok[0]["unread_count"] == 55
     listed = dm("messages", "list", "g:crew", "--limit", 53).ok

@@ -81,10 +81,11 @@ def test_a_port_in_use_is_explained():
 def test_the_admin_examples_of_the_hosting_page_work(home):
     blocks = "".join(re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL))
     lines = re.findall(r"^dm (admin .*?)(?: +#.*)?$", blocks, re.MULTILINE)
-    ada, scout, invitation, reset, revoked, backup = map(dm_command, lines)
+    ada, scout, invitation, reset, revoked, quota, backup = map(dm_command, lines)
 
     assert (ada["id"], revoked) == ("c:ada", {"id": "si:scout", "revoked": 1})
     assert invitation["url"] == f"https://dm.example.org/#join={invitation['code']}"
+    assert quota == {"used": 0, "limit": 20 * 1024**3}
     assert os.stat(backup["path"]).st_mode & 0o077 == 0
     with running(backup["path"]) as restored:
         browser = restored.caller()
@@ -189,3 +190,14 @@ def test_what_was_answered_survives_a_kill(location):
         dm.process.restart()
         again = dm.caller(ada.id, ada.token)
         assert [again.send(ada, "Kept", key="k")] == again.messages(ada) == [sent]
+
+
+def test_the_operator_sets_a_quota_and_a_groups_maker(tmp_path):
+    with running(tmp_path / "dm.sqlite3") as dm:
+        ada, bob = dm.person("ada"), dm.person("bob")
+        ada.group("crew", bob)
+        assert dm_command("admin set-quota C:Ada 3 --db dm.sqlite3") == ada.fetch("/quota")
+        assert ada.fetch("/quota")["limit"] == 3 * 1024 * 1024
+        assert dm_command("admin set-maker g:crew c:bob --db dm.sqlite3") == {"maker": "c:bob"}
+        assert bob.delete("/groups/g:crew/members/c:ada").status_code == 204
+        assert dm_command("admin set-maker g:crew c:ada --db dm.sqlite3", 1)["code"] == "not_found"

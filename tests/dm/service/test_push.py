@@ -1,10 +1,12 @@
+import select
+
 import pytest
 
 from sendonce.dm.service.push.notifier import Notifier
 from sendonce.dm.service.records import subscriptions
 from tests.support.dm import PASSWORD, refusal, running
 from tests.support.push import PushService
-from tests.support.servers import eventually
+from tests.support.servers import eventually, listening_socket
 
 
 @pytest.fixture(scope="module")
@@ -172,3 +174,24 @@ def test_a_bad_subscription_is_refused(bob, push_service):
     for fault in faults:
         assert refusal(bob.put("/push", json=good | fault)) == (400, "invalid_field"), fault
     assert bob.fetch("/push")["endpoint"] is None
+
+
+def test_a_name_that_leads_to_a_private_address_is_never_connected_to(tmp_path, push_service):
+    with running(tmp_path / "dm.sqlite3") as dm, listening_socket() as private:
+        ada, bob, phone = dm.person("ada"), dm.person("bob"), push_service.subscribe()
+        phone.subscription["endpoint"] = f"https://localhost:{private.getsockname()[1]}/push"
+        bob.put("/push", json=phone.subscription).raise_for_status()
+        ada.send(bob, "Hello")
+        assert eventually(lambda: queued(dm, phone)[0].reason) == "refused"
+        assert select.select([private], [], [], 0)[0] == []
+
+
+def test_a_waiting_push_and_the_key_outlast_a_restart(tmp_path, subscribe):
+    with running(tmp_path / "dm.sqlite3", private_push=True) as dm:
+        ada, bob = dm.person("ada"), dm.person("bob")
+        phone, key = subscribe(bob), bob.fetch("/push")["public_key"]
+        hold_one(dm, phone, lambda: ada.send(bob, "Help", emergency=True))
+    phone.status = 201
+    with running(dm.location, private_push=True) as dm:
+        settle(dm, phone)
+    assert (taken(phone), phone.next().signed_by) == (["Help"], key)

@@ -73,7 +73,7 @@ def _lifespan(node: Node) -> Callable[[Litestar], Any]:
         if threading.current_thread() is threading.main_thread():
             close = partial(asyncio.get_running_loop().call_soon_threadsafe, node.watcher.close)
             for number in (signal.SIGINT, signal.SIGTERM):
-                _also_on_signal(number, close)
+                _chain_signal_handler(number, close)
         with node.notifier.running():
             yield
         node.database.close()
@@ -81,7 +81,7 @@ def _lifespan(node: Node) -> Callable[[Litestar], Any]:
     return lifespan
 
 
-def _also_on_signal(number: int, callback: Callable[[], object]) -> None:
-    servers_own = signal.getsignal(number)
-    if callable(servers_own):
-        signal.signal(number, lambda *arguments: (callback(), servers_own(*arguments)))
+def _chain_signal_handler(number: int, callback: Callable[[], object]) -> None:
+    previous = signal.getsignal(number)
+    if callable(previous):
+        signal.signal(number, lambda *arguments: (callback(), previous(*arguments)))

@@ -16,11 +16,11 @@ from sendonce import StoreError
 from sendonce.db import Transaction
 from sendonce.dm.contract import API_PATH
 from sendonce.dm.service.http import caller, metrics
-from sendonce.dm.service.http.answer import finished
+from sendonce.dm.service.http.answer import with_standard_headers
 from sendonce.dm.service.http.errors import response_to
 from sendonce.dm.service.http.node import Node
 from sendonce.dm.service.problems import ProblemError
-from sendonce.dm.service.routes.conversations import NewMessage, sending
+from sendonce.dm.service.routes.conversations import NewMessage, send_work
 from sendonce.server import (
     Batch,
     RefusalError,
@@ -54,7 +54,7 @@ class FastPath:
         try:
             request.body = await read_body(request, receive, 10_000)
         except RefusalError as refusal:
-            return await send_response(send, finished(request, refusal.response))
+            return await send_response(send, with_standard_headers(request, refusal.response))
         if job := self._job(request):
             return await respond(self._node, request, job, send, ROUTE, started)
         unread = [{"type": "http.request", "body": request.body}]
@@ -72,7 +72,7 @@ class FastPath:
         statuses: dict[int, int] = {}
 
         def answer(tx: Transaction, number: int) -> Response:
-            response = finished(batch.requests[number], _run(jobs[number], tx))
+            response = with_standard_headers(batch.requests[number], _run(jobs[number], tx))
             statuses[number] = response.status
             return response
 
@@ -81,7 +81,7 @@ class FastPath:
         try:
             await batch.run_on(database, answer, apart_by_path=database.engine == "postgresql")
         finally:
-            self._node.watcher.nudge()
+            self._node.watcher.notify()
         for status in statuses.values():
             metrics.observe("POST", ROUTE, status, started)
         return True
@@ -91,7 +91,7 @@ class FastPath:
         if request.method != "POST" or path is None:
             return None
         try:
-            work = sending(self._node, request, path[1], _decode(request.body))
+            work = send_work(self._node, request, path[1], _decode(request.body))
             return caller.signed_in(request, work, self._node.writes)
         except (ValueError, ArithmeticError, RecursionError, ProblemError):
             return None
@@ -106,7 +106,7 @@ async def respond(
     except Exception as error:
         response = response_to(error)
     metrics.observe(request.method, route, response.status, started)
-    await send_response(send, finished(request, response))
+    await send_response(send, with_standard_headers(request, response))
 
 
 def _run(job: Job, tx: Transaction) -> Response:

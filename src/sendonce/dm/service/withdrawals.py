@@ -33,7 +33,7 @@ def with_withdrawals(app: App, node: Node) -> App:
             if not KEYED_ROUTES.fullmatch(f"{request.withdraws} {request.path}"):
                 raise ProblemError(400, "route_not_keyed", "This route keeps no keys.")
             is_emergency = request.path.rstrip("/").endswith("/emergency")
-            close_key = caller.once(request, lambda *_: None, 204, require_key=True)
+            close_key = caller.idempotent(request, lambda *_: None, 204, require_key=True)
             limiter = node.emergencies if is_emergency else node.writes
             return caller.signed_in(request, close_key, limiter)(tx)
 

@@ -10,7 +10,7 @@ from sendonce.server import Request, Response, send_response, with_echo
 
 T = TypeVar("T")
 
-_ALWAYS = {"x-content-type-options": "nosniff", "cache-control": "no-store"}
+_STANDARD_HEADERS = {"x-content-type-options": "nosniff", "cache-control": "no-store"}
 
 
 def as_json(value: object, status: int = 200, headers: Mapping[str, str] = {}) -> Response:
@@ -19,9 +19,9 @@ def as_json(value: object, status: int = 200, headers: Mapping[str, str] = {}) -
     return Response(encode_json(value), status, {"content-type": "application/json", **headers})
 
 
-def finished(request: Request, response: Response) -> Response:
+def with_standard_headers(request: Request, response: Response) -> Response:
     """With the headers that every answer has."""
-    headers = _ALWAYS | dict(response.headers)
+    headers = _STANDARD_HEADERS | dict(response.headers)
     return with_echo(request, Response(response.body, response.status, headers))
 
 
@@ -33,5 +33,5 @@ class Answer(litestar.Response[T]):
         self._response = response
 
     def to_asgi_response(self, app: object, request: Any, **_: Any) -> Any:
-        response = finished(request.plain, self._response)
+        response = with_standard_headers(request.plain, self._response)
         return lambda scope, receive, send: send_response(send, response)

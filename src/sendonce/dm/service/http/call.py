@@ -57,25 +57,27 @@ class Call(litestar.Request[Any, Any, Any]):
         except (ValueError, RecursionError) as error:
             raise ProblemError(400, "invalid_body", f"The body is not JSON: {error}.") from None
 
-    async def look_up(self, work: Callable[[Transaction], T]) -> T:
+    async def read_without_sign_in(self, work: Callable[[Transaction], T]) -> T:
         """A read that asks for no sign-in."""
         return await asyncio.to_thread(self.node.database.read, work)
 
     async def read(self, work: Work[T], custodians: bool = False) -> T:
-        return await self.look_up(caller.signed_in(self.plain, work, None, custodians))
+        return await self.read_without_sign_in(caller.signed_in(self.plain, work, None, custodians))
 
-    async def show(self, work: Work[T], custodians: bool = False) -> Answer[T]:
+    async def read_as_answer(self, work: Work[T], custodians: bool = False) -> Answer[T]:
         return Answer(await self.read(lambda tx, me: as_json(work(tx, me)), custodians))
 
     async def write(self, work: Work[T], custodians: bool = False) -> T:
         """Keeps no record of the answer, which may hold a secret."""
-        return await self.write_within(self.node.writes, work, custodians)
+        return await self.write_limited(self.node.writes, work, custodians)
 
-    async def write_within(
+    async def write_limited(
         self, limiter: RateLimiter | None, work: Work[T], custodians: bool = False
     ) -> T:
         """An emergency and a revocation must work when the account's usual writes are used up."""
         return await self.node.write(caller.signed_in(self.plain, work, limiter, custodians))
 
-    async def write_once(self, work: Work[object], status: int, require_key: bool) -> Response:
-        return await self.write(caller.once(self.plain, work, status, require_key))
+    async def write_idempotent(
+        self, work: Work[object], status: int, require_key: bool
+    ) -> Response:
+        return await self.write(caller.idempotent(self.plain, work, status, require_key))

@@ -62,7 +62,9 @@ def signed_in(
     return run
 
 
-def once(request: Request, work: Work[object], status: int, require_key: bool) -> Work[Response]:
+def idempotent(
+    request: Request, work: Work[object], status: int, require_key: bool
+) -> Work[Response]:
     """The key, the answer and the effect commit together."""
 
     def keyed(tx: Transaction, me: str) -> Response:

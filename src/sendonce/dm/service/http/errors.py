@@ -27,7 +27,7 @@ def answer_to(call: Any, error: Exception) -> Answer[None]:
 def response_to(error: Exception) -> Response:
     if isinstance(error, RefusalError):
         return error.response
-    refusal = error if isinstance(error, ProblemError) else _our_fault(error)
+    refusal = error if isinstance(error, ProblemError) else _internal_error(error)
     more = {name: msgspec.Raw(encode_json(value)) for name, value in refusal.more.items()}
     response = problem(refusal.status, refusal.code, str(refusal), **more)
     if "retry_after" in refusal.more:
@@ -37,7 +37,7 @@ def response_to(error: Exception) -> Response:
     return response
 
 
-def _our_fault(error: Exception) -> ProblemError:
+def _internal_error(error: Exception) -> ProblemError:
     log_failure("sendonce.dm", "A request failed", error)
     if isinstance(error, StoreError):
         detail = "The database cannot be used just now. Try again."
@@ -61,4 +61,4 @@ def _from_litestar(call: Call, error: HTTPException) -> ProblemError:
         case status if status < 500:
             return ProblemError(status, "invalid_body", error.detail)
         case _:
-            return _our_fault(error)
+            return _internal_error(error)

@@ -27,5 +27,5 @@ class Node:
 
     async def write(self, work: Callable[[Transaction], T]) -> T:
         result = await self.database.transact_async(work)
-        self.watcher.nudge()
+        self.watcher.notify()
         return result

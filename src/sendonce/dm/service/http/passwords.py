@@ -14,7 +14,7 @@ _threads = ThreadPoolExecutor(2, "dm-password")
 
 
 async def hashed(password: str) -> str:
-    return await asyncio.wrap_future(_threads.submit(hasher.hash, _as_on_any_keyboard(password)))
+    return await asyncio.wrap_future(_threads.submit(hasher.hash, _normalized(password)))
 
 
 async def matches(stored: str | None, password: str) -> bool:
@@ -22,17 +22,17 @@ async def matches(stored: str | None, password: str) -> bool:
 
     def verify() -> bool:
         try:
-            return hasher.verify(stored or _decoy(), _as_on_any_keyboard(password))
+            return hasher.verify(stored or _dummy_hash(), _normalized(password))
         except VerifyMismatchError:
             return False
 
     return await asyncio.wrap_future(_threads.submit(verify))
 
 
-def _as_on_any_keyboard(password: str) -> str:
+def _normalized(password: str) -> str:
     return unicodedata.normalize("NFKC", password)
 
 
 @cache
-def _decoy() -> str:
+def _dummy_hash() -> str:
     return hasher.hash(secrets.token_hex())

@@ -1,4 +1,4 @@
-"""Wakes event streams when there is news for them, whichever node wrote it."""
+"""Wakes event streams when there are new events for them, whichever node wrote those."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ log = logging.getLogger("sendonce.dm")
 
 POLL_SECONDS = 0.1  # How late another node's write may be noticed.
 MAX_STREAMS_PER_ACCOUNT = 64
-RESTS_PER_LOOK = 4  # On a busy node, looking takes a fifth of the time at most.
+IDLE_RATIO = 4  # Idle time for each unit of polling, so a busy node polls a fifth of the time.
 
 
 class Listener:
@@ -28,14 +28,14 @@ class Listener:
 
 
 class Watcher:
-    """One look at the database serves all of this process's streams. With none, it sleeps."""
+    """One poll of the database serves all of this process's streams. With none, it sleeps."""
 
     def __init__(self, database: Database) -> None:
         self.is_closing = False
         self._database = database
         self._listeners: set[Listener] = set()
         self._streams: Counter[str] = Counter()
-        self._nudged = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
     def has_room_for(self, account: str) -> bool:
@@ -54,9 +54,9 @@ class Watcher:
             self._listeners.remove(listener)
             self._streams[listener.account] -= 1
 
-    def nudge(self) -> None:
-        """This process has written: look now."""
-        self._nudged.set()
+    def notify(self) -> None:
+        """This process has written: poll now."""
+        self._wakeup.set()
 
     def close(self) -> None:
         self.is_closing = True
@@ -64,27 +64,27 @@ class Watcher:
             listener.woken.set()
 
     async def _watch(self) -> None:
-        looked_at = None
+        polled_revision = None
         while self._listeners:
-            self._nudged.clear()
+            self._wakeup.clear()
             try:
                 revision = await asyncio.to_thread(self._database.revision)
-                if revision != looked_at:
+                if revision != polled_revision:
                     started = time.monotonic()
-                    await self._wake_those_behind()
-                    looked_at = revision
-                    rest = (time.monotonic() - started) * RESTS_PER_LOOK
-                    await asyncio.sleep(min(rest, POLL_SECONDS))
+                    await self._wake_listeners()
+                    polled_revision = revision
+                    idle = (time.monotonic() - started) * IDLE_RATIO
+                    await asyncio.sleep(min(idle, POLL_SECONDS))
             except StoreError as error:
                 log.error("%s", error)
                 await asyncio.sleep(1)
-            await wait_for(self._nudged, POLL_SECONDS)
+            await wait_for(self._wakeup, POLL_SECONDS)
 
-    async def _wake_those_behind(self) -> None:
+    async def _wake_listeners(self) -> None:
         listeners = list(self._listeners)
         hashes = list({listener.token_hash for listener in listeners})
-        look = partial(events.last_ids_by_token, hashes=hashes)
-        last_ids = await asyncio.to_thread(self._database.read, look)
+        query = partial(events.last_ids_by_token, hashes=hashes)
+        last_ids = await asyncio.to_thread(self._database.read, query)
         for listener in listeners:
             if last_ids.get(listener.token_hash) != listener.last_seen:
                 listener.woken.set()

@@ -1,6 +1,7 @@
 """The service's VAPID key (RFC 8292), and encryption for one browser (RFC 8291)."""
 
 import time
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 import http_ece
@@ -29,11 +30,16 @@ class Signer:
         self._vapid.private_key = Vapid02.from_pem(bytes(pem)).private_key
         point = self._vapid.public_key.public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)
         self.public_key: str = b64urlencode(point)
+        # A signature is reused for an hour, so that neither side repeats the work for each push.
+        self._sign = lru_cache(maxsize=256)(self._sign_anew)
 
     def headers(self, endpoint: str, contact: str) -> dict[str, str]:
         url = urlsplit(endpoint)
         audience = f"{url.scheme}://{url.netloc.lower().removesuffix(':443')}"
-        expires_at = int(time.time()) + SIGNATURE_SECONDS
+        this_hour = int(time.time()) // 3600 * 3600
+        return dict(self._sign(audience, contact, this_hour + SIGNATURE_SECONDS))
+
+    def _sign_anew(self, audience: str, contact: str, expires_at: int) -> dict[str, str]:
         return dict(self._vapid.sign({"aud": audience, "sub": contact, "exp": expires_at}))
 
 

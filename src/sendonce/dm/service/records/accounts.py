@@ -8,7 +8,7 @@ from sendonce.db import Transaction
 from sendonce.dm.contract import parse_address
 from sendonce.dm.service import addresses
 from sendonce.dm.service.problems import bad_field, forbidden, not_found
-from sendonce.dm.service.records.columns import Row, page, slots
+from sendonce.dm.service.records.columns import Row, page, placeholders
 from sendonce.dm.service.shapes import Account, Me, Page
 
 
@@ -31,7 +31,7 @@ def any_exist(tx: Transaction) -> bool:
 
 
 def find_all(tx: Transaction, ids: Collection[str]) -> dict[str, Account]:
-    sql = f"SELECT id, name, custodian FROM dm_accounts WHERE id IN ({slots(ids)})"
+    sql = f"SELECT id, name, custodian FROM dm_accounts WHERE id IN ({placeholders(ids)})"
     return {account.id: account for account in _accounts(tx.execute(sql, list(ids)))}
 
 

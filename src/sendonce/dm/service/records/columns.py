@@ -13,7 +13,7 @@ T = TypeVar("T")
 Row = tuple[Any, ...]
 
 DAY_MS = 86_400_000
-PAST_THE_END = 2**62  # Where a list without a cursor starts.
+NO_CURSOR = 2**62  # Where a list without a cursor starts.
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MS = timedelta(milliseconds=1)
@@ -41,7 +41,7 @@ def digest(secret: str) -> bytes:
     return hashlib.sha256(secret.strip().encode()).digest()
 
 
-def slots(values: Sized) -> str:
+def placeholders(values: Sized) -> str:
     """The parameters of an `IN`."""
     return ", ".join("?" * len(values)) or "NULL"
 

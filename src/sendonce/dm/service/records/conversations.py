@@ -8,7 +8,7 @@ from sendonce.db import Transaction
 from sendonce.dm.service import addresses
 from sendonce.dm.service.problems import not_found
 from sendonce.dm.service.records import accounts, events
-from sendonce.dm.service.records.columns import slots
+from sendonce.dm.service.records.columns import placeholders
 from sendonce.dm.service.shapes import Receipt, State
 
 
@@ -73,7 +73,7 @@ def load_all(tx: Transaction, me: str, known: Sequence[str]) -> list[Conversatio
     members: dict[str, dict[str, Member]] = defaultdict(dict)
     for conversation, *member in tx.execute(
         "SELECT conversation, account, last_seq, delivered_seq, read_seq, unread, emergency_seq"
-        f" FROM dm_members WHERE conversation IN ({slots(ids)})",
+        f" FROM dm_members WHERE conversation IN ({placeholders(ids)})",
         ids,
     ):
         members[conversation][member[0]] = Member(*member)

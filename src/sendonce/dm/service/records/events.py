@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from sendonce.db import Transaction
-from sendonce.dm.service.records.columns import slots
+from sendonce.dm.service.records.columns import placeholders
 
 Kind = Literal["message", "receipt", "draft", "conversation", "left"]
 
@@ -42,6 +42,6 @@ def last_ids_by_token(tx: Transaction, hashes: Sequence[bytes]) -> dict[bytes, i
     for start in range(0, len(hashes), 500):
         some = hashes[start : start + 500]
         sql = f"SELECT hash, {last_id_sql('t.account')} FROM dm_tokens t"
-        sql += f" WHERE hash IN ({slots(some)})"
+        sql += f" WHERE hash IN ({placeholders(some)})"
         found |= {bytes(hashed): last for hashed, last in tx.execute(sql, some)}
     return found

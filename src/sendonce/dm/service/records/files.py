@@ -16,7 +16,7 @@ def store(tx: Transaction, me: str, file: File, data: bytes) -> None:
     """The caller has checked the hash: having the bytes is what grants the file."""
     sql = "SELECT 1 FROM dm_file_holders WHERE sha256 = ? AND holder = ?"
     if not tx.execute(sql, (file.sha256, me)):
-        _charge(tx, me, file.size)
+        _count_toward_quota(tx, me, file.size)
     if tx.execute(
         "INSERT INTO dm_files (sha256, size) VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1",
         (file.sha256, file.size),
@@ -26,7 +26,7 @@ def store(tx: Transaction, me: str, file: File, data: bytes) -> None:
                 "INSERT INTO dm_file_chunks (sha256, number, data) VALUES (?, ?, ?)",
                 (file.sha256, number, data[start : start + CHUNK_BYTES]),
             )
-    _hold(tx, file, me)
+    _add_holder(tx, file, me)
 
 
 def quota(tx: Transaction, me: str) -> Quota:
@@ -56,7 +56,7 @@ def share(tx: Transaction, me: str, sha256: str, conversation: str, field: str) 
     file = find(tx, me, sha256)
     if file is None:
         raise bad_field(field, _MISSING, "file_missing", 422)
-    _hold(tx, file, conversation)
+    _add_holder(tx, file, conversation)
 
 
 def chunk(tx: Transaction, sha256: str, number: int) -> bytes:
@@ -64,7 +64,7 @@ def chunk(tx: Transaction, sha256: str, number: int) -> bytes:
     return bytes(tx.execute(sql, (sha256, number))[0][0])
 
 
-def _charge(tx: Transaction, me: str, size: int) -> None:
+def _count_toward_quota(tx: Transaction, me: str, size: int) -> None:
     # The update holds the row, so that uploads at the same time are checked one after the other.
     tx.execute(
         f"UPDATE dm_accounts SET file_bytes = file_bytes + ? WHERE id = {_PERSON}", (size, me)
@@ -78,7 +78,7 @@ def _charge(tx: Transaction, me: str, size: int) -> None:
         raise ProblemError(422, "quota_exceeded", detail)
 
 
-def _hold(tx: Transaction, file: File, holder: str) -> None:
+def _add_holder(tx: Transaction, file: File, holder: str) -> None:
     """Each holder has its own type, so a stranger's upload cannot change how yours is served."""
     tx.execute(
         "INSERT INTO dm_file_holders (sha256, holder, type) VALUES (?, ?, ?)"

@@ -28,7 +28,7 @@ def create(tx: Transaction, me: str, slug: str | None, name: str | None, typed: 
     (group,) = conversations.load_all(tx, me, [address])
     if is_new:
         events.lock(tx, members)
-        _admit(tx, group, members)
+        _add_to_group(tx, group, members)
     # The same group, made again by its maker, is a repeat after a lost answer.
     elif name_and_maker(tx, address) != (name, me) or set(group.members) != members:
         raise bad_field("slug", f"{address} is taken. Choose another.", "id_taken", 409)
@@ -40,7 +40,7 @@ def rename(tx: Transaction, me: str, address: str, name: str) -> None:
     if not name.strip():
         raise bad_field("name", "A group needs a name.")
     tx.execute("UPDATE dm_groups SET name = ? WHERE address = ?", (name.strip(), group.address))
-    _announce(tx, group, group.members)
+    _notify_members(tx, group, group.members)
 
 
 def add_members(tx: Transaction, me: str, address: str, typed: list[str]) -> None:
@@ -48,8 +48,8 @@ def add_members(tx: Transaction, me: str, address: str, typed: list[str]) -> Non
     group = conversations.get_locked(tx, me, _group_address(address), also=named)
     if joining := named - group.members.keys():
         _check_size({*group.members, *joining})
-        _admit(tx, group, joining)
-        _announce(tx, group, group.members)
+        _add_to_group(tx, group, joining)
+        _notify_members(tx, group, group.members)
 
 
 def remove_member(tx: Transaction, me: str, address: str, typed: str) -> None:
@@ -65,7 +65,7 @@ def remove_member(tx: Transaction, me: str, address: str, typed: str) -> None:
         sql = "DELETE FROM dm_members WHERE conversation = ? AND account = ?"
         tx.execute(sql, (group.id, account))
         events.add(tx, account, "left", address)
-        _announce(tx, group, group.members.keys() - {account})
+        _notify_members(tx, group, group.members.keys() - {account})
 
 
 def set_maker(tx: Transaction, address: str, typed: str) -> str:
@@ -73,7 +73,7 @@ def set_maker(tx: Transaction, address: str, typed: str) -> str:
     maker = accounts.get(tx, typed).id
     group = conversations.get_locked(tx, maker, _group_address(address))
     tx.execute("UPDATE dm_groups SET maker = ? WHERE address = ?", (maker, group.address))
-    _announce(tx, group, group.members)
+    _notify_members(tx, group, group.members)
     return maker
 
 
@@ -110,12 +110,12 @@ def _check_size(members: Collection[str]) -> None:
         raise ProblemError(409, "group_full", detail, field="members")
 
 
-def _admit(tx: Transaction, group: Conversation, joining: Collection[str]) -> None:
+def _add_to_group(tx: Transaction, group: Conversation, joining: Collection[str]) -> None:
     for account in joining:
         event = events.add(tx, account, "conversation", group.address)
         conversations.add_to_list(tx, group, account, event)
 
 
-def _announce(tx: Transaction, group: Conversation, members: Collection[str]) -> None:
+def _notify_members(tx: Transaction, group: Conversation, members: Collection[str]) -> None:
     for account in members:
         events.add(tx, account, "conversation", group.address)

@@ -14,12 +14,13 @@ from sendonce.dm.service.shapes import Message, Page, State
 
 COLUMNS = "m.seq, m.sender, m.key, m.created_at, m.written_at, m.emergency, m.content"
 
-_MOVE_UP = (
+# Counts the message as unread for the others, and moves the conversation to the top of each list.
+_UPDATE_MEMBERS = (
     "UPDATE dm_members SET last_seq = ?, unread = unread + CASE WHEN account = ? THEN 0 ELSE 1 END,"
     " emergency_seq = CASE WHEN account != ? AND ? = 1 THEN ? ELSE emergency_seq END,"
     f" activity = {events.last_id_sql('dm_members.account')} + 1 WHERE conversation = ?"
 )
-_ANNOUNCE = (
+_ADD_EVENTS = (
     "INSERT INTO dm_events (account, id, kind, address, seq)"
     " SELECT account, activity, 'message', address, last_seq FROM dm_members WHERE conversation = ?"
 )
@@ -53,8 +54,8 @@ def send(tx: Transaction, me: str, address: str, content: Content, sending: Send
         (conversation.id, *facts, content.packed()),
     )
     # Two statements serve a group of any size.
-    tx.submit(_MOVE_UP, (seq, me, me, int(sending.emergency), seq, conversation.id))
-    tx.submit(_ANNOUNCE, (conversation.id,))
+    tx.submit(_UPDATE_MEMBERS, (seq, me, me, int(sending.emergency), seq, conversation.id))
+    tx.submit(_ADD_EVENTS, (conversation.id,))
     drafts.remove_sent(tx, conversation, drafts.Edit(content, sending.key, sending.draft_versions))
     return _message(conversation, facts, content, "sent")
 

@@ -9,9 +9,7 @@ from sendonce.dm.service.shapes import Receipt
 Status = Literal["delivered", "read"]
 
 
-def give(
-    tx: Transaction, me: str, address: str, status: Status, up_to: str | int | None
-) -> Receipt:
+def add(tx: Transaction, me: str, address: str, status: Status, up_to: str | int | None) -> Receipt:
     before = conversations.get_locked(tx, me, address)
     old = before.mine
     seq = old.last_seq if up_to is None else messages.seq_of(before, up_to, "up_to")

@@ -4,7 +4,7 @@ from msgspec.structs import asdict
 
 from sendonce.db import Transaction
 from sendonce.dm.service.records import accounts, conversations, messages
-from sendonce.dm.service.records.columns import Row, page, slots
+from sendonce.dm.service.records.columns import Row, page, placeholders
 from sendonce.dm.service.records.conversations import Conversation
 from sendonce.dm.service.shapes import Page, Summary
 
@@ -38,7 +38,7 @@ def _summaries(tx: Transaction, me: str, listed: list[Conversation]) -> list[Sum
             "SELECT address, CASE WHEN content IS NOT NULL THEN version END, revision,"
             " (SELECT count(*) FROM dm_displaced_drafts x"
             " WHERE x.account = d.account AND x.address = d.address)"
-            f" FROM dm_drafts d WHERE account = ? AND address IN ({slots(known)})",
+            f" FROM dm_drafts d WHERE account = ? AND address IN ({placeholders(known)})",
             (me, *known),
         )
     }
@@ -46,7 +46,7 @@ def _summaries(tx: Transaction, me: str, listed: list[Conversation]) -> list[Sum
         f"SELECT mine.conversation, g.name, g.maker, {messages.COLUMNS} FROM dm_members mine"
         " LEFT JOIN dm_groups g ON g.address = mine.address"
         " LEFT JOIN dm_messages m ON m.conversation = mine.conversation AND m.seq = mine.last_seq"
-        f" WHERE mine.account = ? AND mine.conversation IN ({slots(listed)})",
+        f" WHERE mine.account = ? AND mine.conversation IN ({placeholders(listed)})",
         (me, *(each.id for each in listed)),
     )
     details = {row[0]: row[1:] for row in rows}

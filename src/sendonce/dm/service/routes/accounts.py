@@ -16,7 +16,7 @@ from sendonce.dm.service.routes.parameters import (
     Limit,
     Name,
     Words,
-    also_takes,
+    with_parameters,
 )
 from sendonce.dm.service.shapes import Account, Invitation, Me, NewToken, Page, Token
 
@@ -33,7 +33,7 @@ class TokenName(Struct, forbid_unknown_fields=True):
 @get("/me")
 async def who_am_i(request: Call) -> Answer[Me]:
     """The account that is signed in."""
-    return await request.show(accounts.me)
+    return await request.read_as_answer(accounts.me)
 
 
 @get("/accounts")
@@ -41,13 +41,13 @@ async def find_accounts(
     request: Call, q: Words = "", cursor: Words = "", limit: Limit = 50
 ) -> Answer[Page[Account]]:
     """The accounts whose id or name contains `q`."""
-    return await request.show(lambda tx, _: accounts.search(tx, q, cursor, limit))
+    return await request.read_as_answer(lambda tx, _: accounts.search(tx, q, cursor, limit))
 
 
 @get("/accounts/{account:str}")
 async def get_account(request: Call, account: FromPath[str]) -> Answer[Account]:
     """One account."""
-    return await request.show(lambda tx, _: accounts.get(tx, account))
+    return await request.read_as_answer(lambda tx, _: accounts.get(tx, account))
 
 
 @post("/invitations")
@@ -55,7 +55,7 @@ async def invite(request: Call) -> Answer[Invitation]:
     """Make a link with which one person can join."""
 
     def issue(tx: Transaction, _: str) -> Invitation:
-        return codes.issue(tx, "invitation", _granting_person(tx, request), request.site)
+        return codes.issue(tx, "invitation", _locked_person(tx, request), request.site)
 
     return Answer(as_json(await request.write(issue), 201))
 
@@ -65,10 +65,10 @@ async def list_agents(
     request: Call, cursor: Words = "", limit: Limit = 50
 ) -> Answer[Page[Account]]:
     """The agents in your custody."""
-    return await request.show(lambda tx, me: accounts.agents_of(tx, me, cursor, limit))
+    return await request.read_as_answer(lambda tx, me: accounts.agents_of(tx, me, cursor, limit))
 
 
-@post("/agents", operation_class=also_takes(OPTIONAL_KEY))
+@post("/agents", operation_class=with_parameters(OPTIONAL_KEY))
 async def create_agent(request: Call, data: JSONBody[NewAgent]) -> Answer[Account]:
     """Make an agent, in your custody."""
 
@@ -76,23 +76,23 @@ async def create_agent(request: Call, data: JSONBody[NewAgent]) -> Answer[Accoun
         agent = addresses.of_kind(addresses.AGENT, data.id, "id")
         return accounts.create(tx, agent, data.name, accounts.require_person(me))
 
-    return Answer(await request.write_once(create, 201, require_key=False))
+    return Answer(await request.write_idempotent(create, 201, require_key=False))
 
 
-@get("/tokens", operation_class=also_takes(FOR))
+@get("/tokens", operation_class=with_parameters(FOR))
 async def list_tokens(request: Call, cursor: Words = "", limit: Limit = 50) -> Answer[Page[Token]]:
     """Your tokens, or your agent's."""
-    return await request.show(
+    return await request.read_as_answer(
         lambda tx, whose: tokens.list_for(tx, whose, cursor, limit), custodians=True
     )
 
 
-@post("/tokens", operation_class=also_takes(FOR))
+@post("/tokens", operation_class=with_parameters(FOR))
 async def create_token(request: Call, data: JSONBody[TokenName | None] = None) -> Answer[NewToken]:
     """Make a token for yourself or your agent. Its secret is shown only now."""
 
     def create(tx: Transaction, whose: str) -> NewToken:
-        _granting_person(tx, request)
+        _locked_person(tx, request)
         return tokens.create(tx, whose, data.name if data else None)
 
     return Answer(as_json(await request.write(create, custodians=True), 201))
@@ -101,13 +101,13 @@ async def create_token(request: Call, data: JSONBody[TokenName | None] = None) -
 @delete("/tokens/{token_id:str}", status_code=204)
 async def revoke_token(request: Call, token_id: FromPath[str]) -> Answer[None]:
     """Revoke a token of yours, or of your agent's."""
-    await request.write_within(
+    await request.write_limited(
         None, lambda tx, me: tokens.revoke(tx, me, token_id), custodians=True
     )
     return Answer(as_json(None))
 
 
-def _granting_person(tx: Transaction, request: Call) -> str:
+def _locked_person(tx: Transaction, request: Call) -> str:
     return accounts.require_person(tokens.account_of_locked(tx, request.token_hash()))
 
 

@@ -11,7 +11,7 @@ from sendonce.dm.service.http.answer import Answer
 from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.http.node import Node
 from sendonce.dm.service.records import conversations, messages, receipts, summaries
-from sendonce.dm.service.records.columns import PAST_THE_END
+from sendonce.dm.service.records.columns import NO_CURSOR
 from sendonce.dm.service.routes.parameters import (
     COMPRESSED,
     KEY,
@@ -19,7 +19,7 @@ from sendonce.dm.service.routes.parameters import (
     Id,
     Limit,
     Position,
-    also_takes,
+    with_parameters,
 )
 from sendonce.dm.service.shapes import Message, Page, Receipt, Summary
 from sendonce.server import Request, Response
@@ -44,16 +44,16 @@ class NewReceipt(Struct, forbid_unknown_fields=True):
 
 @get("/conversations", middleware=[COMPRESSED])
 async def list_conversations(
-    request: Call, cursor: Position = PAST_THE_END, limit: Limit = 50
+    request: Call, cursor: Position = NO_CURSOR, limit: Limit = 50
 ) -> Answer[Page[Summary]]:
     """Your conversations, the one with the latest message first."""
-    return await request.show(lambda tx, me: summaries.list_for(tx, me, cursor, limit))
+    return await request.read_as_answer(lambda tx, me: summaries.list_for(tx, me, cursor, limit))
 
 
 @get(ONE)
 async def get_conversation(request: Call, address: FromPath[str]) -> Answer[Summary]:
     """One conversation's summary."""
-    return await request.show(lambda tx, me: summaries.get(tx, me, address))
+    return await request.read_as_answer(lambda tx, me: summaries.get(tx, me, address))
 
 
 @get(f"{ONE}/messages", middleware=[COMPRESSED])
@@ -61,11 +61,11 @@ async def list_messages(
     request: Call,
     address: FromPath[str],
     after: Position = 0,
-    cursor: Position = PAST_THE_END,
+    cursor: Position = NO_CURSOR,
     limit: Limit = 50,
 ) -> Answer[Page[Message]]:
     """The messages with a seq above `after` and below `cursor`, newest first."""
-    return await request.show(
+    return await request.read_as_answer(
         lambda tx, me: messages.thread(tx, conversations.get(tx, me, address), after, cursor, limit)
     )
 
@@ -75,43 +75,45 @@ async def get_message(
     request: Call, address: FromPath[str], message_id: FromPath[str]
 ) -> Answer[Message]:
     """One message."""
-    return await request.show(
+    return await request.read_as_answer(
         lambda tx, me: messages.get(tx, conversations.get(tx, me, address), message_id)
     )
 
 
-@post(f"{ONE}/messages", operation_class=also_takes(KEY))
+@post(f"{ONE}/messages", operation_class=with_parameters(KEY))
 async def send_message(
     request: Call, address: FromPath[str], data: JSONBody[NewMessage]
 ) -> Answer[Message]:
     """Send a message, and remove the draft that it came from."""
-    return Answer(await request.write(sending(request.node, request.plain, address, data)))
+    return Answer(await request.write(send_work(request.node, request.plain, address, data)))
 
 
-@post(f"{ONE}/emergency", operation_class=also_takes(KEY))
+@post(f"{ONE}/emergency", operation_class=with_parameters(KEY))
 async def send_emergency(
     request: Call, address: FromPath[str], data: JSONBody[Emergency]
 ) -> Answer[Message]:
     """Send a text that is marked as an emergency. No emergency service is contacted."""
     message = NewMessage(message_content=data.text, emergency=True)
     message.refuse_if_empty("text")
-    send = sending(request.node, request.plain, address, message)
-    return Answer(await request.write_within(request.node.emergencies, send))
+    send = send_work(request.node, request.plain, address, message)
+    return Answer(await request.write_limited(request.node.emergencies, send))
 
 
-@post(f"{ONE}/receipts", status_code=200, operation_class=also_takes(OPTIONAL_KEY))
-async def give_receipt(
+@post(f"{ONE}/receipts", status_code=200, operation_class=with_parameters(OPTIONAL_KEY))
+async def add_receipt(
     request: Call, address: FromPath[str], data: JSONBody[NewReceipt]
 ) -> Answer[Receipt]:
     """Say that messages have reached you, or that you have read them."""
 
-    def give(tx: Transaction, me: str) -> Receipt:
-        return receipts.give(tx, me, address, data.status, data.up_to)
+    def add(tx: Transaction, me: str) -> Receipt:
+        return receipts.add(tx, me, address, data.status, data.up_to)
 
-    return Answer(await request.write_once(give, 200, require_key=False))
+    return Answer(await request.write_idempotent(add, 200, require_key=False))
 
 
-def sending(node: Node, request: Request, address: str, data: NewMessage) -> caller.Work[Response]:
+def send_work(
+    node: Node, request: Request, address: str, data: NewMessage
+) -> caller.Work[Response]:
     def send(tx: Transaction, me: str) -> Message:
         versions = [data.draft_version or 0, *data.discard]
         how = messages.Sending(request.key or "", request.written_at, data.emergency, versions)
@@ -119,7 +121,7 @@ def sending(node: Node, request: Request, address: str, data: NewMessage) -> cal
         node.notifier.queue(tx, message)
         return message
 
-    return caller.once(request, send, 201, require_key=True)
+    return caller.idempotent(request, send, 201, require_key=True)
 
 
 ROUTES = [
@@ -129,5 +131,5 @@ ROUTES = [
     get_message,
     send_message,
     send_emergency,
-    give_receipt,
+    add_receipt,
 ]

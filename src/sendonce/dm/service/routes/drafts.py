@@ -14,7 +14,7 @@ from sendonce.dm.service.http.answer import Answer, as_json
 from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.problems import bad_field
 from sendonce.dm.service.records import conversations, drafts
-from sendonce.dm.service.records.columns import PAST_THE_END
+from sendonce.dm.service.records.columns import NO_CURSOR
 from sendonce.dm.service.routes.parameters import (
     COMPRESSED,
     FOR,
@@ -25,14 +25,14 @@ from sendonce.dm.service.routes.parameters import (
     VERSION,
     Limit,
     Position,
-    also_takes,
+    with_parameters,
 )
 from sendonce.dm.service.shapes import Draft, DraftState, Page
 
 PATH = "/conversations/{address:str}/draft"
 ALL = "/conversations/{address:str}/drafts"
 
-Version = Annotated[int, PathParameter(ge=0, le=PAST_THE_END)]
+Version = Annotated[int, PathParameter(ge=0, le=NO_CURSOR)]
 
 # A proxy that compresses may have made our ETag a weak one.
 _IF_MATCH = re.compile(r'(?:W/)?("?)([0-9]{1,15})\1')
@@ -51,17 +51,17 @@ class NewDraft(DraftContent, kw_only=True):
     displace: bool = False
 
 
-@get("/drafts", middleware=[COMPRESSED], operation_class=also_takes(FOR))
+@get("/drafts", middleware=[COMPRESSED], operation_class=with_parameters(FOR))
 async def list_drafts(
-    request: Call, cursor: Position = PAST_THE_END, limit: Limit = 50
+    request: Call, cursor: Position = NO_CURSOR, limit: Limit = 50
 ) -> Answer[Page[Draft]]:
     """Your drafts, or your agent's."""
-    return await request.show(
+    return await request.read_as_answer(
         lambda tx, whose: drafts.list_for(tx, whose, cursor, limit), custodians=True
     )
 
 
-@get(PATH, operation_class=also_takes(FOR))
+@get(PATH, operation_class=with_parameters(FOR))
 async def get_draft(request: Call, address: FromPath[str]) -> Answer[Draft]:
     """Your draft in this conversation, or your agent's."""
     draft = await request.read(
@@ -70,7 +70,7 @@ async def get_draft(request: Call, address: FromPath[str]) -> Answer[Draft]:
     return _answer(draft, {})
 
 
-@put(PATH, operation_class=also_takes(VERSION, OPTIONAL_KEY))
+@put(PATH, operation_class=with_parameters(VERSION, OPTIONAL_KEY))
 async def save_draft(
     request: Call, address: FromPath[str], data: JSONBody[NewDraft]
 ) -> Answer[Draft]:
@@ -83,7 +83,7 @@ async def save_draft(
             raise bad_field("If-Match", why, "version_required", 428)
         return drafts.save(tx, me, address, _edit(request, data), version, data.displace)
 
-    response = await request.write_once(save, 200, require_key=False)
+    response = await request.write_idempotent(save, 200, require_key=False)
     if not response.is_success:
         return Answer(response)
     # A replay brings the same words with it, so the stored answer needs none.
@@ -91,25 +91,25 @@ async def save_draft(
     return _answer(Draft(**data.fields(), **msgspec.structs.asdict(saved)), dict(response.headers))
 
 
-@delete(PATH, status_code=204, operation_class=also_takes(OPTIONAL_VERSION, OPTIONAL_KEY))
+@delete(PATH, status_code=204, operation_class=with_parameters(OPTIONAL_VERSION, OPTIONAL_KEY))
 async def delete_draft(request: Call, address: FromPath[str]) -> Answer[None]:
     """Delete the draft, unless it has changed since the version in If-Match."""
 
     def remove(tx: Transaction, me: str) -> None:
         drafts.delete(tx, me, address, _based_on(request))
 
-    return Answer(await request.write_once(remove, 204, require_key=False))
+    return Answer(await request.write_idempotent(remove, 204, require_key=False))
 
 
-@get(ALL, middleware=[COMPRESSED], operation_class=also_takes(FOR))
+@get(ALL, middleware=[COMPRESSED], operation_class=with_parameters(FOR))
 async def get_draft_state(request: Call, address: FromPath[str]) -> Answer[DraftState]:
     """Your draft in this conversation and the displaced ones, or your agent's."""
-    return await request.show(
+    return await request.read_as_answer(
         lambda tx, whose: drafts.state(tx, conversations.get(tx, whose, address)), custodians=True
     )
 
 
-@post(ALL, operation_class=also_takes(KEY))
+@post(ALL, operation_class=with_parameters(KEY))
 async def add_displaced_draft(
     request: Call, address: FromPath[str], data: JSONBody[DraftContent]
 ) -> Answer[drafts.Saved]:
@@ -118,17 +118,17 @@ async def add_displaced_draft(
     def add(tx: Transaction, me: str) -> drafts.Saved:
         return drafts.add_displaced(tx, me, address, _edit(request, data))
 
-    return Answer(await request.write_once(add, 201, require_key=True))
+    return Answer(await request.write_idempotent(add, 201, require_key=True))
 
 
-@delete(ALL + "/{version:int}", status_code=204, operation_class=also_takes(OPTIONAL_KEY))
+@delete(ALL + "/{version:int}", status_code=204, operation_class=with_parameters(OPTIONAL_KEY))
 async def discard_draft(request: Call, address: FromPath[str], version: Version) -> Answer[None]:
     """Discard this version, be it the draft or a displaced one."""
 
     def discard(tx: Transaction, me: str) -> None:
         drafts.discard(tx, me, address, version)
 
-    return Answer(await request.write_once(discard, 204, require_key=False))
+    return Answer(await request.write_idempotent(discard, 204, require_key=False))
 
 
 def _edit(request: Call, data: DraftContent) -> drafts.Edit:

@@ -18,7 +18,7 @@ from sendonce.dm.service.http.answer import Answer
 from sendonce.dm.service.http.call import Call
 from sendonce.dm.service.problems import ProblemError, bad_field, not_found
 from sendonce.dm.service.records import drafts, events, files, tokens
-from sendonce.dm.service.routes.parameters import FOR, OPTIONAL_KEY, also_takes
+from sendonce.dm.service.routes.parameters import FOR, OPTIONAL_KEY, with_parameters
 from sendonce.dm.service.shapes import File, Quota
 
 PATH = "/files/{sha256:str}"
@@ -40,7 +40,7 @@ _RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
     PATH,
     status_code=201,
     request_max_body_size=MAX_FILE_BYTES,
-    operation_class=also_takes(OPTIONAL_KEY),
+    operation_class=with_parameters(OPTIONAL_KEY),
 )
 async def upload_file(request: Call, sha256: Hash) -> Answer[File]:
     """Upload the bytes that have this SHA-256, with their Content-Type."""
@@ -56,13 +56,13 @@ async def upload_file(request: Call, sha256: Hash) -> Answer[File]:
     def store(tx: Transaction, me: str) -> File:
         events.lock(tx, [me])
         files.store(tx, me, file, data)
-        drafts.announce_upload(tx, me, file.sha256)
+        drafts.notify_of_upload(tx, me, file.sha256)
         return file
 
-    return Answer(await request.write_once(store, 201, require_key=False))
+    return Answer(await request.write_idempotent(store, 201, require_key=False))
 
 
-@get(PATH, media_type=BYTES, operation_class=also_takes(FOR))
+@get(PATH, media_type=BYTES, operation_class=with_parameters(FOR))
 async def download_file(request: Call, sha256: Hash, name: FileName = "") -> Stream:
     """A file that you uploaded or were sent, or that is in a draft of your agent's."""
 
@@ -74,7 +74,7 @@ async def download_file(request: Call, sha256: Hash, name: FileName = "") -> Str
         raise not_found("file")
 
     file = await request.read(find, custodians=True)
-    part = _asked_part(request.headers.get("range", ""), file.size)
+    part = _requested_range(request.headers.get("range", ""), file.size)
     span = part or range(file.size)
     is_passive = _PASSIVE.fullmatch(file.type)
     disposition = "inline" if is_passive else "attachment"
@@ -99,10 +99,10 @@ async def download_file(request: Call, sha256: Hash, name: FileName = "") -> Str
 @get("/quota")
 async def get_quota(request: Call) -> Answer[Quota]:
     """How many bytes of files you have uploaded, and how many you may."""
-    return await request.show(files.quota)
+    return await request.read_as_answer(files.quota)
 
 
-def _asked_part(header: str, size: int) -> range | None:
+def _requested_range(header: str, size: int) -> range | None:
     """Players seek with these. RFC 9110 lets a server ignore a form that it does not take."""
     match = _RANGE.fullmatch(header)
     if match is None or not any(match.groups()):
@@ -122,7 +122,9 @@ async def _chunks(request: Call, file: File, span: range) -> AsyncIterator[bytes
     position = span.start
     while position < span.stop:
         number, offset = divmod(position, files.CHUNK_BYTES)
-        chunk = await request.look_up(partial(files.chunk, sha256=file.sha256, number=number))
+        chunk = await request.read_without_sign_in(
+            partial(files.chunk, sha256=file.sha256, number=number)
+        )
         piece = chunk[offset : offset + span.stop - position]
         position += len(piece)
         yield piece

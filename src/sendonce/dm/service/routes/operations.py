@@ -21,7 +21,7 @@ async def ping(nonce: Annotated[str, QueryParameter(max_length=64)] = "") -> Ans
 
 @route("/healthz", http_method=["GET", "HEAD"], include_in_schema=False)
 async def health(request: Call) -> Answer[dict[str, str]]:
-    await request.look_up(accounts.any_exist)
+    await request.read_without_sign_in(accounts.any_exist)
     return Answer(as_json({"status": "ok"}))
 
 

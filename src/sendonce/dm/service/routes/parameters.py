@@ -10,14 +10,14 @@ from litestar.openapi.spec import OpenAPIType, Operation, Parameter, Schema
 from litestar.params import QueryParameter
 from msgspec import Meta
 
-from sendonce.dm.service.records.columns import PAST_THE_END
+from sendonce.dm.service.records.columns import NO_CURSOR
 
 _ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
 
 Name = Annotated[str, Meta(max_length=80, pattern=_ONE_LINE)]
 Id = Annotated[str, Meta(max_length=100)]
 Limit = Annotated[int, QueryParameter(ge=1, le=200)]
-Position = Annotated[int, QueryParameter(ge=0, le=PAST_THE_END)]
+Position = Annotated[int, QueryParameter(ge=0, le=NO_CURSOR)]
 Words = Annotated[str, QueryParameter(max_length=255, pattern=_ONE_LINE)]
 
 # For long lists, which a thin link feels.
@@ -42,7 +42,7 @@ OPTIONAL_VERSION = _text("If-Match", "header", False, "^[0-9]{1,15}$", _BASED_ON
 FOR = _text("for", "query", False, "^si:", "An agent in your custody.")
 
 
-def also_takes(*parameters: Parameter) -> type[Operation]:
+def with_parameters(*parameters: Parameter) -> type[Operation]:
     """Lists parameters that a handler does not declare, in the OpenAPI document."""
 
     @dataclass

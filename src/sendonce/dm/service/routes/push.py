@@ -41,7 +41,7 @@ async def get_push_settings(request: Call) -> Answer[PushSettings]:
         endpoint = subscriptions.endpoint_of(tx, request.token_hash())
         return PushSettings(request.node.notifier.public_key, endpoint)
 
-    return await request.show(settings)
+    return await request.read_as_answer(settings)
 
 
 @put("/push", status_code=204)

@@ -74,7 +74,7 @@ async def sign_in_for_token(request: Call, data: JSONBody[SignInForToken]) -> An
 @delete("/session", status_code=204)
 async def sign_out(request: Call) -> Answer[None]:
     """End this session, or revoke this token."""
-    await request.write_within(None, lambda tx, _: tokens.end(tx, request.token_hash()))
+    await request.write_limited(None, lambda tx, _: tokens.end(tx, request.token_hash()))
     return Answer(as_json(None, headers=_cookie(request, "", days=0)))
 
 
@@ -133,12 +133,12 @@ async def change_password(request: Call, data: JSONBody[PasswordChange]) -> Answ
         mine = request.token_hash()
         _replace_password(tx, tokens.account_of_locked(tx, mine), hashed, keep=mine)
 
-    await request.write_within(None, replace)
+    await request.write_limited(None, replace)
     return Answer(as_json(None))
 
 
 @contextmanager
-def _guessing(request: Call) -> Iterator[None]:
+def _rate_limited_attempt(request: Call) -> Iterator[None]:
     """An attempt is counted before it runs, so that many at once cannot slip through."""
     if request.content_type[0].lower() != "application/json":  # Another site's form cannot be.
         raise ProblemError(415, "json_required", "Send Content-Type: application/json.")
@@ -149,15 +149,15 @@ def _guessing(request: Call) -> Iterator[None]:
 
 
 async def _check(request: Call, data: Code, *kinds: codes.Kind) -> CodeMeaning:
-    with _guessing(request):
-        return await request.look_up(lambda tx: codes.check(tx, data.code, *kinds))
+    with _rate_limited_attempt(request):
+        return await request.read_without_sign_in(lambda tx: codes.check(tx, data.code, *kinds))
 
 
 async def _repeat(
     request: Call, data: Reset, account: str | None, status: int, *kinds: codes.Kind
 ) -> Answer[Me] | None:
     """Sign in, if this code has set this password already: the first answer was lost."""
-    user = await request.look_up(lambda tx: codes.used_by(tx, data.code, *kinds))
+    user = await request.read_without_sign_in(lambda tx: codes.used_by(tx, data.code, *kinds))
     if user is None or account not in (None, user):
         return None
     try:
@@ -175,9 +175,9 @@ class _WrongPasswordError(ProblemError):
 
 async def _matching_hash(request: Call, account: str, *guesses: str) -> str | None:
     """The account's password hash, if one of the `guesses` matches it."""
-    with suppress(_WrongPasswordError), _guessing(request):
+    with suppress(_WrongPasswordError), _rate_limited_attempt(request):
         request.node.guesses_by_account.spend(account)
-        stored = await request.look_up(lambda tx: accounts.password_hash(tx, account))
+        stored = await request.read_without_sign_in(lambda tx: accounts.password_hash(tx, account))
         for guess in guesses:
             if await passwords.matches(stored, guess):
                 request.node.guesses_by_account.refund(account)
