@@ -1,5 +1,9 @@
+import shutil
+
 from sendonce.dm import Client
 from tests.support.commands import shell_examples
+from tests.support.needs import need
+from tests.test_docs import ROOT, blocks
 
 
 def test_the_shell_examples_work(dm, link, ada, bob, tmp_path):
@@ -20,3 +24,14 @@ def test_the_python_example_works(dm, link, ada, bob, monkeypatch):
         message = client.answer(request_id, timeout=60).result
         assert next(client.messages("c:bob"))["id"] == message["id"]
     assert bob.texts(ada) == ["The survey is done"]
+
+
+def test_the_agents_loop_gets_a_message_again_after_a_failure(dm, service, ada, bob, tmp_path):
+    need(shutil.which("jq"), "jq", "sudo apt-get install jq")
+    dm("login", service.url, "--token", bob.token)
+    ada.send(bob, "One"), ada.send(bob, "Two")
+    (loop,) = blocks(ROOT / "docs/dm-command.md", "bash")
+    handle = 'handle() { jq -r .message_content <<< "$1" >> handled; [[ $1 != *Two* ]]; }\n'
+    (tmp_path / "agent").write_text(handle + loop)
+    dm.shell("bash agent; bash agent", tmp_path)
+    assert (tmp_path / "handled").read_text().split() == ["One", "Two", "Two"]

@@ -2,6 +2,7 @@ import select
 
 import pytest
 
+from sendonce import Http, Outbox
 from sendonce.dm.service.push.notifier import Notifier
 from sendonce.dm.service.records import subscriptions
 from tests.support.dm import PASSWORD, refusal, running
@@ -195,3 +196,15 @@ def test_a_waiting_push_and_the_key_outlast_a_restart(tmp_path, subscribe):
     with running(dm.location, private_push=True) as dm:
         settle(dm, phone)
     assert (taken(phone), phone.next().signed_by) == (["Help"], key)
+
+
+def test_a_backlog_that_arrives_in_batches_is_pushed(dm, ada, bob, subscribe, tmp_path):
+    phone, headers = subscribe(bob), {"authorization": f"Bearer {ada.token}"}
+    with Outbox(
+        tmp_path / "outbox.db", Http(dm.url, headers=headers, sendonce_server=True)
+    ) as outbox:
+        texts = ({"message_content": str(number)} for number in range(50))
+        outbox.add_many(f"POST /api/v1/conversations/{bob}/messages", texts, lane="bob")
+        assert outbox.flush().sent == 50
+    settle(dm, phone)
+    assert taken(phone)[-1] == "49" and taken(phone) == sorted(set(taken(phone)), key=int)
