@@ -41,7 +41,7 @@ def test_two_newcomers_join_and_talk_with_no_error_in_the_console(device, dm):
 
     expect(second.bubbles.last.locator(".quote")).to_have_text("YouMade it")
     assert first.errors == second.errors == []
-    second.page.goto(invitation)
+    second.visit(invitation)
     second.sees("This link no longer works")
 
 
