@@ -70,7 +70,7 @@ def waiting_row(dm, folder):
 
 
 def rows():
-    work = "The website with its outbox, minified and gzipped"
+    work = "The website's first load, with its outbox, minified and gzipped"
     yield Row(work, "KB", website_size() / 1000, {}, 50, True)
     with scratch() as folder, running(folder / "dm.sqlite3") as dm:
         yield waiting_row(dm, folder)

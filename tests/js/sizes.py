@@ -7,11 +7,14 @@ import sendonce.js
 from sendonce.dm.service.routes.website import FOLDERS
 from tests.support.browser import ROOT, installed_node_modules
 
+ON_DEMAND = ["settings.js", "group.js"]  # As views/on-demand.js loads them.
+
 
 def bundled_size(entry):
     """With all that it imports. tsconfig.json says where /sendonce/ is."""
     esbuild = installed_node_modules() / ".bin" / "esbuild"
     options = ["--bundle", "--minify", "--format=esm", f"--tsconfig={ROOT / 'tsconfig.json'}"]
+    options += [f"--external:./{name}" for name in ON_DEMAND]
     run = subprocess.run([esbuild, entry, *options], stdout=subprocess.PIPE, check=True)
     return len(gzip.compress(run.stdout))
 
@@ -21,7 +24,7 @@ def outbox_size():
 
 
 def website_size():
-    """The page, its styles, and its script with the outbox."""
+    """What the first load takes: the page, its styles, and its script with the outbox."""
     web = FOLDERS["/"]
     page = len(gzip.compress((web / "index.html").read_bytes()))
     return page + sum(map(bundled_size, [web / "main.js", *web.glob("styles/*.css")]))

@@ -136,6 +136,8 @@ def test_a_failed_messages_draft_does_not_return_after_signing_in_again(tab, ada
 
 
 def test_words_that_the_browser_cannot_store_are_not_said_to_be_kept(tab):
+    tab.open("settings").sees("Change password")  # No worker keeps it here.
+    tab.open("c:bob")
     tab.go_offline()
     tab.page.evaluate("() => { Storage.prototype.setItem = () => { throw new Error(); }; }")
     tab.composer.fill("Nowhere else")
@@ -164,6 +166,50 @@ def test_a_browser_whose_session_has_ended_is_locked_and_keeps_what_is_unsent(ta
     sign_in_by_hand(tab, "ada")
     expect(tab.composer).to_have_value("Half written")  # The link was kept through the sign-in.
     assert tab.until(lambda: bob.texts(ada)[1:], resting=2000) == ["Patient"]
+
+
+def test_an_invitation_asks_before_it_signs_out_and_the_inviter_can_be_reached(tab, dm, bob):
+    [cookie] = tab.context.cookies()
+    tab.page.goto(f"{tab.url}/#join={dm.link('invitation', bob).code}")
+    tab.sees("You are already signed in")
+    expect(tab.button("Create account")).to_have_count(0)
+
+    tab.press("Sign out")
+    tab.page.get_by_label("Username").fill("eve")
+    tab.page.get_by_label("Password").fill(PASSWORD)
+    tab.proxy.lose_answers("POST .*/accounts", times=1)
+    tab.press("Create account")
+    expect(tab.page.get_by_role("alert")).not_to_be_empty()
+    tab.press("Create account")
+
+    tab.page.get_by_role("link", name="SOS").click()
+    tab.page.get_by_role("combobox").select_option("c:bob")
+    tab.page.get_by_label("What is happening").fill("Lost")
+    tab.press("Send emergency message")
+    tab.until(lambda: bob.texts("c:eve") == ["Lost"])
+    old_session = {"cookie": f"dm_session={cookie['value']}"}
+    assert dm.caller().get("/me", headers=old_session).status_code == 401
+
+
+def test_a_change_of_password_whose_answer_was_lost_succeeds_again(device, ada):
+    tab = device(ada, "settings")
+    tab.page.get_by_text("Change password").click()
+    tab.page.get_by_label("Current password").fill(PASSWORD)
+    tab.page.get_by_label("New password").fill("another long password")
+    tab.proxy.lose_answers("POST .*/password", times=1)
+    tab.press("Save")
+    expect(tab.page.locator("details .problem")).not_to_be_empty()
+    tab.press("Save")
+    tab.sees("Password changed.")
+
+
+def test_signing_out_on_a_hanging_link_says_what_is_happening(device, ada):
+    tab = device(ada, "settings")
+    tab.proxy.hang("DELETE .*/session")
+    tab.press("Sign out")
+    tab.sees("Signing out…")
+    tab.proxy.cut("DELETE .*/session")
+    tab.sees("You are still signed in.")
 
 
 def test_settings_show_the_quota(device, ada):

@@ -83,3 +83,21 @@ def test_a_save_that_lands_after_its_words_have_left_the_composer_is_discarded()
         return [shown(follow(state, service(5, words("Milk, eggs", 5)))), state.discard];
     """
     assert in_node(PRELUDE + script) == [[""], [5]]
+
+
+def test_a_file_is_missing_only_on_the_devices_that_did_not_attach_it():
+    script = """
+        const here = rules.attached(state, "attachments", { sha256: "ab" });
+        const news = { ...service(5, { ...here.content, version: 5 }), missing_files: ["ab"] };
+        return [here, state].map((each) => rules.missingFiles(follow(each, news)).length);
+    """
+    assert in_node(PRELUDE + script) == [0, 1]
+
+
+def test_words_of_format_1_that_had_reached_the_outbox_leave_the_composer():
+    script = """
+        const sending = state.content;
+        const typedOn = type(state, "Milk and more");
+        return [state, typedOn].map((each) => shown(rules.sentInFormat1(each, sending)));
+    """
+    assert in_node(PRELUDE + script) == [[""], ["Milk and more"]]

@@ -368,3 +368,11 @@ def test_back_closes_a_dialog(sos):
     sos.page.go_back()
     expect(sos.composer).to_be_visible()
     expect(sos.page.get_by_role("dialog")).to_have_count(0)
+
+
+def test_a_browser_that_is_locked_says_that_its_message_has_not_gone(sos, dm, ada):
+    write(sos, "Fire")
+    dm.revoke(ada)
+    sos.go_online()
+    sos.sees("An emergency message has not gone.")
+    expect(sos.button("Use SMS")).to_be_visible()

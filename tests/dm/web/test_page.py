@@ -83,7 +83,7 @@ def test_it_can_be_used_from_the_keyboard_alone(device, ada, bob):
     expect(tab.page.locator("[aria-live]")).to_have_text("Bob: Heard")
 
 
-def test_the_whole_site_is_within_50_kb_minified_and_gzipped(node_modules):
+def test_the_first_load_is_within_50_kb_minified_and_gzipped(node_modules):
     assert website_size() <= 50_000
 
 

@@ -34,7 +34,8 @@ async function lock(ended) {
   await ended.lock();
   // Another tab may have signed in as someone else.
   if (recall("account")?.id === ended.me.id) {
-    remember("locked", { id: ended.me.id, hasEmergency: ended.emergency.items.length > 0 });
+    const hasEmergency = ended.emergency.items.some((item) => item.status !== "sent");
+    remember("locked", { id: ended.me.id, hasEmergency });
     remember("account", false);
   }
   location.reload();

@@ -98,6 +98,8 @@ export interface DraftState {
   displaced: Content[];
   /** Versions that were dealt with here, and that the service may still have. */
   discard: number[];
+  /** Hashes of the latest files that were attached here, so that their upload is this device's. */
+  ownFiles: string[];
   request: DraftRequest | null;
   /** The latest that was heard. */
   service: ServiceDrafts;

@@ -4,9 +4,20 @@
 // saves them on top, and the service keeps the draft that they displace, for every device to offer.
 // Each action changes the state at once, with or without a link; `advanced` later works out, one
 // request at a time, what the service has yet to hear.
-/** @import { Choice, Content, DraftRequest, DraftState, ServiceDrafts } from "../types.js" */
+/** @import { Attachment, Choice, Content, DraftRequest, DraftState, ServiceDrafts, Slot } from "../types.js" */
 import { newKey } from "/sendonce/index.js";
-import { contentOf, EMPTY, excessOf, isEmpty, isSame, joined } from "./content.js";
+import {
+  contentOf,
+  EMPTY,
+  excessOf,
+  filesOf,
+  isEmpty,
+  isSame,
+  joined,
+  withFile,
+} from "./content.js";
+
+const OWN_FILES_KEPT = 50;
 
 /** @type {ServiceDrafts} */
 const NOTHING = { revision: 0, draft: null, displaced: [], missing_files: [] };
@@ -21,6 +32,7 @@ export const opened = (stored) => ({
   lastEdit: stored?.lastEdit ?? null,
   displaced: stored?.displaced ?? [],
   discard: stored?.discard ?? [],
+  ownFiles: stored?.ownFiles ?? [],
   request: stored?.request ?? null,
   service: stored?.service ?? NOTHING,
 });
@@ -38,6 +50,12 @@ export const offers = ({ service, displaced, discard, version }) =>
     .map(contentOf)
     .concat(displaced)
     .reduce(adding, /** @type {Content[]} */ ([]));
+
+/** The composer's files that another device has yet to upload. @param {DraftState} state */
+export const missingFiles = ({ content, service, ownFiles }) =>
+  filesOf(content).filter(
+    ({ sha256 = "" }) => service.missing_files.includes(sha256) && !ownFiles.includes(sha256),
+  );
 
 /** Whether it has words that the service lacks. @param {DraftState} state */
 export const isOnlyHere = ({ isDirty, content, displaced }) =>
@@ -60,6 +78,12 @@ export function edited(state, changes) {
   if (!isEmpty(content) && isSame(content, state.content)) return state;
   return { ...state, content, isDirty: true };
 }
+
+/** @param {DraftState} state @param {Slot} slot @param {Attachment} file @returns {DraftState} */
+export const attached = (state, slot, file) => ({
+  ...edited(state, withFile(state.content, slot, file)),
+  ownFiles: [...state.ownFiles, `${file.sha256}`].slice(-OWN_FILES_KEPT),
+});
 
 /** The words have left for the outbox. Their version stays, so that it is not shown again. @param {DraftState} state @returns {DraftState} */
 export const sent = (state) => ({ ...state, content: EMPTY, messageKey: newKey(), isDirty: false });

@@ -1,7 +1,7 @@
 /** @import { Attachment, Choice, Content, DraftRequest, DraftState, Outgoing, ServiceDrafts, Session, Slot, Summary } from "../types.js" */
 import { newKey } from "/sendonce/index.js";
 import { ApiError } from "./api.js";
-import { excessOf, filesOf, isEmpty, joined, withFile } from "./content.js";
+import { excessOf, isEmpty, joined, withFile } from "./content.js";
 import * as rules from "./draft-rules.js";
 import { namesAfter, recall, remember } from "./storage.js";
 
@@ -47,10 +47,10 @@ export class Draft {
 
   /** Files that another device has yet to upload. */
   get missingFiles() {
-    const { content, service } = this.state;
-    const isMissing = (/** @type {Attachment} */ file) =>
-      service.missing_files.includes(`${file.sha256}`) && !this.#session.sending.blobOf(file);
-    return filesOf(content).filter(isMissing);
+    // News waits for a pause in the typing, and Send must not.
+    const service = { ...this.state.service, ...this.#news };
+    const missing = rules.missingFiles({ ...this.state, service });
+    return missing.filter((file) => !this.#session.sending.blobOf(file));
   }
 
   /** Every content whose files must be kept. */
@@ -95,7 +95,7 @@ export class Draft {
     this.#session.changed();
     try {
       const attachment = await stored;
-      if (this.attaching.has(job)) this.edit(withFile(this.state.content, slot, attachment));
+      if (this.attaching.has(job)) this.#byHand((state) => rules.attached(state, slot, attachment));
     } finally {
       this.attaching.delete(job);
       this.#session.changed();
@@ -123,6 +123,7 @@ export class Draft {
   /** @param {ServiceDrafts | {revision: number}} news An event, or the revision in a summary. */
   hear(news) {
     if (news.revision > (this.#news?.revision ?? -1)) this.#news = news;
+    this.#session.changed();
     this.sync();
   }
 

@@ -18,6 +18,7 @@ import {
   stateMark,
   toast,
 } from "./parts.js";
+import { unsentEmergency } from "./sign-in.js";
 
 const RECENT_MS = 24 * 3600_000;
 const ROUTES = {
@@ -288,6 +289,7 @@ export function emergencyScreen(session, address = "") {
   const compose = h(
     "div.card",
     queue?.element ?? [
+      unsentEmergency(),
       field("What is happening, and where are you?", text),
       h("p.hint", "You are not signed in, so this can only go by SMS."),
     ],

@@ -10,15 +10,10 @@ import {
   empty,
   field,
   form,
-  iconButton,
   page,
   person,
   toast,
 } from "./parts.js";
-
-/** @param {string} address */
-export const groupLink = (address) =>
-  address.startsWith("g:") && iconButton("settings", "Group settings", `#/group/${address}`);
 
 /** A group's name and members. @param {Session} session @param {string} address */
 export function groupScreen(session, address) {

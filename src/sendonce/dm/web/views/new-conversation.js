@@ -2,8 +2,8 @@
 import { newKey } from "/sendonce/index.js";
 import { h } from "./dom.js";
 import { finder, memberPicker } from "./finder.js";
+import { invitationCard } from "./invitation.js";
 import { card, field, form, page, person } from "./parts.js";
-import { invitationCard } from "./settings.js";
 
 /** @param {Session} session */
 function groupForm(session) {

@@ -51,6 +51,10 @@ export function copyButton(text) {
 export const sosLink = (address = "") =>
   h("a.sos", { href: `#/emergency/${address}`, "aria-label": "SOS: emergency message" }, "SOS");
 
+/** @param {string} address */
+export const groupLink = (address) =>
+  address.startsWith("g:") && iconButton("settings", "Group settings", `#/group/${address}`);
+
 /** @param {...any} parts */
 export const bar = (...parts) => h("header.bar", iconButton("back", "Back", "#/"), parts);
 

@@ -3,13 +3,12 @@ import { API, listAll } from "../model/api.js";
 import { pushState, turnPushOff, turnPushOn } from "../model/notifications.js";
 import { drawContent } from "./content.js";
 import { h } from "./dom.js";
+import { invitationCard, showSecret } from "./invitation.js";
 import {
   askFirst,
   backTo,
   button,
   card,
-  copyButton,
-  dialog,
   field,
   form,
   fullTime,
@@ -29,30 +28,6 @@ const PUSH = {
 };
 const megabytes = (/** @type {number} */ bytes) =>
   `${(bytes / 2 ** 20).toLocaleString(undefined, { maximumFractionDigits: 1 })} MiB`;
-
-/** @param {string} title @param {string} secret @param {string} words */
-const showSecret = (title, secret, words) =>
-  dialog(
-    title,
-    h("p", words),
-    h("code", secret),
-    copyButton(() => secret),
-  );
-
-/** @param {Session} session */
-export const invitationCard = ({ api }) =>
-  card(
-    "Invite someone",
-    h("p.hint", "People join by invitation only."),
-    button("Make an invitation link", async () => {
-      const { code } = await api("POST", "/invitations");
-      showSecret(
-        "Invitation link",
-        `${location.origin}/#join=${code}`,
-        "Give this to one person. It works once, for seven days.",
-      );
-    }),
-  );
 
 /** @param {Session} session @param {string} [agent] Whose, if not one's own. */
 function tokensCard({ api }, agent) {

@@ -3,10 +3,9 @@
 import { conversationList } from "./conversation-list.js";
 import { h, icon, show } from "./dom.js";
 import { emergencyScreen } from "./emergency.js";
-import { groupScreen } from "./group.js";
 import { newConversationScreen } from "./new-conversation.js";
+import { agentScreen, groupScreen, settingsScreen } from "./on-demand.js";
 import { empty } from "./parts.js";
-import { agentScreen, settingsScreen } from "./settings.js";
 import { threadScreen } from "./thread.js";
 
 const ADDRESS = /^(c|si|g):[a-z\d][\w.-]*$/;

@@ -39,9 +39,14 @@ const entering = (enter, path, more) => async (/** @type {Record<string, string>
   await enter(await api("POST", path, body));
 };
 
+/** For a browser that was locked before its emergency message had gone. */
+export const unsentEmergency = () =>
+  recall("locked")?.hasEmergency &&
+  h("p.problem", "An emergency message has not gone. Sign in, or use SMS.");
+
 /** @param {Enter} enter */
 export function signInScreen(enter) {
-  /** Set when the service ended this browser's session. @type {{id: string, hasEmergency: boolean} | null} */
+  /** Set when the service ended this browser's session. @type {{id: string} | null} */
   const locked = recall("locked");
   const password = { name: "password", type: "password", autocomplete: "current-password" };
   const fields = [username(locked?.id), field("Password", password)];
@@ -51,8 +56,7 @@ export function signInScreen(enter) {
       locked
         ? `You were signed out. What you wrote as ${locked.id} is kept, and goes only under that account.`
         : "Write now, even with no signal. Each message arrives once, when it can.",
-      locked?.hasEmergency &&
-        h("p.problem", "An emergency message has not gone. Sign in, or use SMS."),
+      unsentEmergency(),
       form(fields, "Sign in", entering(enter, "/session")),
       h("p.hint", "Forgot your password? Ask whoever runs this service for a reset link."),
       h("p.hint", "New here? Ask a member for an invitation link."),

@@ -4,7 +4,6 @@ import { gist } from "../model/content.js";
 import { bubble } from "./bubble.js";
 import { composer } from "./composer.js";
 import { h, keyed, show } from "./dom.js";
-import { groupLink } from "./group.js";
 import {
   announce,
   avatar,
@@ -12,6 +11,7 @@ import {
   button,
   dayName,
   empty,
+  groupLink,
   iconButton,
   isSameDay,
   sosLink,
