@@ -170,7 +170,7 @@ def test_a_browser_whose_session_has_ended_is_locked_and_keeps_what_is_unsent(ta
 
 def test_an_invitation_asks_before_it_signs_out_and_the_inviter_can_be_reached(tab, dm, bob):
     [cookie] = tab.context.cookies()
-    tab.page.goto(f"{tab.url}/#join={dm.link('invitation', bob).code}")
+    tab.visit(dm.link("invitation", bob).url)
     tab.sees("You are already signed in")
     expect(tab.button("Create account")).to_have_count(0)
 

@@ -110,3 +110,12 @@ def test_a_draft_that_the_service_refuses_is_kept_and_says_why(tab):
     tab.open("c:nobody").composer.fill("Anyone there?")
     tab.sees("This draft is on this device only.")
     expect(tab.composer).to_have_value("Anyone there?")
+
+
+def test_a_deleted_recording_can_be_had_back(tab):
+    tab.press("Attach")
+    tab.press("Voice note")
+    tab.sees("Recording 0:01")
+    tab.press("Delete")
+    tab.press("Undo")
+    expect(tab.button("Remove voice note")).to_be_visible()

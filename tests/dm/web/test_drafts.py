@@ -111,13 +111,15 @@ def test_a_quick_message_written_offline_leaves_the_laptops_words(laptop, phone,
     laptop.composer.fill(LONG)
     laptop.saves(ada, bob, LONG)
 
-    phone.send("Running late")
+    phone.composer.fill("Running late")
+    phone.rest()
+    phone.press("Send")
     phone.go_online()
 
     laptop.shows(("Hello", ""), ("Running late", "Sent"))
     expect(phone.composer).to_have_value(LONG)
     expect(laptop.composer).to_have_value(LONG)
-    expect(laptop.offer).to_have_count(0)
+    assert phone.proxy.seen("PUT .*/draft") == []
 
 
 def test_a_draft_corrected_and_sent_on_the_phone_is_gone_from_both(laptop, phone, ada, bob):

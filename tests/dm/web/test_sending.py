@@ -179,11 +179,11 @@ def test_five_failures_show_failed_and_retry_keeps_the_key(tab, ada, bob):
 
 def test_a_refusal_holds_its_conversation_and_no_other(tab, dm, ada, bob):
     cy = dm.person("cy")
-    ada.save_draft(bob, "Look", 0, attachments=[{"sha256": "0" * 64, "name": "lost.txt"}])
+    ada.save_draft(bob, "Look", 0, reply_to_message_id="gone")
     expect(tab.composer).to_have_value("Look")
     tab.press("Send")
     tab.shows(HELLO, ("Look", "Failed"))
-    tab.sees(ada.try_send(bob, attachments=[{"sha256": "0" * 64}]).json()["detail"])
+    tab.sees(ada.try_send(bob, "Look", reply_to_message_id="gone").json()["detail"])
     tab.send("After it")
     tab.sees("Waits behind the failed message above.")
 

@@ -149,6 +149,9 @@ export class Draft {
       const quietFor = Math.abs(Date.now() - (lastEdit?.at ?? 0));
       const wait = QUIET_MS * (lastEdit?.tab === TAB ? 1 : 2) - quietFor;
       if (wait > 0) return this.#syncIn(wait);
+      // A request, once made, must be repeated even if its words are sent meanwhile. So on a
+      // doubtful link none is made until the service has answered something.
+      if (this.#session.link !== "live" && this.state.isDirty) await this.#discardAndFetch([]);
       const news = this.#news;
       if (news && "draft" in news) this.#change((state) => rules.heard(state, news));
       const unsent = this.#session.unsent(this.#address).map((entry) => entry.content);
