@@ -1,18 +1,18 @@
 """The promises. The judge keeps its own account of each item, and uses none of the rules.
 
-This file hears what happens, and checks arrivals and listings. Those beside it have the rest.
+This file hears what happens, and checks arrivals. Those beside it have the rest.
 """
 
 import math
-from collections import Counter
 
 from tests.simulation.judge import actions, tables
 from tests.simulation.judge.callbacks import Callbacks
 from tests.simulation.judge.departures import Departures
 from tests.simulation.judge.drops import Drops
+from tests.simulation.judge.listings import Listings
 from tests.simulation.judge.repeats import Repeats
 from tests.simulation.judge.statuses import Statuses
-from tests.simulation.judge.story import ASKING, ENDED, matches
+from tests.simulation.judge.story import ASKING
 from tests.simulation.judge.traffic import Traffic
 from tests.simulation.setting import account_of
 
@@ -33,6 +33,7 @@ class Judge:
         self.drops = Drops(world, setting)
         self._departures = Departures(world, setting)
         self._statuses = Statuses(world, setting, self.story_of, self.traffic)
+        self._listings = Listings(world, setting, self.stories, self._by_key, self._statuses)
 
     def knows(self, key):
         return key in self._by_key
@@ -196,40 +197,7 @@ class Judge:
 
     def look(self):
         """Read the whole outbox, and check all that it says."""
-        items = list(self.outbox.items())
-        listed = [self._by_key.get(item.key) for item in items]
-        self._require(None not in listed, "an add that raised stored nothing")
-        numbers = [story.number for story in listed if story]
-        self._require(numbers == sorted(set(numbers)), "items are listed once, in order")
-        for story in self.stories:
-            if story.number in numbers:
-                self._require(not story.is_removed, "a removed item is gone", story.number)
-            elif not story.is_removed:
-                self._world.note("pruned", story.number)
-                self._require(story.copies or story.dropped_as, "nothing is lost", story.number)
-        pairs = [(story, item) for story, item in zip(listed, items, strict=True) if story]
-        unsent = [story for story, item in pairs if item.status not in ENDED]
-        for story, item in pairs:
-            self._statuses.check(story, item)
-            is_whole = story not in unsent or not story.is_json
-            is_whole = is_whole or matches(story.content, item.payload)
-            self._require(is_whole, "an unsent item is whole", story.number)
-            self._statuses.check_wait(story, item, unsent)
-        self._check_counts(items)
-        status = self._world.random.choice(["waiting", "sending", *ENDED, *ASKING])
-        chosen = [item.key for item in self.outbox.items(status)]
-        wanted = [item.key for item in items if item.status == status]
-        self._require(chosen == wanted, "a filter finds all, and no more", status)
-        return items
-
-    def _check_counts(self, items):
-        counts, listed = Counter(self.outbox.counts()), Counter(item.status for item in items)
-        beyond = counts - listed
-        # Under a cap, the counts outlive the rows.
-        forgotten = sum(not story.is_removed for story in self.stories) - len(items)
-        is_true = beyond.total() == (forgotten if self._policy.max_size != math.inf else 0)
-        is_true = is_true and listed <= counts and beyond.keys() <= set(ENDED)
-        self._require(is_true, "counts are true", counts)
+        return self._listings.check(self.outbox)
 
     def at_rest(self):
         for story in self.stories:
