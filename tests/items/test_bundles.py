@@ -190,3 +190,14 @@ def test_its_size_counts_the_values_of_references(bundling, send):
     outbox.add_many("reading", [Ref(made.key)] * 20, lane="a")
     outbox.flush()
     assert [len(each) for each in send.arrived] == [1, 17, 3]
+
+
+def test_a_413_after_a_copy_was_still_running_keeps_the_key(bundling, send):
+    outbox = bundling(bundle=2)
+    send.plan([0, 1], "busy", TOO_LARGE)
+    send.plan([0], "conflict")  # The copy that was running has stored both.
+    outbox.add_many("reading", range(2), lane="a")
+    outbox.flush()
+    outbox.wake()
+    outbox.flush()
+    assert (len(send.tried), len(set(keys_of(send))), send.arrived) == (3, 1, [])

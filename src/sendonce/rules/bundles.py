@@ -84,13 +84,13 @@ def is_too_large(outcome: Outcome) -> bool:
 def halved(items: Sequence[Item], new_key: Callable[[], str]) -> list[Item]:
     """The items of a bundle that was refused as too large, waiting again as two bundles.
 
-    An earlier attempt that went unanswered may have been carried out. Then the first half keeps the
+    An earlier attempt, or a copy of it, may have been carried out. Then the first half keeps the
     old key, for which the server would report a conflict, and the second waits for it to be sent.
     """
     head, middle = items[0], len(items) // 2
     assert head.bundle is not None
     first, second = bundle_of(items[:middle], new_key()), bundle_of(items[middle:], new_key())
-    if head.tries.answers_since_doubt is not None:
+    if head.tries.answers_since_doubt is not None or head.tries.failures > 1:
         first, second = replace(first, key=head.bundle.key), replace(second, after=head.id)
     return [
         replace(restarted(item), bundle=first if place < middle else second)
