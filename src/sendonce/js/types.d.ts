@@ -229,6 +229,8 @@ export interface Transport {
   withdraw?(attempt: Attempt): Promise<Outcome>;
   /** For how many seconds the server remembers a key. */
   keyLifetime?: number;
+  /** While true, nothing is sent, and an unanswered attempt is not counted. */
+  isOffline?(): boolean;
 }
 
 export interface HttpOptions {

@@ -13,6 +13,8 @@ NEEDS_WHOLE_BROWSER = True
 def test_the_worker_sends_after_the_page_has_closed(device, ada, bob):
     tab = device(ada, "c:bob", worker=True)
     tab.shows(("Hello", ""))
+    tab.until(lambda: bob.messages(ada)[0]["state"] == "read")
+    tab.rest(1000)
     tab.proxy.answer(503, "^POST")
     tab.send("In the background")
     tab.sees("Trying again.")
@@ -22,6 +24,9 @@ def test_the_worker_sends_after_the_page_has_closed(device, ada, bob):
     tab.proxy.mend()
 
     assert eventually(lambda: bob.texts(ada)[1:]) == ["In the background"]
+
+    tab.proxy.cut()
+    tab.another("c:bob").shows(("Hello", ""), ("In the background", "Sent"))
 
 
 @pytest.mark.parametrize(

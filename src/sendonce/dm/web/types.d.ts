@@ -50,7 +50,11 @@ export interface Summary {
   name: string;
   participants: Account[];
   last_message: Message | null;
+  last_seq: number;
   unread_count: number;
+  unread_emergency_seq: number | null;
+  my_delivered_seq: number;
+  my_read_seq: number;
   maker: string | null;
   draft_version: number | null;
   draft_revision: number;

@@ -65,8 +65,12 @@ export class Sender {
     return this.#pause() || this.#queue.read((work) => nextCheckIn(work, sender));
   }
 
+  #isOffline() {
+    return this.#transport.isOffline?.() ?? isOffline();
+  }
+
   #pause() {
-    if (isOffline()) return PROBE_SECONDS;
+    if (this.#isOffline()) return PROBE_SECONDS;
     return Math.max(0, PROBE_SECONDS - (performance.now() - this.#queue.offlineAt) / 1000);
   }
 
@@ -130,7 +134,7 @@ export class Sender {
       clearTimeout(timer);
       control.abort();
       // Time offline uses no attempt.
-      if (outcome.name === "no_answer" && isOffline()) outcome = { name: "abandoned" };
+      if (outcome.name === "no_answer" && this.#isOffline()) outcome = { name: "abandoned" };
       if (outcome.name === "offline") this.#queue.offlineAt = performance.now();
       this.#results.push([item, outcome]);
       this.wakeup();

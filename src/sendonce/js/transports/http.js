@@ -46,6 +46,11 @@ export class Http {
     this.#options = { given, sendonceServer, classify, keyName, quoteKey, writtenAt, credentials };
   }
 
+  /** The browser's word. A subclass that knows better can override it. */
+  isOffline() {
+    return isOffline();
+  }
+
   /** Throws if this could never be sent. @param {string} kind */
   check(kind, hasBody = false) {
     const [, method = "POST", origin = "", path = ""] = KIND.exec(kind.trim()) ?? [];
@@ -111,7 +116,7 @@ export class Http {
     } catch (error) {
       return { name: target ? "postponed" : "refused", error: String(error) };
     }
-    if (isOffline()) return { name: "offline" };
+    if (this.isOffline()) return { name: "offline" };
     const { method, url } = target;
     const request = withdrawing
       ? withdrawalFor(method, key, headers)

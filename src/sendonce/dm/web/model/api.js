@@ -1,4 +1,4 @@
-export const API = "/api/v1";
+import { API, reachability } from "./reachability.js";
 
 const USERNAME_RULE =
   "A username is up to 40 letters from a to z and digits. It may have dots and dashes, but no spaces.";
@@ -7,7 +7,7 @@ const USERNAME_RULE =
 export class ApiError extends Error {
   /** @param {number} status @param {{code?: string, detail?: string, field?: string, draft?: any}} problem */
   constructor(status, problem = {}) {
-    const silence = navigator.onLine
+    const silence = reachability.isOnline
       ? "The service is not answering. Try again in a moment."
       : "You are offline. This needs a connection.";
     const isBadUsername = status === 400 && problem.field === "id";
@@ -22,10 +22,9 @@ export class ApiError extends Error {
 
 /** Requests that the service refuses under any other account's cookie. @param {string} [owner] @returns {Api} */
 export const apiFor = (owner) => async (method, path, body, headers) => {
-  if (!navigator.onLine) throw new ApiError(0);
-  let response, answer;
-  try {
-    response = await fetch(API + path, {
+  if (!reachability.isOnline) throw new ApiError(0);
+  const request = async (/** @type {AbortController} */ { signal }) => {
+    const response = await fetch(API + path, {
       method,
       headers: {
         ...(body && { "Content-Type": "application/json" }),
@@ -33,12 +32,14 @@ export const apiFor = (owner) => async (method, path, body, headers) => {
         ...headers,
       },
       body: JSON.stringify(body),
-      signal: AbortSignal.timeout(30_000),
+      signal,
     });
-    answer = response.status === 204 ? null : await response.json();
-  } catch {
+    return { response, answer: response.status === 204 ? null : await response.json() };
+  };
+  const { response, answer } = await reachability.watch(30_000, request).catch(() => {
+    reachability.check();
     throw new ApiError(0);
-  }
+  });
   if (!response.ok) throw new ApiError(response.status, answer);
   return answer;
 };

@@ -1,18 +1,26 @@
 /** @import { Message, Session, Summary } from "../types.js" */
 import { ignoreApiError } from "./api.js";
+import * as rules from "./reading-rules.js";
 
-const KEPT_OFFLINE = 50;
+const PAGE = 200;
+const NO_MARKS = {
+  last_seq: 0,
+  unread_count: 0,
+  unread_emergency_seq: null,
+  my_delivered_seq: 0,
+  my_read_seq: 0,
+  delivered_seq: 0,
+  read_seq: 0,
+};
 
 /** What this device knows of one conversation. */
 export class Conversation {
   /** In order. @type {Message[]} */
   messages = [];
-  /** From the first message held up to this `seq`, none is missing. */
-  through = 0;
   readUpTo = 0;
   /** Of this account's messages that are known to have arrived. @type {Set<string | null>} */
   keys = new Set();
-  /** The receipts that the service has had from this page. */
+  /** The receipts that this page has queued. */
   #told = { delivered: 0, read: 0 };
   /** @type {Promise<unknown>} */
   #loading = Promise.resolve();
@@ -24,6 +32,7 @@ export class Conversation {
   /** @param {Session} session @param {string} address */
   constructor(session, address) {
     this.#session = session;
+    this.me = session.me.id;
     this.#path = `/conversations/${address}`;
     /** Until the service has been asked. @type {Summary} */
     this.summary = {
@@ -32,27 +41,20 @@ export class Conversation {
       name: address,
       participants: [],
       last_message: null,
-      unread_count: 0,
       maker: null,
       draft_version: null,
       draft_revision: 0,
       displaced_count: 0,
-      delivered_seq: 0,
-      read_seq: 0,
+      ...NO_MARKS,
     };
   }
 
   get lastSeq() {
-    return this.messages.at(-1)?.seq ?? 0;
+    return rules.lastSeq(this);
   }
 
   get unreadCount() {
-    return this.readUpTo < this.lastSeq ? this.summary.unread_count : 0;
-  }
-
-  get firstUnreadSeq() {
-    const theirs = this.messages.filter(({ sender }) => sender !== this.#session.me.id);
-    return this.unreadCount && theirs.at(-this.unreadCount)?.seq;
+    return rules.unreadCount(this);
   }
 
   /** @param {string} id */
@@ -79,27 +81,20 @@ export class Conversation {
 
   /** A summary or a receipt, either of which may be late. @param {Partial<Summary>} news */
   learn(news) {
-    const { delivered_seq, read_seq, unread_count } = this.summary;
-    const isOld = "last_message" in news && (news.last_message?.seq ?? 0) < this.lastSeq;
-    this.summary = {
-      ...this.summary,
-      ...news,
-      unread_count: Math.max(news.unread_count ?? unread_count, isOld ? unread_count : 0),
-      delivered_seq: Math.max(delivered_seq, news.delivered_seq ?? 0),
-      read_seq: Math.max(read_seq, news.read_seq ?? 0),
-    };
     if (news.last_message) this.add([news.last_message]);
+    this.summary = rules.merged(this.summary, news);
     this.#session.changed();
   }
 
-  /** @param {Message[]} messages @param {number} through If they are known to leave no gap. */
-  add(messages, through = 0) {
+  /** @param {Message[]} messages */
+  add(messages) {
     const bySeq = new Map(this.messages.map((each) => [each.seq, each]));
     const clashes = (/** @type {Message} */ { seq, created_at }) =>
       created_at !== (bySeq.get(seq)?.created_at ?? created_at);
     if (messages.some(clashes)) {
       this.forget();
       bySeq.clear();
+      this.#session.refresh();
     }
     for (const message of messages) {
       if (!bySeq.has(message.seq)) bySeq.set(message.seq, message);
@@ -107,8 +102,6 @@ export class Conversation {
       if (message.sender === this.#session.me.id) this.#session.settle(message.key);
     }
     this.messages = [...bySeq.values()].sort((a, b) => a.seq - b.seq);
-    this.through = Math.max(this.through, through);
-    while (bySeq.has(this.through + 1)) this.through++;
     this.#session.changed();
   }
 
@@ -122,61 +115,60 @@ export class Conversation {
   /** The service was restored from a backup, so what we hold is not its history any more. */
   forget() {
     this.messages = [];
-    this.through = this.readUpTo = this.summary.delivered_seq = this.summary.read_seq = 0;
+    this.readUpTo = 0;
+    this.summary = { ...this.summary, ...NO_MARKS };
     this.#told = { delivered: 0, read: 0 };
     this.#quoted.clear();
     this.keys.clear();
   }
 
-  catchUp() {
+  /** Fetches what is not held of a range of `seq`. @param {number} after @param {number} upTo */
+  fetch(after, upTo) {
     return this.#inTurn(async () => {
-      if (this.through >= this.lastSeq) return;
+      const [first, last] = rules.missing(this.messages, after, Math.min(upTo, this.lastSeq)) ?? [];
+      if (!first) return;
       // One message overlaps, to show whether the histories still agree.
-      const { items, next_cursor } = await this.#page(`after=${Math.max(0, this.through - 1)}`);
-      // Too many were missed to join them to the older ones, which load again on scrolling.
-      if (next_cursor) this.messages = this.messages.filter(({ seq }) => seq > items[0].seq);
-      this.add(items, items[0]?.seq);
+      const from = Math.max(0, first - 2);
+      const query = `after=${from}&cursor=${Math.min(last, from + PAGE) + 1}&limit=${PAGE}`;
+      this.add((await this.#session.api("GET", `${this.#path}/messages?${query}`)).items);
     });
   }
 
-  loadEarlier() {
-    const { seq } = this.messages[0];
-    return this.#inTurn(async () => {
-      if (this.messages[0].seq === seq) this.add((await this.#page(`cursor=${seq}`)).items);
-    });
-  }
-
-  markRead() {
-    if (this.readUpTo >= this.lastSeq) return;
-    this.readUpTo = this.lastSeq;
+  /** The message with this `seq` has been on screen. @param {number} seq */
+  markShown(seq) {
+    const readUpTo = rules.afterShowing(this, seq);
+    if (readUpTo === this.readUpTo) return;
+    this.readUpTo = readUpTo;
+    this.giveReceipts([]);
     this.#session.changed();
-    this.giveReceipt();
   }
 
-  /** One that fails is given after the next reconnection. */
-  giveReceipt() {
-    const give = async () => {
-      const status = this.readUpTo < this.lastSeq ? "delivered" : "read";
-      const up_to = this.lastSeq;
-      if (!this.summary.unread_count || this.#told[status] >= up_to) return;
-      const receipt = await this.#session.api("POST", `${this.#path}/receipts`, { status, up_to });
+  /** @param {Message[]} stored Those that the device is known to have stored. */
+  giveReceipts(stored) {
+    const owed = rules.owed(this, stored);
+    for (const status of /** @type {const} */ (["delivered", "read"])) {
+      const up_to = owed[status];
+      if (up_to <= this.#told[status]) continue;
       this.#told[status] = up_to;
-      if (up_to === this.lastSeq) this.learn(receipt);
-    };
-    return this.#inTurn(give).catch(ignoreApiError);
+      const kind = `POST ${this.#path}/receipts`;
+      this.#session.receipts
+        .add(kind, { status, up_to }, { replaces: `${this.summary.address} ${status}` })
+        .catch(() => {
+          this.#told[status] = 0; // It is still owed, and is queued after the next change.
+        });
+    }
   }
 
   /** @param {ReturnType<Conversation["toJSON"]>} kept */
-  restore({ summary, readUpTo, messages, through }) {
-    this.summary = summary;
+  restore({ summary, readUpTo, messages }) {
+    this.add(messages);
     this.readUpTo = readUpTo;
-    this.add(messages, through);
+    this.summary = { ...this.summary, ...summary };
+    if (summary.last_seq === undefined) Object.assign(this.summary, rules.marksFromCount(this));
   }
 
   toJSON() {
-    const { summary, through, readUpTo } = this;
-    const messages = this.messages.slice(-KEPT_OFFLINE);
-    return { summary, readUpTo, messages, through: through < messages[0]?.seq ? 0 : through };
+    return { summary: this.summary, readUpTo: this.readUpTo, messages: rules.toKeep(this) };
   }
 
   /** @param {string} id */
@@ -184,11 +176,6 @@ export class Conversation {
     const path = `${this.#path}/messages/${encodeURIComponent(id)}`;
     this.#quoted.set(id, await this.#session.api("GET", path));
     this.#session.changed();
-  }
-
-  /** @param {string} query */
-  #page(query) {
-    return this.#session.api("GET", `${this.#path}/messages?${query}`);
   }
 
   /** @param {() => Promise<void>} request */

@@ -1,22 +1,10 @@
-// An account's two queues, opened in the same way by the page and by the service worker.
+// An account's queues, opened in the same way by the page and by the service worker.
 import { EmergencyOutbox } from "/sendonce/emergency.js";
-import { Http, IndexedDbStore, Outbox, Policy } from "/sendonce/index.js";
-import { API } from "./api.js";
+import { IndexedDbStore, Outbox, Policy } from "/sendonce/index.js";
+import { transport as send } from "./transport.js";
 
-/** Names the database and the Background Sync tag. @param {"messages" | "emergency"} queue @param {string} owner */
+/** Names the database and the Background Sync tag. @param {"messages" | "emergency" | "receipts"} queue @param {string} owner */
 export const queueName = (queue, owner) => `${queue} ${owner}`;
-
-/** Every route of DM keeps keys, so an answer from something in between is safe to try again. */
-class ToService extends Http {
-  /** @type {Http["send"]} */
-  async send(attempt) {
-    const outcome = await super.send(attempt);
-    const error = "Something other than DM answered, such as a sign-in page.";
-    return outcome.name === "unclear" ? { name: "retry", error } : outcome;
-  }
-}
-
-const send = new ToService(API, { sendonceServer: true });
 
 /** Whether the browser has promised not to delete the queues by itself. @param {string} owner */
 export const isKept = (owner) => new IndexedDbStore(queueName("messages", owner)).persist();
@@ -27,7 +15,16 @@ export const openMessages = (owner) =>
     send,
     owner,
     // Hung uploads must leave one of the six HTTP/1.1 connections for an emergency.
-    policy: Policy.interactive({ concurrency: 2 }),
+    // The transport ends an attempt that stops moving, so a slow upload may take its time.
+    policy: Policy.interactive({ concurrency: 2, attemptTimeout: 6 * 3600 }),
+  });
+
+/** @param {string} owner */
+export const openReceipts = (owner) =>
+  new Outbox(new IndexedDbStore(queueName("receipts", owner)), {
+    send,
+    owner,
+    policy: Policy.unattended({ concurrency: 1, keepSent: 60 }),
   });
 
 /** @param {string} owner */

@@ -1,8 +1,9 @@
 /** @import { Attachment, Content, Entry, Item, Session } from "../types.js" */
 import { KeyInUseError, requestBackgroundSync } from "/sendonce/index.js";
-import { API } from "./api.js";
 import { contentOf, filesOf } from "./content.js";
 import { openMessages, queueName } from "./queues.js";
+import { API, reachability } from "./reachability.js";
+import { transport } from "./transport.js";
 import { Unsent } from "./unsent.js";
 
 const MAX_FILE_BYTES = 25 * 2 ** 20;
@@ -16,6 +17,12 @@ const kindFor = (file) => `PUT /files/${file.sha256}`;
 /** @param {Item} item */
 const isHeld = (item) => item.status === "needs_confirmation";
 
+/** @param {Item} upload */
+function uploadNote({ key }) {
+  const share = transport.uploads.get(key)?.share;
+  return `Uploading a file first${share ? `: ${Math.floor(share * 100)}%` : "."}`;
+}
+
 /** Messages, each behind its uploads, in a lane for each conversation. */
 export class Sending extends Unsent {
   /** Files that were attached here, so that showing them costs no download. @type {Map<string, string>} */
@@ -26,6 +33,7 @@ export class Sending extends Unsent {
   constructor(session) {
     super(session, openMessages(session.me.id));
     this.#session = session;
+    transport.onProgress = () => session.changed();
     // A file that was removed while it was uploading must not hold up the conversation.
     this.outbox.subscribe(({ file, attempts, lane, status }) => {
       if (file && attempts && lane && status !== "removed")
@@ -48,6 +56,13 @@ export class Sending extends Unsent {
       return this.outbox.add(kind, payload, { lane: address, unusedKey: `${unusedKey}.2` });
     });
     this.#continueInBackground();
+    // The file of a cancelled message is still wanted by its draft, but must not delay this one.
+    const spare = this.#spareUploads(address).filter((upload) => !needs(content, upload));
+    for (const { kind, file } of spare)
+      await this.outbox
+        .addFile(kind, /** @type {Blob} */ (file), { lane: address })
+        .catch(() => {});
+    if (spare.length) await this.dropUnusedUploads(address);
     // An upload that failed or grew old while the message was being written gets a fresh start with it.
     const isBlocked = ["stuck", "needs_confirmation"].includes(this.#lane(address)[0]?.status);
     if (isFirst && isBlocked) this.retry(address);
@@ -100,7 +115,7 @@ export class Sending extends Unsent {
         if (stuck && stuck.id < item.id) entry.note = "Waits behind the failed message above.";
         else if (lane.some((each) => isHeld(each) && each.payload && each.id < item.id))
           entry.note = "Waits behind the held message above.";
-        else if (lane[0].file && navigator.onLine) entry.note = "Uploading a file first.";
+        else if (lane[0].file && reachability.isOnline) entry.note = uploadNote(lane[0]);
         else if (item.attempts) entry.note = "Not through yet. Trying again.";
         return entry;
       });
@@ -132,13 +147,22 @@ export class Sending extends Unsent {
 
   /** @param {string} address */
   async dropUnusedUploads(address) {
+    const { contents } = this.#session.draft(address);
+    const spare = this.#spareUploads(address);
+    for (const item of spare) {
+      const isRequeued = spare.some(({ kind, id }) => kind === item.kind && id > item.id);
+      if (!isRequeued && contents.some((content) => needs(content, item))) continue;
+      // One that is in flight is discarded when its attempt has ended.
+      transport.uploads.get(item.key)?.control.abort();
+      await this.outbox.discard(item.key);
+    }
+  }
+
+  /** Those that no queued message needs. @param {string} address */
+  #spareUploads(address) {
     const lane = this.#lane(address);
     const queued = lane.flatMap((item) => (item.payload ? [contentOf(item.payload)] : []));
-    const contents = [...this.#session.draft(address).contents, ...queued];
-    for (const item of lane) {
-      const isUnused = item.file && !contents.some((content) => needs(content, item));
-      if (isUnused) await this.outbox.discard(item.key);
-    }
+    return lane.filter((item) => item.file && !queued.some((content) => needs(content, item)));
   }
 
   /** @param {string} address */

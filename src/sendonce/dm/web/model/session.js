@@ -5,12 +5,15 @@ import { Draft, draftPrefix } from "./draft.js";
 import { isOnlyHere } from "./draft-rules.js";
 import { Emergency } from "./emergency.js";
 import { closeNotifications } from "./notifications.js";
-import { forgetSent, isKept } from "./queues.js";
+import { forgetSent, isKept, openReceipts } from "./queues.js";
+import { reachability } from "./reachability.js";
+import { readSeq } from "./reading-rules.js";
 import { Sending } from "./sending.js";
 import { copyFor, namesAfter } from "./storage.js";
 import { listen } from "./stream.js";
 
 const THREADS_FETCHED_AHEAD = 8;
+const MESSAGES_FETCHED_AHEAD = 50;
 
 /** All that one account has on this page. Views read it, and are told when it has changed. */
 export class Session {
@@ -36,6 +39,7 @@ export class Session {
     this.api = apiFor(me.id);
     this.sending = new Sending(this);
     this.emergency = new Emergency(this);
+    this.receipts = openReceipts(me.id);
     this.#onChange = onChange;
     this.#copy = copyFor(me.id);
   }
@@ -48,6 +52,9 @@ export class Session {
     await Promise.all([this.sending.start(), this.emergency.start()]).catch(() => {
       this.canQueue = false;
     });
+    // A receipt is refused only if its conversation or its message is gone.
+    this.receipts.subscribe(({ key, status }) => status === "stuck" && this.receipts.discard(key));
+    if (this.canQueue) this.receipts.start();
     isKept(this.me.id).then((answer) => {
       this.#isKept = answer;
       this.changed();
@@ -59,14 +66,16 @@ export class Session {
     };
     readDrafts();
     addEventListener("storage", readDrafts);
-    addEventListener("online", () => this.changed());
+    reachability.addEventListener("change", () => {
+      if (reachability.isOnline) this.#wake();
+      this.changed();
+    });
     addEventListener("pagehide", () => this.#copyTimer > 0 && this.#keepCopy());
     // A proxy may hold the stream back, and the list must not wait for it.
     setTimeout(() => this.link === "starting" && this.refresh(), 4000);
     this.#stopListening = listen(this.me.id, {
       ready: () => {
-        if (this.link === "lost")
-          for (const queue of this.#queues) queue.outbox.wake().catch(() => {});
+        if (this.link === "lost") this.#wake();
         this.link = "live";
         this.refresh();
       },
@@ -124,12 +133,9 @@ export class Session {
 
   /** @param {Message} message */
   receive(message) {
-    const { address, seq, sender } = message;
-    const conversation = this.conversation(address);
-    if (sender !== this.me.id && seq > conversation.lastSeq) conversation.summary.unread_count++;
+    const conversation = this.conversation(message.address);
     conversation.add([message]);
     conversation.describe().catch(ignoreApiError);
-    conversation.giveReceipt();
   }
 
   /** The service has shown us this account's message with this key. @param {string | null} key */
@@ -154,8 +160,10 @@ export class Session {
       this.#catchUpDrafts(listed);
       for (const [place, { address }] of summaries.entries()) {
         const conversation = this.conversation(address);
-        if (place < THREADS_FETCHED_AHEAD) await conversation.catchUp();
-        await conversation.giveReceipt();
+        const { unreadCount, lastSeq } = conversation;
+        const upTo = unreadCount ? readSeq(conversation) + MESSAGES_FETCHED_AHEAD : lastSeq;
+        if (unreadCount || place < THREADS_FETCHED_AHEAD)
+          await conversation.fetch(Math.min(upTo, lastSeq) - MESSAGES_FETCHED_AHEAD, upTo);
       }
     } catch (/** @type {any} */ error) {
       ignoreApiError(error);
@@ -174,7 +182,7 @@ export class Session {
 
   /** Something will stay unsent for a while, in storage that the browser may clear. */
   get mayLoseUnsent() {
-    const isCutOff = !navigator.onLine || ["lost", "lapsed"].includes(this.link);
+    const isCutOff = !reachability.isOnline || ["lost", "lapsed"].includes(this.link);
     const items = this.#queues.flatMap((queue) => queue.items);
     return (
       !this.#isKept && items.some((item) => item.status !== "sent" && (isCutOff || item.reason))
@@ -223,8 +231,18 @@ export class Session {
     return [this.sending, this.emergency];
   }
 
-  #keepCopy() {
+  #wake() {
+    for (const outbox of [this.sending.outbox, this.emergency.outbox, this.receipts])
+      outbox.wake().catch(() => {});
+  }
+
+  /** A message is delivered once it is in this copy. */
+  async #keepCopy() {
     this.#copyTimer = 0;
-    if (this.isListed) this.#copy.write([...this.conversations.values()]);
+    if (!this.isListed) return;
+    const copies = [...this.conversations.values()].map((each) => each.toJSON());
+    const isStored = (await this.#copy.write(copies)) !== null;
+    for (const { summary, messages } of copies)
+      this.conversation(summary.address).giveReceipts(isStored ? messages : []);
   }
 }

@@ -1,6 +1,8 @@
-import { API } from "./api.js";
+import { API, reachability } from "./reachability.js";
 
 const PAUSES_MS = [1000, 2000, 4000, 8000, 15_000];
+// Two heartbeats, and some slack for the second.
+const SILENCE_MS = 35_000;
 
 /**
  * Keeps the event stream open. Each connection starts with `ready`; `lost` says that it ended.
@@ -22,20 +24,25 @@ export function listen(owner, handlers) {
   }
 
   function open() {
-    if (source || !navigator.onLine) return;
+    if (source || !reachability.isOnline) return;
     clearTimeout(timer);
     tabs.postMessage(null);
     source = new EventSource(`${API}/events?owner=${owner}`);
-    for (const [name, handle] of Object.entries(handlers)) {
+    timer = setTimeout(reopen, SILENCE_MS);
+    for (const name of ["heartbeat", ...Object.keys(handlers)]) {
       source.addEventListener(name, ({ data }) => {
         failures = 0;
-        handle(JSON.parse(data));
+        clearTimeout(timer);
+        timer = setTimeout(reopen, SILENCE_MS);
+        handlers[name]?.(JSON.parse(data));
       });
     }
-    source.onerror = () => {
-      lose();
-      timer = setTimeout(open, PAUSES_MS[failures++] ?? PAUSES_MS.at(-1));
-    };
+    source.onerror = reopen;
+  }
+
+  function reopen() {
+    lose();
+    timer = setTimeout(open, PAUSES_MS[failures++] ?? PAUSES_MS.at(-1));
   }
 
   function lose() {
@@ -44,8 +51,7 @@ export function listen(owner, handlers) {
   }
 
   const ending = new AbortController();
-  addEventListener("online", open, ending);
-  addEventListener("offline", lose, ending);
+  reachability.addEventListener("change", () => (reachability.isOnline ? open() : lose()), ending);
   addEventListener("visibilitychange", () => document.hidden || open(), ending);
   open();
   return () => {

@@ -37,6 +37,12 @@ export class Unsent {
     for (const item of await this.outbox.items({ status: "unsent" })) {
       if (!this.keys.has(item.key)) this.#hear(item);
     }
+    // The worker may have sent these while no page was open.
+    for (const { answer } of await this.outbox.items({ status: "sent" })) {
+      const message = answer?.status === 201 && !answer.truncated && JSON.parse(answer.body);
+      const conversation = message?.seq && this.#session.conversation(message.address);
+      if (conversation && message.seq > conversation.lastSeq) conversation.add([message]);
+    }
     this.outbox.start();
     setInterval(() => this.#noticeAge(), 10_000);
   }

@@ -1,13 +1,13 @@
 /** @import { Entry, Session } from "../types.js" */
 import { gist } from "../model/content.js";
 import { drawContent } from "./content.js";
-import { h, icon, show } from "./dom.js";
+import { h, icon, ignoreTapsBriefly, show } from "./dom.js";
 import { announce, button, clock, fullTime, iconButton, stateMark, toast } from "./parts.js";
 
 // Less than this is an ordinary delay, or two clocks that differ.
 const LATE_MS = 60_000;
 
-/** @typedef {Entry & {day: string, startsRun: boolean, startsUnread: boolean}} Row */
+/** @typedef {Entry & {day: string, startsRun: boolean, startsUnread: boolean, gap: number}} Row */
 
 /** @param {Entry} entry */
 function times({ time, message, isEmergency }) {
@@ -43,14 +43,15 @@ export function bubble(session, address, first, focusComposer) {
 
   /** @param {() => unknown} action */
   const thenCompose = (action) => async () => {
+    // The next message slides under the finger, and a second tap must not take that one too.
+    ignoreTapsBriefly(element.parentElement ?? element);
     await action();
     focusComposer();
   };
-  const reply = iconButton(
-    "reply",
-    "Reply",
-    thenCompose(() => session.draft(address).edit({ reply_to_message_id: row.message?.id })),
-  );
+  const reply = iconButton("reply", "Reply", () => {
+    session.draft(address).edit({ reply_to_message_id: row.message?.id });
+    focusComposer();
+  });
   const retry = () => sending.retry(address, row.id);
   const cancel = () => sending.remove(address, row.id, "cancel");
   const discard = async () => {
@@ -81,7 +82,7 @@ export function bubble(session, address, first, focusComposer) {
     if (next.state === "failed" && row.state !== "failed")
       announce(`A message failed. ${next.note}`);
     row = next;
-    const { state, day, startsUnread, note, canCancel } = row;
+    const { state, day, gap, startsUnread, note, canCancel } = row;
     const name = conversation.nameOf(row.sender);
     const isNamed = row.startsRun && !isMine && conversation.summary.kind === "group";
     const repliesTo = row.content.reply_to_message_id;
@@ -89,7 +90,9 @@ export function bubble(session, address, first, focusComposer) {
     if (element.dataset.state !== state) element.dataset.state = state;
     element.classList.toggle("starts-run", row.startsRun);
     reply.classList.toggle("absent", !row.message);
-    show(dividers, [day, startsUnread], () => [
+    show(dividers, [day, gap, startsUnread], () => [
+      gap &&
+        h("p.day", `${gap} ${gap > 1 ? "messages are" : "message is"} not on this device yet.`),
       day && h("h2.day", day),
       startsUnread && h("p.day.new", "New messages"),
     ]);

@@ -1,10 +1,13 @@
 // Shows the content of a message or a draft.
 /** @import { Attachment, Content } from "../types.js" */
+import { reachability } from "../model/reachability.js";
 import { h, icon } from "./dom.js";
 
 // Larger pictures wait for a tap, to spare a slow link.
 const AUTO_LOAD_BYTES = 2 ** 20;
-const LINK = /(https?:\/\/[^\s<>"\p{Cf}]*[^\s<>"\p{Cf}.,:;!?')\]])/iu;
+// A closing bracket at the end belongs to the link only if the link opened it.
+const LINK =
+  /(https?:\/\/[^\s<>"\p{Cf}]*(?:[^\s<>"\p{Cf}.,:;!?')\]]|(?<=\([^\s()]{0,200})\)|(?<=\[[^\s[\]]{0,200})\]))/iu;
 const OUTWARD = { target: "_blank", rel: "noopener noreferrer" };
 
 /** Direction marks could pass "gnp.exe" off as a picture. @param {Attachment} file */
@@ -29,8 +32,14 @@ const download = (file, href) =>
 
 /** A link waits for a tap too: loading it tells its host who is reading. @param {Attachment} file @param {string} src */
 function picture(file, src) {
+  /** @returns {HTMLElement} */
   const image = () => {
-    const onerror = () => link.replaceWith(download(file, src));
+    const onerror = async () => {
+      const fallback = download(file, src);
+      link.replaceWith(fallback);
+      if (reachability.isOnline && (await reachability.check())) return;
+      reachability.addEventListener("change", () => fallback.replaceWith(image()), { once: true });
+    };
     const img = h("img", {
       alt: fileName(file),
       loading: "lazy",

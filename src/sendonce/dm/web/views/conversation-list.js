@@ -1,6 +1,8 @@
 /** @import { Session } from "../types.js" */
 import { gist, isEmpty } from "../model/content.js";
 import { offers } from "../model/draft-rules.js";
+import { reachability } from "../model/reachability.js";
+import { hasUnreadEmergency } from "../model/reading-rules.js";
 import { h, keyed, set, show } from "./dom.js";
 import { avatar, briefTime, empty, iconButton, sosLink, stateMark } from "./parts.js";
 
@@ -10,7 +12,7 @@ function describe(session, id) {
   const { name, kind, draft_version } = conversation.summary;
   const last = conversation.messages.at(-1);
   const unsent = session.unsent(id);
-  const entry = unsent.find(({ state }) => state === "failed") ?? unsent.at(-1);
+  const entry = unsent.find(({ state }) => state === "failed" || state === "held") ?? unsent.at(-1);
   const draft = session.drafts.get(id)?.state;
   const typed = draft && [draft.content, ...offers(draft)].find((content) => !isEmpty(content));
   const isDraft = entry?.state !== "failed" && (draft ? !!typed : !!draft_version);
@@ -22,7 +24,7 @@ function describe(session, id) {
     name,
     isDraft,
     isListed: !!(time || isDraft || (kind === "group" && name !== id)),
-    isEmergency: !!(content === last && last?.emergency),
+    isEmergency: hasUnreadEmergency(conversation) || !!(content === last && last?.emergency),
     state: !isDraft && entry?.state,
     sender: isNamed && conversation.nameOf(last.sender),
     words: content ? gist(content) : isDraft ? "from another device" : "No messages yet",
@@ -84,7 +86,7 @@ export function conversationList(session) {
         start,
       );
     }
-    if (navigator.onLine && session.link !== "lost") return h("p.empty", "Loading…");
+    if (reachability.isOnline && session.link !== "lost") return h("p.empty", "Loading…");
     return empty(
       "offline",
       "Nothing saved here yet",
@@ -107,7 +109,7 @@ export function conversationList(session) {
         .filter((row) => row.isListed)
         .sort((a, b) => b.order - a.order);
       setRows(rows);
-      const facts = [!rows.length, session.isListed, session.link, navigator.onLine];
+      const facts = [!rows.length, session.isListed, session.link, reachability.isOnline];
       show(filler, facts, () => !rows.length && drawFiller());
     },
     /** @param {string} address */

@@ -1,5 +1,6 @@
 /** @import { Account, SavedDraft, Session } from "../types.js" */
-import { API, listAll } from "../model/api.js";
+import { listAll } from "../model/api.js";
+import { API } from "../model/reachability.js";
 import { pushState, turnPushOff, turnPushOn } from "../model/notifications.js";
 import { drawContent } from "./content.js";
 import { h } from "./dom.js";

@@ -1,5 +1,6 @@
 // The frame around every screen: the state of the link, the conversations, and one pane.
 /** @import { Session, View } from "../types.js" */
+import { reachability } from "../model/reachability.js";
 import { conversationList } from "./conversation-list.js";
 import { h, icon, show } from "./dom.js";
 import { emergencyScreen } from "./emergency.js";
@@ -14,7 +15,7 @@ const MAY_LOSE = "This browser may delete what is unsent if space is short or DM
 /** @param {Session} session */
 function linkNotice({ link, canQueue }) {
   if (!canQueue) return "This browser blocks storage for this site, so nothing can be sent.";
-  if (!navigator.onLine) return "Offline. You can keep writing.";
+  if (!reachability.isOnline) return "Offline. You can keep writing.";
   return link === "lost" ? "Reconnecting. You can keep writing." : "";
 }
 

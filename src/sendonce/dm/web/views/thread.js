@@ -1,6 +1,7 @@
 /** @import { Entry, Message, Session } from "../types.js" */
 /** @import { Row } from "./bubble.js" */
 import { gist } from "../model/content.js";
+import { between, missing, readSeq } from "../model/reading-rules.js";
 import { bubble } from "./bubble.js";
 import { composer } from "./composer.js";
 import { h, keyed, show } from "./dom.js";
@@ -22,12 +23,19 @@ const STEP = 50;
 const WINDOW = 150;
 const NEAR_PX = 400;
 const AT_BOTTOM_PX = 40;
+const BEFORE_UNREAD = 10;
+const RETRY_MS = 5000;
 const RUN_MS = 5 * 60_000;
 
 /** @param {Session} session @param {string} address */
 export function threadScreen(session, address) {
   const conversation = session.conversation(address);
-  const firstUnread = conversation.firstUnreadSeq;
+  /** "New messages" stands after this `seq`. */
+  let mark = Infinity;
+  /** The window is on its way to the mark, so what it shows meanwhile is not read. */
+  let isSeeking = false;
+  /** The last `seq` when the thread was last drawn in view. */
+  let known = -1;
   /** The `seq` that the window ends at; null while it follows the latest. @type {number | null} */
   let end = null;
   let size = STEP;
@@ -35,7 +43,7 @@ export function threadScreen(session, address) {
   let announced = conversation.lastSeq;
   /** @type {{status: number} | null} */
   let problem = null;
-  let loadedOn = "";
+  let loading = "";
 
   const title = h("div.title");
   const heading = h("h1", { tabindex: -1 });
@@ -64,10 +72,13 @@ export function threadScreen(session, address) {
     message,
   });
 
-  function visibleMessages() {
-    const stop = conversation.messages.findLastIndex(({ seq }) => seq <= (end ?? seq)) + 1;
-    return conversation.messages.slice(Math.max(0, stop - size), stop);
+  /** The range of `seq` in the window. @returns {[after: number, upTo: number]} */
+  function range() {
+    const upTo = end ?? conversation.lastSeq;
+    return [Math.max(0, upTo - size), upTo];
   }
+
+  const lacking = () => missing(conversation.messages, ...range());
 
   /** @param {Entry} entry @param {number} at @param {Entry[]} entries @returns {Row} */
   function rowFor(entry, at, entries) {
@@ -75,7 +86,11 @@ export function threadScreen(session, address) {
     const day = before && isSameDay(before.time, entry.time) ? "" : dayName(entry.time);
     const startsRun =
       !!day || before.sender !== entry.sender || +entry.time - +before.time > RUN_MS;
-    return { ...entry, day, startsRun, startsUnread: entry.message?.seq === firstUnread };
+    const seq = entry.message?.seq ?? 0;
+    const gap = seq && seq - 1 - (before?.message?.seq ?? range()[0]);
+    const isUnread = (/** @type {Entry} */ each) =>
+      (each.message?.seq ?? 0) > mark && each.sender !== session.me.id;
+    return { ...entry, day, startsRun, gap, startsUnread: entry === entries.find(isUnread) };
   }
 
   /** @param {boolean} hasEarlier @param {boolean} isBare */
@@ -114,27 +129,43 @@ export function threadScreen(session, address) {
     show(subtitle, about, () => about.map((each, at) => [at && ", ", h("bdi", each)]));
     writer.update();
 
-    if (end && !visibleMessages().length) end = null;
-    const messages = visibleMessages();
+    if (end && end >= conversation.lastSeq) end = null;
+    seekUnread();
+    const messages = between(conversation.messages, ...range());
     const entries = [...messages.map(entryFor), ...(end ? [] : session.unsent(address))];
-    const hasEarlier = messages[0]?.seq > 1;
+    const hasEarlier = range()[0] > 0;
     keepingPlace(() => {
       setRows(entries.map(rowFor));
       const facts = [hasEarlier, !entries.length, participants.length, problem?.status];
       show(top, facts, () => drawTop(hasEarlier, !entries.length));
     });
-    if (!loadedOn) startAtUnread();
+    if (isSeeking && (problem || !lacking())) scrollToMark();
     latest.hidden = isAtBottom;
     noteReading();
     load();
   }
 
-  function startAtUnread() {
-    const mark = /** @type {HTMLElement | null} */ (list.querySelector(".new"));
-    if (!mark || mark.offsetTop > scroller.scrollTop - AT_BOTTOM_PX) return;
-    scroller.scrollTop = mark.offsetTop;
-    isAtBottom = false;
+  /** On opening, and when several messages come at once, the window goes to the first unread. */
+  function seekUnread() {
+    if (document.hidden) return;
+    const [read, last] = [readSeq(conversation), conversation.lastSeq];
+    if (isAtBottom && read >= known && last > known + 1 && conversation.unreadCount) {
+      const upTo = read + STEP - BEFORE_UNREAD;
+      [mark, isSeeking, size, end] = [read, true, STEP, upTo < last ? upTo : null];
+    }
+    known = last;
   }
+
+  function scrollToMark() {
+    const line = /** @type {HTMLElement | null} */ (list.querySelector(".new"));
+    // With nothing held near the mark and no way to fetch it, the latest is all there is to show.
+    if (!line && end) return goToLatest();
+    if (line) scroller.scrollTop = line.offsetTop;
+    isAtBottom = !end && pixelsBelow() < AT_BOTTOM_PX;
+    isSeeking = false;
+  }
+
+  const pixelsBelow = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
 
   function noteReading() {
     const last = conversation.messages.at(-1);
@@ -143,36 +174,37 @@ export function threadScreen(session, address) {
       announce(`${conversation.nameOf(last.sender)}: ${gist(last)}`);
     }
     announced = last.seq;
-    if (isAtBottom && conversation.through >= last.seq) conversation.markRead();
+    if (isSeeking) return;
+    const bottom = scroller.scrollTop + scroller.clientHeight - AT_BOTTOM_PX;
+    const rows = /** @type {HTMLElement[]} */ ([...list.children]);
+    const count = isAtBottom ? rows.length : rows.filter((row) => row.offsetTop < bottom).length;
+    const shown = between(conversation.messages, ...range()).slice(0, count);
+    conversation.markShown(shown.at(-1)?.seq ?? 0);
   }
 
-  /** @param {() => Promise<unknown>} request */
-  async function fetching(request) {
-    problem = await request().then(
-      () => null,
-      (error) => error,
-    );
+  /** Fetches what the window lacks, and tries again after a failure. */
+  async function load() {
+    const wanted = `${session.link} ${lacking()}`;
+    if (loading === wanted) return;
+    loading = wanted;
+    try {
+      await conversation.describe();
+      await conversation.fetch(...range());
+      problem = null;
+    } catch (/** @type {any} */ error) {
+      problem = error;
+      setTimeout(() => {
+        loading = "";
+        if (error.isPassing) session.changed();
+      }, RETRY_MS);
+    }
     session.changed();
   }
 
-  /** Once for each state of the link and each new message, which may have left a gap. */
-  function load() {
-    const occasion = `${session.link} ${conversation.lastSeq}`;
-    if (loadedOn === occasion) return;
-    loadedOn = occasion;
-    fetching(async () => {
-      await conversation.describe();
-      await conversation.catchUp();
-    });
-  }
-
-  async function showEarlier() {
-    const [first] = visibleMessages();
-    if (first === conversation.messages[0]) await fetching(() => conversation.loadEarlier());
-    const messages = visibleMessages();
-    if (messages[0] === conversation.messages[0] || messages[0].seq > first.seq + STEP) return;
+  function showEarlier() {
+    if (lacking()) return;
     if (size < WINDOW) size += STEP;
-    else end = messages[messages.length - 1 - STEP].seq;
+    else end = range()[1] - STEP;
     isAtBottom = false;
     update();
   }
@@ -180,19 +212,21 @@ export function threadScreen(session, address) {
   function goToLatest() {
     size = STEP;
     end = null;
+    isSeeking = false;
     isAtBottom = true;
     session.changed();
   }
 
   scroller.onscroll = () => {
-    const below = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
+    if (isSeeking) return;
+    const below = pixelsBelow();
     const wasAtBottom = isAtBottom;
-    const isMoving = end && below < NEAR_PX;
+    const isMoving = end && below < NEAR_PX && !lacking();
     if (end && isMoving) end = end + STEP < conversation.lastSeq ? end + STEP : null;
     isAtBottom = !end && !isMoving && below < AT_BOTTOM_PX;
     if (isMoving || isAtBottom !== wasAtBottom) update();
-    if (!isAtBottom && !problem && scroller.scrollTop < NEAR_PX && visibleMessages()[0]?.seq > 1)
-      showEarlier();
+    else noteReading();
+    if (!isAtBottom && scroller.scrollTop < NEAR_PX && range()[0] > 0) showEarlier();
   };
   const resizing = new ResizeObserver(() => keepingPlace(() => {}));
   for (const element of [scroller, list]) resizing.observe(element);
