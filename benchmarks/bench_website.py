@@ -1,4 +1,4 @@
-"""The DM website: its weight, and how soon a message shows as Waiting in a long thread."""
+"""The DM website: its weight, and how soon a long thread opens and shows a new message."""
 
 import statistics
 
@@ -11,6 +11,15 @@ from tests.support.dm import running
 
 THREAD = 5000
 SENDS = 21
+OPENINGS = 5
+
+TIME_AN_OPENING = """async (address) => {
+    const start = performance.now();
+    location.hash = `#/${address}`;
+    while (!document.querySelector(".thread .new")) await new Promise(requestAnimationFrame);
+    await new Promise((end) => setTimeout(end));
+    return performance.now() - start;
+}"""
 
 SCROLL_TO_THE_START = """async () => {
     const thread = document.querySelector(".thread");
@@ -52,10 +61,32 @@ def fill_thread(dm, writer, reader, folder):
     assert reader.fetch(f"/conversations/{writer}")["last_message"]["seq"] == THREAD
 
 
-def waiting_row(dm, folder):
+def opening_ms(dm, ada, bob):
+    """In a new profile each time, from the list until the first unread message is drawn."""
+    times = []
+    with chromium() as browser:
+        for _ in range(OPENINGS):
+            with browser.new_context(service_workers="block") as context:
+                sign_in(context, dm, ada)
+                context.route("**/receipts", lambda route: route.abort())  # They stay unread.
+                tab = Tab(context, dm.url).open()
+                tab.sees(" unread")
+                times.append(tab.page.evaluate(TIME_AN_OPENING, str(bob)))
+    return statistics.median(times)
+
+
+def opening_row(dm, ada, bob):
+    cy = dm.person("cy")
+    for number in range(1, 51):
+        bob.send(cy, f"No. {number}. A line of about the usual length")
+    ratio = opening_ms(dm, ada, bob) / opening_ms(dm, cy, bob)
+    work = f"Opening at the first of {THREAD:,} unread, against the first of 50"
+    return Row(work, "times", ratio, {}, 1.5, True)
+
+
+def waiting_row(dm, folder, ada, bob):
     """With the whole thread loaded, and the profile on disk so that each commit is synced."""
-    ada, bob = dm.person("ada"), dm.person("bob")
-    fill_thread(dm, bob, ada, folder)
+    ada.receipt(bob, "read")
     with chromium(folder / "profile") as context:
         sign_in(context, dm, ada)
         tab = Tab(context, dm.url).open("c:bob")
@@ -73,4 +104,7 @@ def rows():
     work = "The website's first load, with its outbox, minified and gzipped"
     yield Row(work, "KB", website_size() / 1000, {}, 50, True)
     with scratch() as folder, running(folder / "dm.sqlite3") as dm:
-        yield waiting_row(dm, folder)
+        ada, bob = dm.person("ada"), dm.person("bob")
+        fill_thread(dm, bob, ada, folder)
+        yield opening_row(dm, ada, bob)
+        yield waiting_row(dm, folder, ada, bob)

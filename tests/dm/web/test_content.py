@@ -41,7 +41,7 @@ def test_a_failed_upload_is_its_messages_failure(tab, ada, bob):
     tab.send("With a file")
     tab.go_online()
     tab.shows(("Hello", ""), ("With a file", "Failed"))
-    tab.sees("Too big here.")
+    tab.sees("It is too large for this service to take.")
 
     stop()
     tab.press("Retry")

@@ -93,7 +93,8 @@ def test_a_thread_opens_at_the_mark_and_is_read_as_it_is_seen(device, ada, bob):
     tab.until(lambda: marks(ada, bob)[1] > 20)
     assert marks(ada, bob)[1] < 40
     thread = tab.page.locator(".thread")
-    tab.until(lambda: thread.evaluate("(e) => e.scrollBy(0, 500)") or marks(ada, bob)[1] == 300)
+    scroll = "(thread) => { thread.scrollBy(0, 500); }"
+    tab.until(lambda: thread.evaluate(scroll) or marks(ada, bob)[1] == 300)
     expect(tab.page).to_have_title("DM")
 
 

@@ -28,7 +28,9 @@ def keys_of(tab):
 
 
 def unavailable(route):
-    route.fulfill(status=503, json={"code": "unavailable", "detail": "The database is resting."})
+    problem = {"code": "unavailable", "detail": "The database is resting."}
+    echo = {"idempotency-key": route.request.headers["idempotency-key"]}
+    route.fulfill(status=503, headers=echo, json=problem)
 
 
 @pytest.mark.parametrize("first", ["the answer", "the event"])
