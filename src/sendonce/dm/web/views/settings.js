@@ -1,7 +1,7 @@
 /** @import { Account, SavedDraft, Session } from "../types.js" */
 import { listAll } from "../model/api.js";
-import { API } from "../model/reachability.js";
 import { pushState, turnPushOff, turnPushOn } from "../model/notifications.js";
+import { API } from "../model/reachability.js";
 import { drawContent } from "./content.js";
 import { h } from "./dom.js";
 import { invitationCard, showSecret } from "./invitation.js";
