@@ -121,3 +121,11 @@ def test_a_bad_option_is_named(options, words):
     with pytest.raises(InvalidInputError, match=words):
         outbox.add("note", 1, **options)
     assert not list(outbox.items())
+
+
+def test_a_scheduled_item_that_seemed_too_old_is_counted_as_waiting_again(outbox, clock):
+    outbox.add("note", 1, not_before=DAY)
+    clock.advance(YEAR)
+    assert outbox.flush().needs_confirmation == 1
+    clock.advance(-YEAR)
+    assert statuses(outbox) == ["waiting"] and outbox.counts()["waiting"] == 1

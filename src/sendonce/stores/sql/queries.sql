@@ -144,6 +144,9 @@ UNION ALL
 SELECT id FROM sendonce_results WHERE status = 'needs_confirmation'
 AND sign(ages_from - written_at) IN (-1, 0, 1)
 AND ages_from > :too_old AND ages_from <= :too_new_for_policy
+UNION ALL
+SELECT id FROM sendonce_results WHERE status = 'needs_confirmation'
+AND sign(ages_from - written_at) = 1 AND ages_from > :too_new
 
 -- Lanes and destinations.
 
