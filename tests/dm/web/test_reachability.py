@@ -120,3 +120,18 @@ def test_a_gateways_answer_is_put_in_words(tab, status, words):
     tab.send("Try")
     tab.until(tab.button("Retry").count, resting=1000)
     tab.sees(words)
+
+
+def test_a_cancelled_photo_does_not_delay_the_next_message(tab, ada, bob):
+    tab.go_offline()
+    tab.attach(a_file(10))
+    tab.sees("big.bin")
+    tab.send("With a file")
+    tab.composer.fill("Next")
+    tab.press("Cancel")
+    tab.sees("Another draft")
+    tab.press("Send")
+    expect(tab.composer).to_have_value("")
+    tab.proxy.hang("PUT .*/files")
+    tab.go_online()
+    tab.shows(HELLO, ("Next", "Sent"))

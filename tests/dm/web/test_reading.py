@@ -149,3 +149,23 @@ def test_a_link_keeps_only_the_bracket_that_it_opened(tab, ada, bob):
     bob.send(ada, "https://a.test/Mercury_(planet). (See https://a.test/b)")
     links = ["https://a.test/Mercury_(planet)", "https://a.test/b"]
     expect(tab.page.locator(".thread a")).to_have_text(links)
+
+
+def test_a_conversation_begun_offline_has_its_name(device, dm, ada):
+    dm.person("cy", "Cyrus")
+    tab = device(ada, "new")
+    tab.sees("Cyrus")
+    tab.proxy.cut()
+    tab.sees("Offline.")
+    tab.page.get_by_role("link", name="Cyrus").click()
+    expect(tab.page.get_by_role("heading", name="Cyrus")).to_be_visible()
+
+
+def test_the_list_says_held_though_a_later_message_waits(tab):
+    tab.go_offline()
+    tab.send("Old")
+    tab.context.clock.set_system_time(tab.page.evaluate("Date.now()") / 1000 + 31 * 24 * 3600)
+    tab.rest(10_000)
+    tab.send("New")
+    tab.shows(("Hello", ""), ("Old", "Held"), ("New", "Waiting"))
+    expect(tab.page.get_by_role("navigation")).to_contain_text("Held")

@@ -45,7 +45,11 @@ async function amend({ api, me }, address, name, members) {
 /** @param {Session} session */
 export function newConversationScreen(session) {
   /** @param {Account} account */
-  const drawLink = (account) => h("a.row", { href: `#/${account.id}` }, person(account));
+  const drawLink = (account) => {
+    // The link may be gone before the service can be asked for the name.
+    const onclick = () => session.conversation(account.id).learn({ name: account.name });
+    return h("a.row", { href: `#/${account.id}`, onclick }, person(account));
+  };
   const group = h("details.card", h("summary", "New group"));
   group.addEventListener("toggle", () => group.append(groupForm(session)), { once: true });
   return {
