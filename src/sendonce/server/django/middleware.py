@@ -1,8 +1,8 @@
 """The request's transaction is `transaction.atomic`, so every write of the ORM is in it."""
 
 import threading
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, cast
 
 import msgspec
@@ -14,13 +14,13 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.module_loading import import_string
 
 from sendonce.db.joined import JoinedTransaction, explaining, join
-from sendonce.db.joined_psycopg import join_driver
 from sendonce.errors import InvalidInputError, MisuseError
 from sendonce.protocol.headers import KEY
 from sendonce.server.django.body import count_upload, read_body
 from sendonce.server.gateways import wsgi
 from sendonce.server.gateways.held_answer import AnswerFullError, HeldAnswer
 from sendonce.server.pipeline import problems, steps
+from sendonce.server.pipeline.backends import Backend, backend_for
 from sendonce.server.pipeline.messages import Request, Response, checked_owner
 from sendonce.server.pipeline.routes import KeyedRoutes
 from sendonce.server.pipeline.runner import Pipeline
@@ -81,16 +81,18 @@ class IdempotencyMiddleware:
         native.META.pop("HTTP_ACCEPT_ENCODING", None)  # A retry may accept other encodings.
         connection = connections[self._alias]
         is_outermost = connection.get_autocommit()  # Not so in a TestCase, for one.
-        with transaction.atomic(using=self._alias):
-            tx = self._joined(connection)
-            if known := steps.before(tx, ticket):
+        with transaction.atomic(using=self._alias), self._guarded(connection) as backend:
+            if known := backend.begin(ticket):
+                backend.allow_commit()
                 return known, None
             answer = self._get_response(native)
             held = _held(answer)
-            if held.is_success and connection.needs_rollback:
-                raise MisuseError("The view answered 2xx, but its transaction must roll back.")
-            with tx.last_writes() if is_outermost else nullcontext():
-                response = steps.after(tx, ticket, held)
+            if held.is_success and (connection.needs_rollback or not backend.is_in_transaction()):
+                raise MisuseError("The view answered 2xx, but its transaction failed or has ended.")
+            with backend.tx.last_writes() if is_outermost else nullcontext():
+                response = steps.after(backend.tx, ticket, held)
+                if response.is_success:
+                    backend.allow_commit()
             if not response.is_success:
                 transaction.set_rollback(True, using=self._alias)
         if response.status == 500 and connection.connection is None:
@@ -99,13 +101,18 @@ class IdempotencyMiddleware:
             answer.streaming_content = [held.body]  # type: ignore[attr-defined]
         return response, answer if response is held else None
 
-    def _joined(self, connection: Any) -> JoinedTransaction:
+    @contextmanager
+    def _guarded(self, connection: Any) -> Iterator[Backend]:
         """Kept for as long as the thread has that connection, since a cursor is slow to make."""
         last, driver = self._last, connection.connection
         if getattr(last, "pair", None) != (connection, driver):
-            last.tx = join_driver(driver, cast(JoinedTransaction, join(connection)))
+            tx = cast(JoinedTransaction, join(connection))
+            last.backend = backend_for(tx, driver, resolve=lambda result: result)
             last.pair = connection, driver
-        return cast(JoinedTransaction, last.tx)
+        try:
+            yield last.backend
+        finally:
+            last.backend.allow_rollback()
 
 
 class _OurAnswer(HttpResponse):

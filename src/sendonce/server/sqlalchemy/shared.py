@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NoReturn
 
 from sendonce.errors import MisuseError, StoreError
-from sendonce.server.sqlalchemy.backends import Backend, Counters
+from sendonce.server.pipeline.backends import Backend, Counters
 
 _ONE_BY_ONE = "Use one session, or let each commit or roll back before the next is used."
 _UNDO = f"Two sessions overlapped, and one rolled back writes that the other saw. {_ONE_BY_ONE}"

@@ -15,14 +15,13 @@ from sqlalchemy.util import await_only
 
 from sendonce.db import Transaction
 from sendonce.db.joined import JoinedTransaction, explain, explaining, run_dbapi
-from sendonce.db.joined_psycopg import join_driver
 from sendonce.db.migrations import FORMATS_TABLE
 from sendonce.errors import InvalidInputError, MisuseError, StoreError
 from sendonce.server.pipeline import problems, steps
+from sendonce.server.pipeline.backends import Backend, backend_for
 from sendonce.server.pipeline.messages import Response
 from sendonce.server.pipeline.steps import Ticket
 from sendonce.server.sqlalchemy import keys
-from sendonce.server.sqlalchemy.backends import Backend, Postgres, Sqlite
 from sendonce.server.sqlalchemy.sessions import SharedConnection, SharingPool
 from sendonce.server.sqlalchemy.shared import SharedTransaction
 
@@ -53,8 +52,8 @@ class KeyedEngine:
         dialect, driver = self.engine.dialect, connection.driver_connection
         run = partial(run_dbapi, connection.dbapi_connection)
         resolve = await_only if dialect.is_async else lambda result: result
-        tx = join_driver(driver, JoinedTransaction(dialect.name, dialect.paramstyle, run), resolve)
-        return (Sqlite if tx.engine == "sqlite" else Postgres)(tx, driver, resolve)
+        tx = JoinedTransaction(dialect.name, dialect.paramstyle, run)
+        return backend_for(tx, driver, resolve)
 
     def create_table(self, tx: JoinedTransaction) -> None:
         if not tx.has_table(keys.name):

@@ -1,4 +1,7 @@
-"""What each database can tell about a transaction, so that nothing is guessed from SQL's text."""
+"""Guarding a transaction in which an app runs SQL of its own, by what each database can tell.
+
+Nothing is guessed from the text of that SQL.
+"""
 
 import sqlite3
 from abc import ABC, abstractmethod
@@ -6,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sendonce.db.joined import JoinedTransaction
+from sendonce.db.joined_psycopg import join_driver
 from sendonce.server.pipeline import steps
 from sendonce.server.pipeline.messages import Response
 from sendonce.server.pipeline.steps import Ticket
@@ -66,6 +70,12 @@ class Postgres(Backend):
         "DECLARE sendonce_guard CURSOR WITH HOLD FOR"
         " SELECT current_setting('In a keyed request, call commit() and do not send it')"
     )
+    # An app may change its search path. If that leads to another table of keys, this check fails.
+    _NOTE_TABLE = "SELECT set_config('sendonce.keys', 'sendonce_keys'::regclass::oid::text, true)"
+    _CHECK_TABLE = (
+        "SELECT current_setting('Keep one table sendonce_keys for all search paths')"
+        " WHERE current_setting('sendonce.keys') <> 'sendonce_keys'::regclass::oid::text"
+    )
     # A savepoint gets an id at its first write, and locks it, as the transaction does its own.
     # A write to a foreign table gets none.
     _HAS_WRITTEN = """
@@ -88,7 +98,7 @@ class Postgres(Backend):
     """
 
     def begin(self, ticket: Ticket) -> Response | None:
-        with self.tx.followed_by(self._GUARD, SAVEPOINT):
+        with self.tx.followed_by(self._GUARD, self._NOTE_TABLE, SAVEPOINT):
             is_new = steps.reserve(self.tx, ticket)
         if is_new:
             return None
@@ -99,6 +109,7 @@ class Postgres(Backend):
 
     def allow_commit(self) -> None:
         self.tx.execute("CLOSE sendonce_guard")
+        self.tx.execute(self._CHECK_TABLE)
 
     def is_in_transaction(self) -> bool:
         if hasattr(self._driver, "is_in_transaction"):  # asyncpg
@@ -148,6 +159,12 @@ class Sqlite(Backend):
     def counters(self) -> dict[object, Counters]:
         """SQLite does not count for each table, so any statement may have used any write."""
         return {"all": Counters(object(), object())}
+
+
+def backend_for(tx: JoinedTransaction, driver: Any, resolve: Callable[[Any], Any]) -> Backend:
+    """`tx` runs statements on the `driver` connection."""
+    kind = Sqlite if tx.engine == "sqlite" else Postgres
+    return kind(join_driver(driver, tx, resolve), driver, resolve)
 
 
 def _keep_transaction(action: int, detail: str | None, *_: object) -> int:
