@@ -214,3 +214,14 @@ def test_on_postgres_it_leaves_an_enclosing_transaction_to_its_owner(postgres_ur
     """
     command = [sys.executable, "-c", script, postgres_url, tmp_path / "committed"]
     subprocess.run(command, env=os.environ | {"LOCK": str(tmp_path / "lock")}, check=True)
+
+
+def test_an_account_of_another_model_is_refused():
+    from django.contrib.auth.models import Group
+
+    from sendonce.server.django import signed_in_user
+
+    device = Group(pk=1)
+    device.is_authenticated = True
+    with pytest.raises(ImproperlyConfigured, match="would share its keys"):
+        signed_in_user(SimpleNamespace(user=device))

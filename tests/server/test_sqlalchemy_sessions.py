@@ -13,6 +13,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from fastapi import BackgroundTasks, Depends, FastAPI, Response
 from fastapi.middleware.gzip import GZipMiddleware
+from fastapi.responses import StreamingResponse
+from fastapi.testclient import TestClient
 from litestar import Litestar, Request, post
 from litestar.background_tasks import BackgroundTask
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
@@ -21,7 +23,7 @@ from werkzeug.test import Client
 
 from sendonce import InvalidInputError, Outbox
 from sendonce.server import asgi, forget_result, no_accounts, wsgi
-from sendonce.server.pipeline import records
+from sendonce.server.pipeline import records, steps
 from sendonce.server.sqlalchemy import metadata
 from tests.server.apps import sqlalchemy_url
 from tests.server.wire import new_name, request
@@ -295,7 +297,7 @@ def test_the_engines_pool_still_takes_listeners_and_can_be_disposed(engine):
     sa.event.listen(engine.pool, "checkout", lambda *_: checkouts.append(1))
     engine.dispose()
     assert client.post("/numbers", headers=KEY).status_code == 201
-    assert (checkouts, engine.pool.checkedout()) == ([1], 0)
+    assert (checkouts, engine.pool.checkedout()) == ([1, 1], 0)  # The request's, and the app's
 
 
 def test_a_session_can_erase_a_result(engine):
@@ -602,3 +604,76 @@ def test_litestar_on_asyncpg(engine):
         clash = request(f"{url}/numbers", {"n": 1}, {"idempotency-key": "two"})
     assert [(each.status, each.is_replay) for each in replies] == [(201, False), (201, True)]
     assert (clash.status, stored(engine)) == (500, [1])
+
+
+@on_postgres
+def test_a_checkout_listener_prepares_the_connection_for_each_session(engine):
+    tenant = contextvars.ContextVar("tenant", default="0")
+
+    @sa.event.listens_for(engine, "checkout")
+    def set_tenant(connection, record, _):
+        assert record.dbapi_connection is not None
+        connection.cursor().execute("SELECT set_config('app.tenant', %s, false)", [tenant.get()])
+
+    def handler():
+        tenant.set("7")
+        with Session(engine) as session, session.begin():
+            insert(session, sa.text("current_setting('app.tenant')::int"))
+
+    assert client_for(engine, handler).post("/numbers", headers=KEY).status_code == 201
+    assert stored(engine) == [7]
+
+
+@on_sqlite
+def test_a_pragma_that_sqlite_would_ignore_fails_the_request(engine):
+    def handler():
+        with Session(engine) as session, session.begin():
+            session.execute(sa.text("PRAGMA foreign_keys = ON"))
+            insert(session, 1)
+
+    assert client_for(engine, handler).post("/numbers", headers=KEY).status_code == 500
+    assert stored(engine) == []
+
+
+@on_sqlite
+def test_a_stream_that_fails_behind_a_middleware_is_not_recorded(engine):
+    app, runs = FastAPI(), []
+    app.middleware("http")(lambda request, call_next: call_next(request))
+    app.add_middleware(asgi.IdempotencyMiddleware, engine, ["POST /numbers"], owner=no_accounts)
+
+    def open_session():
+        with Session(engine) as session, session.begin():
+            yield session
+
+    def body():
+        yield b"half"
+        raise ValueError
+
+    @app.post("/numbers")
+    def add(session: Annotated[Session, Depends(open_session)]):
+        runs.append(insert(session, 1))
+        return StreamingResponse(body())
+
+    client = TestClient(app, raise_server_exceptions=False)
+    assert [client.post("/numbers", headers=KEY).status_code for _ in range(2)] == [500, 500]
+    assert (len(runs), stored(engine)) == (2, [])
+
+
+def test_under_repeatable_read_a_copy_that_waited_runs_no_handler(postgres_url, monkeypatch):
+    url, runs, is_waiting = sqlalchemy_url(postgres_url), [], threading.Event()
+    engines = [sa.create_engine(url, isolation_level="REPEATABLE READ") for _ in range(2)]
+    look_up = steps.look_up
+    monkeypatch.setattr(steps, "look_up", lambda *args: is_waiting.set() or look_up(*args))
+    monkeypatch.setattr(steps, "IN_PROGRESS_WAIT_SECONDS", 60)
+
+    def handler():
+        runs.append(threads.submit(post_to, engines[1]) if not runs else None)
+        assert is_waiting.wait(60)
+
+    def post_to(engine):
+        return client_for(engine, handler).post("/numbers", headers=KEY).status_code
+
+    with ThreadPoolExecutor(1) as threads:
+        assert (post_to(engines[0]), runs[0].result(), len(runs)) == (201, 503, 1)
+    for engine in engines:
+        engine.dispose()

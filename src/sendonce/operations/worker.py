@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import socket
+import threading
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -14,6 +15,7 @@ from sendonce.operations import loading
 from sendonce.operations.listening import url_of
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_LAST_SECONDS = 5.0  # After the grace, for recording what is known.
 
 
 def run_worker(path: str, grace: float, listener: socket.socket | None) -> None:
@@ -35,7 +37,7 @@ async def _run(found: object, path: str, grace: float, listener: socket.socket |
     # Only now, since a program's `dictConfig` turns off the loggers that it finds.
     log = logging.getLogger("sendonce.worker")
     log.setLevel(logging.INFO)
-    told_to_stop = _on_signal()
+    told_to_stop = _on_signal(grace)
     hooks: list[Hooks] = []
     if os.environ.get("DJANGO_SETTINGS_MODULE"):
         from sendonce.operations.django import DjangoHooks
@@ -65,7 +67,7 @@ async def _run(found: object, path: str, grace: float, listener: socket.socket |
     log.info("Stopped.")
 
 
-def _on_signal() -> asyncio.Event:
+def _on_signal(grace: float) -> asyncio.Event:
     """An event that the first signal sets. A second one ends the process at once."""
     loop, event = asyncio.get_running_loop(), asyncio.Event()
 
@@ -73,6 +75,10 @@ def _on_signal() -> asyncio.Event:
         for each in _SIGNALS:
             signal.signal(each, signal.SIG_DFL)
         loop.call_soon_threadsafe(event.set)
+        # The user's code may block the loop, or have left a thread that Python would wait for.
+        deadline = threading.Timer(grace + _LAST_SECONDS, os._exit, [1])
+        deadline.daemon = True
+        deadline.start()
 
     for each in _SIGNALS:
         signal.signal(each, handle)

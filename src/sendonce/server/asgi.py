@@ -8,6 +8,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
+from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
@@ -111,7 +112,8 @@ class _EngineOnLoop(KeyedEngine):
             from sqlalchemy.util import greenlet_spawn
 
             return greenlet_spawn(step, *args)
-        return asyncio.get_running_loop().run_in_executor(self._threads, step, *args)
+        run = partial(copy_context().run, step, *args)  # The pool's listeners may read it.
+        return asyncio.get_running_loop().run_in_executor(self._threads, run)
 
     def guard_loop(self, loop_thread: int, tx: Transaction) -> None:
         """A handler that blocks the loop could wait for a lock whose holder needs the loop."""

@@ -3,7 +3,9 @@
 import copy
 from typing import Any
 
+from django.contrib.auth import get_user_model
 from django.core.exceptions import ImproperlyConfigured
+from django.db.models import Model
 from django.http import HttpRequest
 from django.urls import Resolver404, resolve
 
@@ -41,4 +43,9 @@ def _id_of(user: Any) -> str | None:
         return None
     if getattr(user, "pk", None) is None:  # As "None", all such users would share their answers.
         raise ImproperlyConfigured("This user has no pk. Give SENDONCE an owner of your own.")
+    if isinstance(user, Model) and not isinstance(user, get_user_model()):
+        raise ImproperlyConfigured(
+            f"A {user._meta.label} would share its keys with the user of the same pk. "
+            "Give SENDONCE an owner of your own."
+        )
     return str(user.pk)

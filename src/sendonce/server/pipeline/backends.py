@@ -6,6 +6,7 @@ Nothing is guessed from the text of that SQL.
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from sendonce.db.joined import JoinedTransaction
@@ -133,7 +134,8 @@ class Sqlite(Backend):
     def begin(self, ticket: Ticket) -> Response | None:
         self.tx.execute("SAVEPOINT sendonce_request")  # Unlike BEGIN, it works if one has begun.
         known = steps.before(self.tx, ticket)
-        self._resolve(self._driver.set_authorizer(_keep_transaction))
+        [(has_foreign_keys,)] = self.tx.execute("PRAGMA foreign_keys")
+        self._resolve(self._driver.set_authorizer(partial(_keep_transaction, has_foreign_keys)))
         self.tx.execute(SAVEPOINT)
         self._changes = self.tx.execute(self._CHANGES)
         return known
@@ -143,7 +145,7 @@ class Sqlite(Backend):
 
     def allow_rollback(self) -> None:
         # Only setting one makes SQLite compile again a BEGIN that was compiled to nothing.
-        self._resolve(self._driver.set_authorizer(_keep_transaction))
+        self._resolve(self._driver.set_authorizer(partial(_keep_transaction, True)))
         self._resolve(self._driver.set_authorizer(None))
 
     def is_in_transaction(self) -> bool:
@@ -167,7 +169,13 @@ def backend_for(tx: JoinedTransaction, driver: Any, resolve: Callable[[Any], Any
     return kind(join_driver(driver, tx, resolve), driver, resolve)
 
 
-def _keep_transaction(action: int, detail: str | None, *_: object) -> int:
+def _keep_transaction(
+    has_foreign_keys: bool, action: int, detail: str | None, value: str | None, *_: object
+) -> int:
+    if action == sqlite3.SQLITE_PRAGMA and value and (detail or "").lower() == "foreign_keys":
+        # SQLite would ignore it in a transaction, and the app go on without its cascades.
+        is_on = value.lower() in ("1", "on", "yes", "true")
+        return sqlite3.SQLITE_OK if is_on == has_foreign_keys else sqlite3.SQLITE_DENY
     if action != sqlite3.SQLITE_TRANSACTION:
         return sqlite3.SQLITE_OK
     # SQLAlchemy's recipe for SQLite sends a BEGIN for each session.

@@ -117,6 +117,7 @@ def look_up(tx: Transaction, ticket: Ticket) -> Response | None:
     if ticket.fingerprint == records.WITHDRAWN:
         return _withdraw(tx, ticket, record)
     if record is None:
+        reserve(tx, ticket)  # Under REPEATABLE READ, this fails if our snapshot missed a record.
         return None
     if record.fingerprint == records.WITHDRAWN:
         return problem(410, withdrawal.KEY_WITHDRAWN, "This request was withdrawn.")

@@ -5,6 +5,7 @@ which run their statements on the request's connection, by the rules in `shared`
 """
 
 import asyncio
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -15,7 +16,7 @@ from typing import Any, Literal, NoReturn
 from sqlalchemy import Connection, Engine, NullPool, event
 from sqlalchemy.engine.default import DefaultDialect
 from sqlalchemy.orm import Session, SessionTransactionOrigin
-from sqlalchemy.pool import Pool, PoolProxiedConnection
+from sqlalchemy.pool import ConnectionPoolEntry, Pool, PoolProxiedConnection
 from sqlalchemy.util import await_only
 
 from sendonce.db.joined import run_dbapi
@@ -30,6 +31,8 @@ _ISOLATION = (
     "A keyed request is one transaction, so its isolation level cannot change. "
     "Give isolation_level to create_engine."
 )
+
+_RECORD = "sendonce.record"
 
 _active: ContextVar[tuple["SharedConnection", ...]] = ContextVar("active", default=())
 
@@ -56,6 +59,7 @@ class SharedConnection:
         self.sessions: set[Session] = set()
         self.checked_out = 0
         self.has_commits = False
+        self.ended_in_error = False  # The last session to end was rolled back for an exception.
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -74,10 +78,11 @@ class SharedConnection:
         ]
 
     def is_still_needed(self) -> bool:
-        """Whether the app may yet commit something, or holds the driver's own connection."""
+        """Whether the app may yet commit something or raise, or holds the driver's connection."""
         blocks = filter(None, (session.get_transaction() for session in self.sessions))
         return (
             (self.checked_out > 0 and not self.has_commits)
+            or self.ended_in_error
             or any(block.origin is SessionTransactionOrigin.BEGIN for block in blocks)
             or any(not work.end for work in self.transaction.unwatched)
         )
@@ -98,12 +103,14 @@ class SharingPool:
         self.own = own
         self.is_async = is_async
         self._stand_ins = NullPool(self._stand_in, reset_on_return=None, dialect=_Dialect())
+        event.listen(self._stand_ins, "checkout", self._tell_listeners)
 
     @classmethod
     def of(cls, engine: Engine) -> "SharingPool":
         pool: Any = engine.pool
         if not isinstance(pool, cls):
             engine.pool = pool = cls(pool, engine.dialect.is_async)  # type: ignore[assignment]
+            event.listen(pool.own, "checkout", _note_record)
             event.listen(engine, "commit", _refuse_commit_apart)
             event.listen(engine, "savepoint", partial(_count_savepoints, 1))
             event.listen(engine, "release_savepoint", partial(_count_savepoints, -1))
@@ -118,6 +125,11 @@ class SharingPool:
 
     def recreate(self) -> "SharingPool":
         return SharingPool(self.own.recreate(), self.is_async)
+
+    def _tell_listeners(self, stand_in: object, _: object, proxy: object) -> None:
+        """An app may prepare each connection at its checkout, as by setting a tenant."""
+        if isinstance(stand_in, _StandIn) and (shared := _open_on(self)):
+            self.own.dispatch.checkout(stand_in, shared.connection.info[_RECORD], proxy)
 
     def _stand_in(self) -> Any:
         shared = _open_on(self)
@@ -152,11 +164,12 @@ class _StandIn:
         return _Cursor(self._real, self._run, args, kwargs)
 
     def commit(self) -> None:
-        self._shared.has_commits = True
+        self._shared.has_commits, self._shared.ended_in_error = True, False
         self._end("commit")
 
     def rollback(self) -> None:
         has_begun = self.work.has_begun
+        self._shared.ended_in_error |= has_begun and sys.exception() is not None
         self._end("rollback")
         # At once, to free its locks. A failure is kept, and fails the request.
         with self._shared.lock, suppress(Exception):
@@ -281,6 +294,10 @@ def _note_session(session: Session, *_: object) -> None:
 
 for _name in ("after_attach", "after_begin"):  # Its transaction may be older than the request.
     event.listen(Session, _name, _note_session)
+
+
+def _note_record(_: object, record: ConnectionPoolEntry, __: object) -> None:
+    record.info[_RECORD] = record
 
 
 def _count_savepoints(change: int, connection: Connection, *_: object) -> None:
