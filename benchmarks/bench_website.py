@@ -11,7 +11,7 @@ from tests.support.dm import running
 
 THREAD = 5000
 SENDS = 21
-OPENINGS = 5
+OPENINGS = 9
 
 TIME_AN_OPENING = """async (address) => {
     const start = performance.now();
@@ -61,27 +61,26 @@ def fill_thread(dm, writer, reader, folder):
     assert reader.fetch(f"/conversations/{writer}")["last_message"]["seq"] == THREAD
 
 
-def opening_ms(dm, ada, bob):
-    """In a new profile each time, from the list until the first unread message is drawn."""
-    times = []
-    with chromium() as browser:
-        for _ in range(OPENINGS):
-            with browser.new_context(service_workers="block") as context:
-                sign_in(context, dm, ada)
-                context.route("**/receipts", lambda route: route.abort())  # They stay unread.
-                tab = Tab(context, dm.url).open()
-                tab.sees(" unread")
-                times.append(tab.page.evaluate(TIME_AN_OPENING, str(bob)))
-    return statistics.median(times)
+def opening_ms(dm, browser, reader, writer):
+    """In a new profile, from the list until the first unread message is drawn."""
+    with browser.new_context(service_workers="block") as context:
+        sign_in(context, dm, reader)
+        context.route("**/receipts", lambda route: route.abort())  # They stay unread.
+        tab = Tab(context, dm.url).open()
+        tab.sees(" unread")
+        return tab.page.evaluate(TIME_AN_OPENING, str(writer))
 
 
 def opening_row(dm, ada, bob):
     cy = dm.person("cy")
     for number in range(1, 51):
         bob.send(cy, f"No. {number}. A line of about the usual length")
-    ratio = opening_ms(dm, ada, bob) / opening_ms(dm, cy, bob)
+    with chromium() as browser:
+        # In turns, so that neither gets the colder browser.
+        pairs = [[opening_ms(dm, browser, who, bob) for who in (ada, cy)] for _ in range(OPENINGS)]
+    long, short = map(statistics.median, zip(*pairs, strict=True))
     work = f"Opening at the first of {THREAD:,} unread, against the first of 50"
-    return Row(work, "times", ratio, {}, 1.5, True)
+    return Row(work, "times", long / short, {}, 1.5, True)
 
 
 def waiting_row(dm, folder, ada, bob):
