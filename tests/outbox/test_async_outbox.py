@@ -139,3 +139,13 @@ def test_one_outbox_serves_one_loop_after_another(store):
     outbox = AsyncOutbox(store)
     keys = [asyncio.run(outbox.add("note", n)).key for n in range(2)]
     assert [asyncio.run(outbox.wait(key, 0)).payload for key in keys] == [0, 1]
+
+
+def test_it_attaches_to_another_programs_outbox(path):
+    async def main():
+        async with AsyncOutbox.attach(path) as attached:
+            return await attached.counts()
+
+    with Outbox(path) as outbox:
+        outbox.add("note", 1)
+        assert asyncio.run(main())["waiting"] == 1

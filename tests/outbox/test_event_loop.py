@@ -131,8 +131,9 @@ def test_what_a_signals_handler_raises_ends_a_flush(outbox, server):
 
 
 FLUSH = """
-import sys
+import signal, sys
 from sendonce import Http, Outbox
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 outbox = Outbox(sys.argv[1], Http(sys.argv[2]))
 outbox.add_many("/notes", range(5))
 try:

@@ -66,8 +66,18 @@ class AsyncOutbox:
         on_sent: Listener | None = None,
         clock: Clock | None = None,
     ) -> None:
-        self.sync = Outbox(store, send, policy, on_sent=on_sent, clock=clock)
-        self._group_commit = GroupCommit(self.sync._adder.add_each)
+        self._wrap(Outbox(store, send, policy, on_sent=on_sent, clock=clock))
+
+    @classmethod
+    def attach(cls, store: Location | Database) -> Self:
+        """Open another program's outbox; `Outbox.attach` explains `store`."""
+        outbox = cls.__new__(cls)
+        outbox._wrap(Outbox.attach(store))
+        return outbox
+
+    def _wrap(self, sync: Outbox) -> None:
+        self.sync = sync
+        self._group_commit = GroupCommit(sync._adder.add_each)
 
     add_many = _off_the_loop(Outbox.add_many)
     add_file = _off_the_loop(Outbox.add_file)
