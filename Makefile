@@ -14,7 +14,7 @@ run: $(VENV)/.base
 	$(BIN)/dm serve
 
 test: lint
-	$(BIN)/pytest -n auto --dist loadscope -rs
+	$(BIN)/pytest -n auto --dist loadscope -rs $(ONLY)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check

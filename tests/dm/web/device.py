@@ -84,12 +84,14 @@ class Tab:
 
     def until(self, condition, resting=0):
         """Polls through the page, since Playwright runs route handlers only during its calls."""
-        deadline = time.monotonic() + 30
+        deadline, pause = time.monotonic() + 30, 15
         while not (found := condition()):
             assert time.monotonic() < deadline, "It never happened."
             if resting:
                 self.rest(resting)
-            self.page.wait_for_timeout(15)
+            self.page.wait_for_timeout(pause)
+            # On a slow machine, the page's clock must not time every request out.
+            pause = min(1.2 * pause, 150)
         return found
 
     def saves(self, person, address, text):

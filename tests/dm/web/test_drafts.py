@@ -366,7 +366,8 @@ def test_a_send_during_a_save_over_another_draft_keeps_that_draft(tab, ada, bob)
     tab.press("Send")
     tab.shows(("Hello", ""), ("Quick", "Waiting"))
     save.fallback()
-    tab.saves(ada, bob, "Quick")
+    # Without resting, which would time the held message out, and send it again.
+    tab.until(lambda: ada.draft(bob)["message_content"] == "Quick")
     tab.until(lambda: sends)[0].fallback()
 
     tab.shows(("Hello", ""), ("Quick", "Sent"))

@@ -214,7 +214,7 @@ def test_a_message_that_cannot_be_withdrawn_says_so_and_holds_no_other_back(tab)
     tab.until(lambda: tab.sent("POST", "/emergency"))
     hand_off(tab, "5550100")
     tab.press("Close")
-    tab.sees("cannot find out")
+    tab.until(tab.page.get_by_text("cannot find out").count, resting=2000)
     mend()
 
     tab.press("Queue again")

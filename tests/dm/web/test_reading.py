@@ -140,6 +140,7 @@ def test_a_double_tap_on_cancel_takes_one_message(tab):
     tab.go_offline()
     for text in ("One", "Two"):
         tab.send(text)
+    expect(tab.button("Cancel")).to_have_count(2)
     tab.button("Cancel").last.dblclick(delay=100)
     expect(tab.composer).to_have_value("Two")
     tab.shows(("Hello", ""), ("One", "Waiting"))
