@@ -41,7 +41,7 @@ def behind_peer(app, name, folder):
 
     if name.endswith("SQLite"):
         return by_key.IdempotencyMiddleware(app, by_key.SQLiteBackend(f"{folder}/keys.db"))
-    redis = Redis(unix_socket_path=f"{folder}/redis")
+    redis = Redis(unix_socket_path=f"{folder}/redis", max_connections=1000)
     if name.startswith("fastapi"):
         return by_key.IdempotencyMiddleware(app, by_key.RedisBackend(redis))
     return by_header.IdempotencyHeaderMiddleware(app, RedisBackend(redis))

@@ -2,7 +2,7 @@ import select
 
 import pytest
 
-from sendonce import Http, Outbox
+from sendonce import DiskFullError, Http, Outbox
 from sendonce.dm.service.push.notifier import Notifier
 from sendonce.dm.service.records import subscriptions
 from tests.support.dm import PASSWORD, refusal, running
@@ -77,6 +77,16 @@ def test_a_message_is_pushed_signed_and_encrypted_to_the_others_alone(dm, ada, b
     assert (push.claims["sub"], push.headers["ttl"]) == (dm.url, "86400")
     assert "urgency" not in push.headers and len(push.headers["topic"]) == 32
     assert (len(queued(dm, phone)), queued(dm, mine)) == (1, [])
+
+
+def test_a_message_is_stored_though_its_push_has_no_room(dm, ada, bob, subscribe, monkeypatch):
+    def full(*_, **__):
+        raise DiskFullError("The disk is nearly full.")
+
+    subscribe(bob)
+    monkeypatch.setattr(Outbox, "add_file", full)
+    ada.send(bob, "Help")
+    assert bob.texts(ada) == ["Help"]
 
 
 def test_the_longest_push_fits(dm, bob, unique, subscribe):

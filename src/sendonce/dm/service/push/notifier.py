@@ -6,10 +6,10 @@ subscription, and its lane starts with the conversation's id.
 
 import hmac
 import math
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import timedelta
 
-from sendonce import Attempt, Http, InvalidInputError, ItemView, Outbox, Policy
+from sendonce import Attempt, DiskFullError, Http, InvalidInputError, ItemView, Outbox, Policy
 from sendonce.db import Database, Transaction
 from sendonce.dm.service import addresses
 from sendonce.dm.service.content import encode_json
@@ -89,7 +89,9 @@ class Notifier:
                 written_at=message.written_at,
             )
             if self.accepts(subscription.endpoint):  # The setting may have changed since.
-                self._add(tx, subscription, conversation, push)
+                # The outbox stops short of a full disk, and the message matters more than its push.
+                with suppress(DiskFullError):
+                    self._add(tx, subscription, conversation, push)
 
     def _add(self, tx: Transaction, to: Subscription, conversation: str, push: Push) -> None:
         lifetime = timedelta(days=7 if push.emergency else 1)
