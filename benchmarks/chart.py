@@ -5,8 +5,8 @@ from html import escape
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
-SHOWN = ("`add`, ", "`add_many`", "Drain", "Keyed", "1,000 items")
-LEFT, DECADE, ROW = 390, 150, 24
+SHOWN = ("`add`, ", "`add_many`", "Drain 50", "Drain 400", "Drain in", "Keyed", "1,000 items")
+LEFT, DECADE, ROW = 500, 130, 24
 
 
 def x_of(ratio):
@@ -16,13 +16,13 @@ def x_of(ratio):
 def ratios():
     for line in (DOCS / "speed.md").read_text().splitlines():
         cells = [cell.strip() for cell in line.strip("|").split("|")]
-        if len(cells) == 6 and cells[0].startswith(SHOWN):
+        if len(cells) == 6 and cells[0].startswith(SHOWN) and "one sender" not in cells[2]:
             yield cells[0].replace("`", ""), float(cells[3][:-1]), float(cells[4][2:-1])
 
 
 def draw(rows):
     height = ROW * len(rows) + 50
-    yield f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 760 {height}"'
+    yield f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {height}"'
     yield ' font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="#fff"/>'
     yield '<text x="10" y="20">Times the fastest alternative, on a log scale. Tick: target.</text>'
     for number, (work, ratio, target) in enumerate(rows):
@@ -30,7 +30,7 @@ def draw(rows):
         start, end = sorted((x_of(1), x_of(ratio)))
         colour = "#0b7264" if ratio >= target else "#c77700"
         label_at = max(end, x_of(target)) + 6
-        yield f'<text x="{LEFT - 30}" y="{y + 13}" text-anchor="end">{escape(work)}</text>'
+        yield f'<text x="{LEFT - 50}" y="{y + 13}" text-anchor="end">{escape(work)}</text>'
         yield f'<rect x="{start}" y="{y}" width="{end - start}" height="16" fill="{colour}"/>'
         yield f'<path d="M{x_of(target)} {y - 2}v20" stroke="#000" stroke-width="2"/>'
         yield f'<text x="{label_at}" y="{y + 13}">{ratio:g}x</text>'
