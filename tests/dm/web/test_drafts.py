@@ -268,7 +268,7 @@ def test_words_sent_while_their_save_was_unanswered_do_not_return(tab, ada, bob)
     tab.composer.fill("Next")
     tab.saves(ada, bob, "Next")
     expect(tab.offer).to_have_count(0)
-    sends[0].fallback()
+    tab.until(lambda: sends)[0].fallback()
     tab.shows(("Hello", ""), ("Gone", "Sent"))
     expect(tab.composer).to_have_value("Next")
 
@@ -297,6 +297,7 @@ def test_a_send_before_the_last_keys_are_saved_leaves_no_draft(tab, ada, bob, sa
 def test_a_slow_acknowledgement_leaves_the_next_message_alone(tab, ada, bob, begun):
     held = tab.hold_first(MESSAGES, "POST")
     tab.send("ok")
+    tab.until(lambda: held)
     tab.composer.fill(begun)
     tab.rest()
     # A repeat is saved only afterwards, since the message would remove it.

@@ -100,10 +100,10 @@ def test_it_works_over_plain_http(device, dm, ada, bob):
 def test_it_says_when_the_service_is_out_of_reach_and_catches_up(tab, ada, bob):
     stop = tab.intercept("**/api/v1/**", "GET", lambda route: route.abort())
     tab.page.reload()
-    tab.sees("Reconnecting.")
+    tab.sees("Offline.")
     bob.send(ada, "Meanwhile")
 
     stop()
 
-    tab.until(lambda: not tab.page.get_by_text("Reconnecting.").count(), resting=2000)
+    tab.until(lambda: not tab.page.get_by_text("You can keep writing.").count(), resting=2000)
     tab.shows(("Hello", ""), ("Meanwhile", ""))

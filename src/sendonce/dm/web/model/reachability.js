@@ -33,7 +33,9 @@ class Reachability extends EventTarget {
     this.#checking ??= ping().then((isOnline) => {
       this.#checking = null;
       clearTimeout(this.#timer);
-      if (!isOnline) this.#timer = setTimeout(this.check, PAUSE_MS);
+      // A ping can still get through just after the browser has said that the link is gone.
+      if (!isOnline || !navigator.onLine)
+        this.#timer = setTimeout(this.check, isOnline ? SILENCE_MS : PAUSE_MS);
       if (isOnline !== this.isOnline) {
         this.isOnline = isOnline;
         this.dispatchEvent(new Event("change"));
@@ -68,5 +70,7 @@ class Reachability extends EventTarget {
 }
 
 export const reachability = new Reachability();
-for (const hint of ["online", "offline"]) addEventListener(hint, reachability.check);
+// Twice, since the first may only join a ping that left before the change.
+for (const hint of ["online", "offline"])
+  addEventListener(hint, () => reachability.check().then(reachability.check));
 if (!reachability.isOnline) reachability.check();

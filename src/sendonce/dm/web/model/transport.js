@@ -85,6 +85,8 @@ class Transport extends Http {
       return request({ ...attempt, signal: control.signal }, control, moved);
     });
     if (outcome.name === "offline" || isFromService(outcome)) return outcome;
+    // Asking again would not help a withdrawal that is not understood, and would hold its lane.
+    if (attempt.withdrawing && outcome.name === "unclear") return outcome;
     // The outbox does not count an unanswered attempt while `isOffline()`.
     return (await reachability.check()) ? inPlainWords(outcome) : NO_ANSWER;
   }
